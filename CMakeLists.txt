@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.21)
+project(jgraph LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
+  OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+# library.py computes the same digest, to notice a library built from other sources.
+set(cpu "${PROJECT_SOURCE_DIR}/jgraph/kernels/cpu")
+file(GLOB sources "${cpu}/*.cc" "${cpu}/*.h")
+foreach(source IN LISTS sources)
+  file(SHA256 "${source}" one)
+  string(APPEND digests "${one}")
+endforeach()
+string(SHA256 digest "${digests}")
+
+add_library(jgraph_cpu MODULE "${cpu}/handlers.cc")
+target_include_directories(jgraph_cpu SYSTEM PRIVATE "${jaxlib}/include")
+target_compile_definitions(jgraph_cpu PRIVATE JGRAPH_DIGEST="${digest}")
+set_target_properties(jgraph_cpu PROPERTIES PREFIX "lib" SUFFIX ".so")
+
+# The row loops are compiled once for each instruction set. handlers.cc picks one when it runs.
+function(add_instruction_set name)
+  add_library(${name} OBJECT "${cpu}/loops.cc")
+  target_compile_definitions(${name} PRIVATE JGRAPH_ISA=${name})
+  target_compile_options(${name} PRIVATE -Wall ${ARGN})
+  target_link_libraries(jgraph_cpu PRIVATE ${name})
+endfunction()
+
+add_instruction_set(plain)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma)
+  target_compile_definitions(jgraph_cpu PRIVATE JGRAPH_X86)
+endif()
+
+install(TARGETS jgraph_cpu LIBRARY DESTINATION jgraph/kernels)

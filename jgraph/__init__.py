@@ -1,0 +1,29 @@
+"""Sharded graph learning in JAX: write a model once, choose its sharding at run time."""
+
+from jgraph import data, kernels, layers, models, sharding
+from jgraph.data import Dataset, load
+from jgraph.errors import InputError
+from jgraph.graph import Graph
+from jgraph.layers import BatchNorm
+from jgraph.ops.aggregate import aggregate
+from jgraph.ops.dropout import dropout
+from jgraph.ops.edges import gather, scatter
+from jgraph.sharding.shard import shard
+
+__all__ = [
+    "BatchNorm",
+    "Dataset",
+    "Graph",
+    "InputError",
+    "aggregate",
+    "data",
+    "dropout",
+    "gather",
+    "kernels",
+    "layers",
+    "load",
+    "models",
+    "scatter",
+    "shard",
+    "sharding",
+]

@@ -1,0 +1,61 @@
+"""Refusing graphs that cannot be right."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from jgraph.errors import InputError
+
+MAX_NODES = 2**30 - 1  # A tile has two int32 bounds for each row.
+MAX_EDGES = 2**31 - 2
+
+
+def check_size(nodes: int, edges: int) -> None:
+    if nodes > MAX_NODES or edges > MAX_EDGES:
+        raise InputError(
+            f"the graph has {nodes:,} nodes and {edges:,} edges; "
+            f"the limits are {MAX_NODES:,} and {MAX_EDGES:,}"
+        )
+
+
+def check_ids(senders: np.ndarray, receivers: np.ndarray, nodes: int) -> None:
+    for ids in senders, receivers:
+        if not ids.size:
+            continue
+        if not np.issubdtype(ids.dtype, np.integer):
+            raise InputError(f"node ids must be integers, not {ids.dtype}")
+        if ids.min() < 0 or ids.max() >= nodes:
+            wrong = ids[(ids < 0) | (ids >= nodes)][0]
+            raise InputError(
+                f"an edge has the node id {wrong}, which is out of range: "
+                f"the graph has {nodes} nodes, numbered from 0"
+            )
+
+
+def finite_floats(values: np.ndarray, name: str, item: str) -> np.ndarray:
+    """`values` as float32, if they are numbers that all fit."""
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"the {name} must be numbers, not {values.dtype}")
+    with np.errstate(over="ignore"):
+        values = values.astype(np.float32, copy=False)
+    if values.size and not np.isfinite([values.min(), values.max()]).all():
+        first = np.argwhere(~np.isfinite(values))[0]
+        kind = "NaN" if np.isnan(values[tuple(first)]) else "a value that is infinite in float32"
+        raise InputError(f"the {name} hold {kind}, first at {item} {first[0]}")
+    return values
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name `path` in whatever goes wrong while it is parsed."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(f"{error.filename or path} is missing") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except Exception as error:  # Parsers raise nearly any type on a damaged file.
+        cause = f"{type(error).__name__}: {error}"
+        raise InputError(f"{path} cannot be read; is it truncated or damaged? ({cause})") from error

@@ -1,0 +1,12 @@
+"""The error that blames the input and not the program."""
+
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """Data or settings that cannot be used. The command line prints it and exits with status 2."""
+
+
+def check_option(name: str, value: object, allowed: Collection[object]) -> None:
+    if value not in allowed:
+        raise InputError(f"{name} must be one of {', '.join(map(str, allowed))}, not {value!r}")

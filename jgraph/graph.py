@@ -1,0 +1,186 @@
+"""`Graph`: a graph laid out on devices, and what a layout has to provide for it."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Int, PyTree
+
+from jgraph.tile import Tile
+
+Kernel = Callable[[Tile, PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
+"""(tile, sender rows, receiver rows, edge values) -> (partials by receiver, outputs by edge)."""
+
+Item = Literal["nodes", "edges"]
+
+
+class Merge(Protocol):
+    """How partial results for the same receivers are joined."""
+
+    def pair(self, first: PyTree, second: PyTree) -> PyTree: ...
+
+    def across(self, partials: PyTree, axis: str) -> PyTree: ...
+
+
+class Tiling(Protocol):
+    """A layout's tables for one graph, as a pytree."""
+
+    @property
+    def node_sharding(self) -> NamedSharding | None: ...
+
+    @property
+    def edge_sharding(self) -> NamedSharding | None: ...
+
+    def tile_sizes(self) -> np.ndarray:
+        """The number of edges in each tile of the adjacency."""
+        ...
+
+    def over_tiles(
+        self,
+        kernel: Kernel,
+        merge: Merge,
+        sender_rows: PyTree,
+        receiver_rows: PyTree,
+        edge_values: PyTree,
+    ) -> tuple[PyTree, PyTree]:
+        """Run `kernel` on every tile, bringing it the rows it needs, and merge its partials.
+
+        The arguments and results are pytrees of global arrays, or None.
+        """
+        ...
+
+
+class Balance(NamedTuple):
+    largest_to_mean: float
+    """The edges of the fullest tile, which the others wait for, over those of the mean one."""
+    node_padding: float
+    """The share of node rows that are padding."""
+    edge_padding: float
+    """The share of edge slots that are padding."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """A graph on a layout, made by `jgraph.shard`. Pass it to a jitted function as an argument.
+
+    Its node rows and edge slots are in the layout's order and include padding. `put` and
+    `put_edges` bring arrays into that order, and `get` and `get_edges` bring them back.
+    """
+
+    nodes: PyTree
+    edges: PyTree
+    globals: PyTree
+    node_ids: Int[Array, "rows"]
+    """Each row's position in the GraphsTuple, or -1 for padding."""
+    edge_ids: Int[Array, "slots"]
+    """Each slot's position in the GraphsTuple, or -1 for padding."""
+    graph_ids: Int[Array, "rows"]
+    """The graph of the batch that each row belongs to, or -1 for padding."""
+    graph_mask: Bool[Array, "graphs"]
+    in_degree: Int[Array, "rows"]
+    out_degree: Int[Array, "rows"]
+    loop_count: Int[Array, "rows"]
+    """How many of the edges in each degree are self-loops."""
+    tiling: Tiling
+    num_nodes: int = field(metadata={"static": True})
+    """The length of the GraphsTuple's node arrays."""
+    num_edges: int = field(metadata={"static": True})
+    """The length of the GraphsTuple's edge arrays."""
+
+    @property
+    def node_mask(self) -> Bool[Array, "rows"]:
+        return self.node_ids >= 0
+
+    @property
+    def edge_mask(self) -> Bool[Array, "slots"]:
+        return self.edge_ids >= 0
+
+    def put(self, values: PyTree) -> PyTree:
+        """Lay out arrays that have a row for each node, in the caller's order."""
+        return _put(values, self.node_ids, self.num_nodes, self.tiling.node_sharding, "nodes")
+
+    def put_edges(self, values: PyTree) -> PyTree:
+        """Lay out arrays that have a row for each edge, in the caller's order."""
+        return _put(values, self.edge_ids, self.num_edges, self.tiling.edge_sharding, "edges")
+
+    def get(self, values: PyTree) -> PyTree:
+        """Return node arrays to the caller's order, without the layout's padding."""
+        check_rows(self, values, "nodes", "the argument of get")
+        return _get(values, self.node_ids, self.num_nodes)
+
+    def get_edges(self, values: PyTree) -> PyTree:
+        """Return edge arrays to the caller's order, without the layout's padding."""
+        check_rows(self, values, "edges", "the argument of get_edges")
+        return _get(values, self.edge_ids, self.num_edges)
+
+    def balance(self) -> Balance:
+        """How evenly the layout spread this graph."""
+        sizes = self.tiling.tile_sizes()
+        shares = (1 - float(np.mean(mask)) for mask in (self.node_mask, self.edge_mask))
+        return Balance(float(sizes.max() / sizes.mean()) if sizes.any() else 1.0, *shares)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other `nodes`, `edges` or `globals`, given in the layout's order."""
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        layout = type(self.tiling).__name__.removesuffix("Tiling")
+        return f"Graph({self.num_nodes} nodes, {self.num_edges} edges, on {layout})"
+
+
+def check_rows(graph: Graph, values: PyTree, item: Item, name: str) -> None:
+    """Refuse arrays that were not laid out for this graph."""
+    ids, put = (graph.node_ids, "put") if item == "nodes" else (graph.edge_ids, "put_edges")
+    for leaf in jax.tree.leaves(values):
+        if jnp.shape(leaf)[:1] != ids.shape:
+            raise ValueError(
+                f"{name} has shape {jnp.shape(leaf)}, but this graph's {item} take "
+                f"{ids.shape[0]} rows. On a sharded graph, lay it out with graph.{put}(...)."
+            )
+
+
+def by_row(values: Array, like: Array) -> Array:
+    """Append axes to `values` until it broadcasts along the leading axes of `like`."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def _put(
+    values: PyTree, ids: Array, count: int, sharding: NamedSharding | None, item: Item
+) -> PyTree:
+    def one(leaf: Any) -> Array:
+        if np.shape(leaf)[:1] != (count,):
+            raise ValueError(
+                f"expected a row for each of the {count} {item}, but got shape {np.shape(leaf)}"
+            )
+        if isinstance(leaf, np.ndarray) and not isinstance(ids, jax.core.Tracer):
+            # Reordering on the host spares each device a copy of the whole array.
+            where = np.asarray(ids)
+            rows = leaf[where] if count else np.zeros(where.shape + leaf.shape[1:], leaf.dtype)
+            rows[where < 0] = 0
+            return jax.device_put(rows, sharding)
+        if not count:
+            return jnp.zeros(ids.shape + leaf.shape[1:], leaf.dtype, device=sharding)
+        if sharding is None:
+            return _take(leaf, ids)
+        if not isinstance(leaf, jax.core.Tracer):
+            leaf = jax.device_put(leaf, NamedSharding(sharding.mesh, PartitionSpec()))
+        return jax.lax.with_sharding_constraint(_take(leaf, ids), sharding)
+
+    return jax.tree.map(one, values)
+
+
+def _take(leaf: Array, ids: Array) -> Array:
+    zero = np.zeros((), leaf.dtype).item()
+    return jnp.asarray(leaf).at[ids].get(mode="fill", fill_value=zero, wrap_negative_indices=False)
+
+
+def _get(values: PyTree, ids: Array, count: int) -> PyTree:
+    positions = jnp.arange(len(ids), dtype=jnp.int32)
+    rows = jnp.full(count, -1).at[ids].set(positions, mode="drop", wrap_negative_indices=False)
+    return jax.tree.map(lambda leaf: _take(leaf, rows), values)

@@ -1,0 +1,11 @@
+// Compiled once for each instruction set, whose name is JGRAPH_ISA.
+#include "products.h"
+
+#define JGRAPH_QUOTE(name) #name
+#define JGRAPH_NAME(name) JGRAPH_QUOTE(name)
+
+namespace jgraph::JGRAPH_ISA {
+
+const Loops kLoops = {JGRAPH_NAME(JGRAPH_ISA), Sums, Peaks, Dots};
+
+}  // namespace jgraph::JGRAPH_ISA

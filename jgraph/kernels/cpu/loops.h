@@ -1,0 +1,50 @@
+// What handlers.cc asks of the row loops, which exist once for each instruction set.
+#pragma once
+
+#include <cstdint>
+
+namespace jgraph {
+
+// jgraph.tile.Rows, with the tile's choice of whether self-loops count.
+struct Rows {
+  const int32_t* bounds;
+  const int32_t* columns;
+  const int32_t* slots;  // Null when entry e's values lie in slot e.
+  int64_t count;
+  int64_t span;  // A row ends at bounds[2 * row + span]: 2 takes its loops, 1 leaves them out.
+};
+
+// Lets through only the (edge, column) pairs whose message equals their receiver's maximum.
+struct Gate {
+  const float* weights;  // Null for ones.
+  const float* senders;  // Null when there is no gate.
+  const float* peaks;
+  bool transposed;  // Rows are senders.
+};
+
+// Dense arrays are row-major and `width` wide, each head taking width / heads columns.
+struct Product {
+  Rows rows;
+  int64_t width, heads;
+  const float* weights;     // [slots, heads], or null for ones.
+  const void* by_column;    // The rows that Rows::columns points into.
+  bool bfloat16;            // The type of by_column; otherwise float.
+  const float* by_row;      // Only for dots.
+  Gate gate;
+  float* out;
+};
+
+// Each loop computes rows [first, last). A row's entries are taken in order by one thread, so
+// results do not depend on the number of threads.
+struct Loops {
+  const char* name;
+  void (*sums)(const Product&, int64_t first, int64_t last);
+  void (*peaks)(const Product&, int64_t first, int64_t last);
+  void (*dots)(const Product&, int64_t first, int64_t last);
+};
+
+namespace plain { extern const Loops kLoops; }
+namespace avx2 { extern const Loops kLoops; }
+namespace avx512 { extern const Loops kLoops; }
+
+}  // namespace jgraph

@@ -1,0 +1,8 @@
+"""Flax NNX layers. Each is called with a graph and that graph's node rows."""
+
+from jgraph.layers.batch_norm import BatchNorm
+from jgraph.layers.dropout import Dropout
+from jgraph.layers.gcn import GCNLayer, gcn_propagate
+from jgraph.layers.sage import SAGELayer
+
+__all__ = ["BatchNorm", "Dropout", "GCNLayer", "SAGELayer", "gcn_propagate"]

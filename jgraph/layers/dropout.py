@@ -1,0 +1,33 @@
+"""`jgraph.dropout` as a layer."""
+
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jgraph.graph import Item
+from jgraph.ops.dropout import check_rate, dropout
+from jgraph.sharding.shard import AnyGraph
+
+
+class Dropout(nnx.Module):
+    """Dropout with a new key at each call, the same on every layout. `model.eval()` stops it."""
+
+    def __init__(self, rate: float, *, rngs: nnx.Rngs) -> None:
+        check_rate(rate)
+        self.rate = rate
+        self.deterministic = False
+        self.rngs = rngs["dropout"].fork()
+
+    def __call__(
+        self, graph: AnyGraph, x: Float[Array, "rows ..."], *, on: Item = "nodes"
+    ) -> Float[Array, "rows ..."]:
+        key = self.next_key()
+        return x if key is None else dropout(graph, x, self.rate, key, on=on)
+
+    def next_key(self) -> PRNGKeyArray | None:
+        """A fresh key, or None while nothing is dropped."""
+        return None if self.deterministic or not self.rate else self.rngs()
+
+    def set_view(self, deterministic: bool | None = None) -> None:
+        """Called by `nnx.view`."""
+        if deterministic is not None:
+            self.deterministic = deterministic

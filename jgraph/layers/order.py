@@ -1,0 +1,19 @@
+"""The choice between A(xW) and (Ax)W."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from flax import nnx
+from jaxtyping import Array
+
+Order = Literal["auto", "aggregate_first", "transform_first"]
+
+
+def in_order(
+    order: Order, propagate: Callable[[Array], Array], linear: nnx.Linear, x: Array
+) -> Array:
+    """Apply both, `linear` having no bias. `auto` propagates, and so sends, the narrower rows."""
+    narrows = linear.out_features < linear.in_features
+    if order == "transform_first" or (order == "auto" and narrows):
+        return propagate(linear(x))
+    return linear(propagate(x if linear.dtype is None else x.astype(linear.dtype)))

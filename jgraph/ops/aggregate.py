@@ -1,0 +1,117 @@
+"""Sums, means and maxima over each node's in-edges."""
+
+from functools import partial
+from math import prod
+from typing import Any, Literal, get_args
+
+import chex
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PyTree
+
+from jgraph.errors import check_option
+from jgraph.graph import Graph, check_rows
+from jgraph.kernels.operands import Factors, Gate, sum_type
+from jgraph.kernels.products import peaks, product
+from jgraph.sharding.merge import Add, Rescale
+from jgraph.sharding.shard import AnyGraph, as_graph
+from jgraph.tile import Tile
+
+Reduce = Literal["sum", "mean", "max"]
+
+# For a maximum, only the partials that reach the joint peak keep their sums.
+TIES = Rescale(lambda own, joint: (own == joint).astype(own.dtype))
+
+
+def aggregate(
+    graph: AnyGraph,
+    x: Float[Array, "nodes ..."],
+    weights: Float[Array, "edges"] | None = None,
+    reduce: Reduce = "sum",
+    *,
+    self_loops: bool = False,
+) -> Float[Array, "nodes ..."]:
+    """Reduce the messages `weights[e] * x[sender]` at each edge's receiver.
+
+    On the edges 0 → 2 and 1 → 2, x = [1, 10, 100] sums to [0, 0, 11]. A node with no in-edge gets
+    zeros. A mean divides by the number of edges, not by their weight. Messages that tie for a
+    maximum share its gradient equally. Sums are taken in float32, and come back in x's type.
+
+    Args:
+        graph: a `Graph`, or a bare GraphsTuple on one device.
+        x: a row for each node, laid out by `graph.put`.
+        weights: a number for each edge, laid out by `graph.put_edges`.
+        reduce: `sum`, `mean` or `max`.
+        self_loops: give each node exactly one loop of weight 1, in place of any that it has.
+    """
+    check_option("reduce", reduce, get_args(Reduce))
+    graph = as_graph(graph, x)
+    check_rows(graph, x, "nodes", "x")
+    if weights is not None:
+        check_rows(graph, weights, "edges", "weights")
+        chex.assert_rank(weights, 1)
+    return _aggregate(structure(graph), floating(x), weights, reduce, self_loops)
+
+
+def structure(graph: Graph) -> Graph:
+    """The graph without its features, which a jitted operation need not be specialised to."""
+    return graph.replace(nodes=None, edges=None, globals=None)
+
+
+def floating(x: Any) -> Array:
+    x = jnp.asarray(x)
+    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(jnp.float32)
+
+
+def degrees(graph: Graph, self_loops: bool) -> tuple[Int[Array, "nodes"], Int[Array, "nodes"]]:
+    """In- and out-degrees, with exactly one loop at each node if `self_loops`."""
+    change = 1 - graph.loop_count if self_loops else 0
+    return graph.in_degree + change, graph.out_degree + change
+
+
+@partial(jax.jit, static_argnames=("reduce", "self_loops"))
+def _aggregate(
+    graph: Graph, x: Array, weights: Array | None, reduce: Reduce, self_loops: bool
+) -> Array:
+    rows = x.reshape(len(x), prod(x.shape[1:]))
+    own = rows.astype(sum_type(rows))
+    weights = None if weights is None else weights.astype(own.dtype)[:, None]
+    count = degrees(graph, self_loops)[0][:, None]
+
+    def kernel(tile: Tile, senders: Array, _: None, weights: Array | None) -> tuple[PyTree, None]:
+        tile = tile.without_loops() if self_loops else tile
+        if reduce != "max":
+            return product(tile, Factors(weights, senders), "receivers"), None
+        gate = Gate(weights, senders, peaks(tile, weights, senders))
+        tied = product(tile, Factors(weights, senders), "receivers", gate=gate)
+        ties = product(tile, Factors(None, jnp.ones_like(senders)), "receivers", gate=gate)
+        return (gate.peaks, (tied, ties)), None
+
+    if reduce == "max":
+        partials, _ = graph.tiling.over_tiles(kernel, TIES, rows, None, weights)
+        if self_loops:
+            partials = TIES.pair(partials, (own, (own, jnp.ones_like(own))))
+        result = maximum(partials, count > 0)
+    else:
+        result, _ = graph.tiling.over_tiles(kernel, Add(), rows, None, weights)
+        if self_loops:
+            result += own
+        if reduce == "mean":
+            result *= 1 / jnp.maximum(count, 1).astype(own.dtype)
+    return result.astype(x.dtype).reshape(x.shape)
+
+
+def maximum(partials: PyTree, has_edges: Array) -> Array:
+    """Finish (peak, (sum of the tied messages, their number)): exactly the peak, with a slope."""
+    peak, (tied, ties) = partials
+    return jnp.where(has_edges, _with_slope_of(tied / jnp.maximum(ties, 1), peak), 0)
+
+
+@jax.custom_jvp
+def _with_slope_of(slope: Array, value: Array) -> Array:
+    return value
+
+
+@_with_slope_of.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return _with_slope_of(*primals), tangents[0]

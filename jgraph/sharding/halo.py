@@ -1,0 +1,127 @@
+"""The Halo layout: each device owns a part of the nodes, and fetches the boundary rows it needs."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int, PyTree
+
+from jgraph.errors import check_option
+from jgraph.graph import Kernel, Merge
+from jgraph.sharding import partition, wire
+from jgraph.sharding.layout import (
+    Edges,
+    Layout,
+    Placement,
+    distinct_rows,
+    fill_blocks,
+    groups,
+    rows_of,
+    stacked_tiles,
+)
+from jgraph.sharding.mesh import auto_mesh, choose_axes, refuse_explicit_context
+from jgraph.tile import Tile
+
+Partitioner = Literal["metis", "random"]
+
+
+@dataclass(frozen=True)
+class Halo(Layout):
+    """Nodes split by a partitioner. A part owns its nodes and their in-edges.
+
+    Args:
+        mesh: the devices.
+        axis: the mesh axis to split over, if there are several. The others hold copies.
+        partitioner: `metis` or `random`.
+        objective: what METIS minimises: the rows sent (`volume`) or the edges cut (`cut`).
+        seed: the partitioner's seed.
+    """
+
+    mesh: Mesh
+    _: KW_ONLY
+    axis: str | None = None
+    partitioner: Partitioner = "metis"
+    objective: partition.Objective = "volume"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        (axis,) = choose_axes("Halo", self.mesh, None if self.axis is None else (self.axis,), 1)
+        object.__setattr__(self, "axis", axis)
+        object.__setattr__(self, "mesh", auto_mesh(self.mesh))
+        check_option("partitioner", self.partitioner, get_args(Partitioner))
+        check_option("objective", self.objective, get_args(partition.Objective))
+
+    def _place(self, edges: Edges) -> Placement:
+        refuse_explicit_context()
+        parts = self.mesh.shape[self.axis]
+        if self.partitioner == "metis":
+            owners = partition.metis_parts(edges, parts, self.objective, self.seed)
+        else:
+            owners = partition.random_parts(edges.nodes, parts, self.seed)
+        members = groups(owners, parts)
+        # The spare row gives an array that never went through `put` the wrong length.
+        block = 1 + max(map(len, members))
+        node_ids = fill_blocks(members, block)
+        rows = rows_of(node_ids, edges.nodes)
+        source, senders = np.divmod(rows[edges.senders], block)
+        target, receivers = np.divmod(rows[edges.receivers], block)
+
+        # A part's senders are its own block, followed by one list of halo rows from each part.
+        cut = np.flatnonzero(source != target)
+        pairs = source[cut] * parts + target[cut]
+        send_list, positions = distinct_rows(pairs, senders[cut], parts * parts, block)
+        longest = send_list.shape[1]
+        senders[cut] = block + source[cut] * longest + positions
+
+        is_loop = edges.senders == edges.receivers
+        shape = block, block + parts * longest
+        tiles, edge_ids = stacked_tiles(groups(target, parts), senders, receivers, is_loop, shape)
+        sharding = NamedSharding(self.mesh, PartitionSpec(self.axis))
+        tables = tiles, send_list.reshape(parts, parts, longest) if longest else None
+        tiling = HaloTiling(*jax.device_put(tables, sharding), sharding)
+        return Placement(node_ids, edge_ids.ravel(), tiling)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class HaloTiling:
+    tiles: Tile
+    """One for each part, stacked."""
+    send_list: Int[Array, "parts parts longest"] | None
+    """The rows that each part sends to each part. None if no edge is cut."""
+    node_sharding: NamedSharding = field(metadata={"static": True})
+
+    @property
+    def edge_sharding(self) -> NamedSharding:
+        return self.node_sharding
+
+    def tile_sizes(self) -> np.ndarray:
+        return self.tiles.sizes()
+
+    def over_tiles(
+        self,
+        kernel: Kernel,
+        merge: Merge,
+        sender_rows: PyTree,
+        receiver_rows: PyTree,
+        edge_values: PyTree,
+    ) -> tuple[PyTree, PyTree]:
+        refuse_explicit_context()
+        mesh, spec = self.node_sharding.mesh, self.node_sharding.spec
+
+        def with_halo(rows: Array, send_list: Array) -> Array:
+            sent = wire.listed_rows(rows, send_list.ravel())
+            halo = wire.send(lambda x: jax.lax.all_to_all(x, spec[0], 0, 0, tiled=True), sent)
+            return jnp.concatenate([rows, halo])
+
+        def on_device(tables: PyTree, senders: PyTree, *others: PyTree) -> tuple[PyTree, PyTree]:
+            tile, send_list = jax.tree.map(lambda table: table[0], tables)
+            if send_list is not None:
+                senders = jax.tree.map(lambda rows: with_halo(rows, send_list), senders)
+            return kernel(tile, senders, *others)
+
+        run = jax.shard_map(on_device, mesh=mesh, in_specs=spec, out_specs=spec)
+        return run((self.tiles, self.send_list), sender_rows, receiver_rows, edge_values)

@@ -1,0 +1,91 @@
+"""What every layout does on the host: decide where each node and edge goes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jgraph.graph import Tiling
+from jgraph.tile import Tile, group_by, host_tile, pad_to
+
+
+class Edges(NamedTuple):
+    """The real edges of a graph, as int32 ids below `nodes`."""
+
+    senders: np.ndarray
+    receivers: np.ndarray
+    nodes: int
+
+
+class Placement(NamedTuple):
+    """The node in each row and the edge in each slot (-1 for padding), and the device tables."""
+
+    node_ids: np.ndarray
+    edge_ids: np.ndarray
+    tiling: Tiling
+
+
+class Layout(ABC):
+    """A way to spread a graph over devices. Pass one to `jgraph.shard`."""
+
+    @abstractmethod
+    def _place(self, edges: Edges) -> Placement: ...
+
+
+def groups(keys: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each key below `count`, the positions at which it stands, in order."""
+    bounds, order = group_by(keys, count)
+    return np.split(order, bounds[1:-1])
+
+
+def rows_of(node_ids: np.ndarray, nodes: int) -> np.ndarray:
+    """The row that holds each node."""
+    real = np.flatnonzero(node_ids >= 0)
+    rows = np.empty(nodes, np.int32)
+    rows[node_ids[real]] = real
+    return rows
+
+
+def fill_blocks(members: Sequence[np.ndarray], size: int) -> np.ndarray:
+    """Ids for blocks of `size` places each, with -1 in the places left over."""
+    return np.concatenate([pad_to(block.astype(np.int32), size, -1) for block in members])
+
+
+def stacked_tiles(
+    members: Sequence[np.ndarray],
+    senders: np.ndarray,
+    receivers: np.ndarray,
+    is_loop: np.ndarray,
+    shape: tuple[int, int],
+) -> tuple[Tile, np.ndarray]:
+    """One tile for each list of edges in `members`, padded alike and stacked, and their edge ids.
+
+    There is always a spare slot. So no array is empty, and an edge array that never went through
+    `put_edges` has the wrong length and is noticed.
+    """
+    slots = 1 + max(map(len, members))
+    tiles, edge_ids = [], []
+    for edges in members:
+        tile, order = host_tile(senders[edges], receivers[edges], is_loop[edges], shape, slots)
+        tiles.append(tile)
+        edge_ids.append(edges[order])
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *tiles)
+    return stacked, fill_blocks(edge_ids, slots).reshape(len(members), slots)
+
+
+def distinct_rows(
+    lists: np.ndarray, rows: np.ndarray, list_count: int, block: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Collect the distinct `rows` that each list needs from a block.
+
+    Returns [list_count, longest] row numbers, padded with `block`, and the position in its list
+    of every row that was given.
+    """
+    keys, inverse = np.unique(lists.astype(np.int64) * block + rows, return_inverse=True)
+    owners, members = np.divmod(keys, block)
+    positions = np.arange(len(keys)) - np.searchsorted(owners, np.arange(list_count))[owners]
+    table = np.full((list_count, positions.max(initial=-1) + 1), block, np.int32)
+    table[owners, positions] = members
+    return table, positions[inverse].astype(np.int32)

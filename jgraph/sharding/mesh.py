@@ -1,0 +1,52 @@
+"""Meshes: making them, and fitting into the caller's."""
+
+import contextlib
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh
+
+from jgraph.errors import InputError
+
+
+def auto_mesh(mesh: Mesh) -> Mesh:
+    """The same devices and names with Auto axes. Plain Flax layers fail on Explicit ones."""
+    return Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * len(mesh.axis_names))
+
+
+def choose_axes(
+    layout: str, mesh: Mesh, given: tuple[str, ...] | None, count: int
+) -> tuple[str, ...]:
+    """The `count` axes that a layout runs on: those given, or else all of the mesh's."""
+    axes = tuple(mesh.axis_names if given is None else given)
+    if len(axes) != count or len(set(axes) & set(mesh.axis_names)) != count:
+        wanted = "one mesh axis (axis=...)" if count == 1 else f"{count} mesh axes (axes=...)"
+        raise InputError(f"{layout} needs {wanted} out of {mesh.axis_names}, but has {axes}")
+    return axes
+
+
+def refuse_explicit_context() -> None:
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        raise InputError(
+            "jgraph's layouts cannot run under jax.set_mesh with Explicit axes. Leave set_mesh "
+            "out, or make the mesh with axis_types=(jax.sharding.AxisType.Auto, ...)."
+        )
+
+
+def take_devices(count: int | None) -> np.ndarray:
+    """The first `count` devices, or all. With no accelerator, that many CPU devices are made."""
+    if count is not None:
+        with contextlib.suppress(RuntimeError):  # JAX has started, so its devices are fixed.
+            jax.config.update("jax_num_cpu_devices", count)
+    devices = jax.devices()
+    if count is not None and count > len(devices):
+        platform = devices[0].platform
+        advice = (
+            " To get more, call jax.config.update('jax_num_cpu_devices', N) before any other "
+            "use of JAX."
+        )
+        raise InputError(
+            f"{count} devices were asked for, but JAX has {len(devices)} on {platform}."
+            + (advice if platform == "cpu" else "")
+        )
+    return np.array(devices[:count])

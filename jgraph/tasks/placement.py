@@ -1,0 +1,65 @@
+"""The settings that say where a task runs. None of them changes its numbers beyond rounding."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from jax.sharding import Mesh
+
+from jgraph import kernels
+from jgraph.errors import InputError
+from jgraph.kernels import choice
+from jgraph.sharding import Grid, Halo, Layout, Single, grid, halo, partition
+from jgraph.sharding.mesh import take_devices
+from jgraph.tasks.options import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacementSettings:
+    layout: Literal["auto", "single", "halo", "grid"] = option("auto", free=True)
+    """How the graph is sharded. auto is single on one device and halo on more."""
+    devices: int | None = option(None, minimum=1, free=True)
+    """How many devices to use; by default all. Without accelerators, CPU devices are made."""
+    partitioner: halo.Partitioner = option("metis", free=True, layout=["halo"])
+    """halo: how nodes are dealt to devices."""
+    partition_objective: partition.Objective = option(
+        "volume", free=True, layout=["halo"], partitioner=["metis"]
+    )
+    """halo: whether METIS minimises the rows sent or the edges cut."""
+    replication: int = option(1, minimum=1, free=True, layout=["grid"])
+    """grid: how many devices hold each block of nodes. It must divide --devices."""
+    sparse_exchange: bool = option(False, free=True, layout=["grid"])
+    """grid: send only the rows that a tile reads."""
+    permutation: grid.Permutation | None = option(None, free=True, layout=["grid"])
+    """grid: how nodes are dealt to blocks; by default random, or metis with --sparse-exchange."""
+    kernels: choice.Name = option("auto", free=True)
+    """auto takes the native kernels on a CPU, and warns if they are missing."""
+    edge_chunk: int = option(choice.EDGE_CHUNK, minimum=1, free=True, kernels=["portable"])
+    """How many edges the portable kernels take at a time."""
+
+    def on_this_machine(self) -> Self:
+        """These settings with `auto` and the device count decided. This starts JAX."""
+        if self.layout == "single" and self.devices not in (None, 1):
+            raise InputError(f"--layout single runs on one device, not --devices {self.devices}")
+        devices = len(take_devices(1 if self.layout == "single" else self.devices))
+        if devices % self.replication:
+            raise InputError(
+                f"--replication {self.replication} does not divide the {devices} devices"
+            )
+        automatic: Any = "single" if devices == 1 else "halo"
+        layout = automatic if self.layout == "auto" else self.layout
+        return replace(self, layout=layout, devices=devices)
+
+    def make_layout(self) -> Layout:
+        if self.layout == "single":
+            return Single()
+        devices = take_devices(self.devices)
+        if self.layout == "grid":
+            mesh = Mesh(devices.reshape(-1, self.replication), ("row", "rep"))
+            exchange: grid.Exchange = "sparse" if self.sparse_exchange else "dense"
+            return Grid(mesh, exchange=exchange, permutation=self.permutation)
+        mesh = Mesh(devices, ("nodes",))
+        return Halo(mesh, partitioner=self.partitioner, objective=self.partition_objective)
+
+    def use_kernels(self) -> AbstractContextManager[Any]:
+        return kernels.use(self.kernels, edge_chunk=self.edge_chunk)

@@ -1,0 +1,99 @@
+"""A model and its optimiser, as plain arrays and a compiled step."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import optax
+from flax import nnx
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
+from jaxtyping import Array, PyTree
+
+from jgraph.sharding import bytes_sent
+
+
+class State(NamedTuple):
+    """Dicts from a variable's path, such as `layers.0.bias`, to its array.
+
+    They are several times quicker to pass to a compiled function than NNX's own state, and make
+    checkpoints that do not depend on Flax's version.
+    """
+
+    params: dict[str, Array]
+    buffers: dict[str, Array]
+    """Batch statistics and random streams."""
+    optimizer: PyTree
+
+
+class Step(NamedTuple):
+    loss: float
+    seconds: float
+    """Without compilation."""
+    bytes_sent: int
+
+
+class Learner:
+    """Minimises `loss(model, *batch)`, with the state copied to all devices of `sharding`."""
+
+    def __init__(
+        self,
+        model: nnx.Module,
+        optimizer: optax.GradientTransformation,
+        loss: Callable[..., Array],
+        sharding: NamedSharding | None,
+    ) -> None:
+        self._optimizer, self._loss = optimizer, loss
+        self._structure, *variables = nnx.split(model, nnx.Param, ...)
+        self._trees = [jax.tree.structure(group) for group in variables]
+        self._names = [_names(group) for group in variables]
+        params, buffers = self._arrays(model)
+        self._everywhere: Sharding = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+        if sharding is not None:
+            self._everywhere = NamedSharding(sharding.mesh, PartitionSpec())
+        initial = State(params, buffers, jax.jit(optimizer.init)(params))
+        self.state: State = jax.device_put(initial, self._everywhere)
+        self._jitted = jax.jit(self._step, out_shardings=self._everywhere)
+        self._compiled: dict[Any, tuple[jax.stages.Compiled, int]] = {}
+
+    def model(self, params: dict[str, Array], buffers: dict[str, Array]) -> Any:
+        """A new module that holds these arrays."""
+        groups = zip(self._trees, self._names, (params, buffers), strict=True)
+        variables = [tree.unflatten(arrays[n] for n in names) for tree, names, arrays in groups]
+        return nnx.merge(self._structure, *variables)
+
+    def compiled(self, *batch: PyTree) -> tuple[jax.stages.Compiled, int]:
+        """The step for batches of this shape, and the bytes that its graph operations send."""
+        leaves, tree = jax.tree.flatten(batch)
+        kind = tree, *(leaf.shape for leaf in leaves)
+        if kind not in self._compiled:
+            step = self._jitted.lower(self.state, *batch).compile()
+            self._compiled[kind] = step, bytes_sent(self._jitted, self.state, *batch)
+        return self._compiled[kind]
+
+    def step(self, *batch: PyTree) -> Step:
+        step, sent = self.compiled(*batch)
+        start = time.perf_counter()
+        # JAX 0.10 deadlocks on CPU if steps with collectives are queued without waiting.
+        self.state, loss = jax.block_until_ready(step(self.state, *batch))
+        return Step(float(loss), time.perf_counter() - start, sent)
+
+    def _step(self, state: State, *batch: PyTree) -> tuple[State, Array]:
+        def loss(params: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+            model = self.model(params, state.buffers)
+            return self._loss(model, *batch), self._arrays(model)[1]
+
+        (value, buffers), gradients = jax.value_and_grad(loss, has_aux=True)(state.params)
+        updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.params)
+        params: Any = optax.apply_updates(state.params, updates)
+        return State(params, buffers, optimizer), value
+
+    def _arrays(self, model: nnx.Module) -> list[dict[str, Array]]:
+        groups = zip(self._names, nnx.state(model, nnx.Param, ...), strict=True)
+        return [dict(zip(names, jax.tree.leaves(group), strict=True)) for names, group in groups]
+
+
+def _names(variables: Any) -> list[str]:
+    paths = [path for path, _ in jax.tree.leaves_with_path(variables)]
+    dotted = (jax.tree_util.keystr(path, simple=True, separator=".") for path in paths)
+    return [name.removesuffix(".value") for name in dotted]

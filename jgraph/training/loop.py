@@ -1,0 +1,118 @@
+"""The training loop that every task runs."""
+
+import contextlib
+import math
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from tqdm.auto import tqdm
+
+from jgraph.training.checkpoints import Checkpoints
+from jgraph.training.learner import Learner
+from jgraph.training.objectives import Objective
+from jgraph.training.plot import plot_curves
+from jgraph.training.run_folder import Row, RunFolder
+
+COLUMNS = "epoch", "loss", "train_score", "val_score", "val_loss", "seconds", "bytes"
+_CHECKPOINT_SECONDS = 60
+
+
+class DivergedError(FloatingPointError):
+    """The loss or the parameters stopped being finite."""
+
+
+class Job(Protocol):
+    """What a task hands to the loop."""
+
+    learner: Learner
+    objective: Objective
+
+    def train(self, epoch: int) -> Row:
+        """Run an epoch, counted from 1, and give its `loss`, `seconds` and `bytes`."""
+        ...
+
+    def evaluate(self) -> Row:
+        """`train_score`, `val_score`, `val_loss` and `test_score`; None for an empty split."""
+        ...
+
+
+@dataclass
+class Progress:
+    epoch: int = 0
+    best_epoch: int = 0
+    best_scores: Row = field(default_factory=dict)
+
+
+def fit(
+    job: Job,
+    folder: RunFolder,
+    *,
+    epochs: int,
+    eval_every: int,
+    checkpoint_every: int,
+    progress_bar: bool,
+) -> tuple[Progress, list[Row]]:
+    """Train up to `epochs`, from the folder's newest checkpoint if it has one.
+
+    Returns where the run stands, and the rows that this call added to metrics.csv.
+    """
+    learner, progress = job.learner, Progress()
+    best = {"params": learner.state.params, "buffers": learner.state.buffers}
+    with contextlib.closing(Checkpoints(folder.checkpoints)) as checkpoints:
+        if restored := checkpoints.restore({"latest": learner.state, "best": best}):
+            arrays, record = restored
+            learner.state, best, progress = arrays["latest"], arrays["best"], Progress(**record)
+        rows = folder.start_metrics(COLUMNS, progress.epoch)
+        saved_epoch, saved_at = progress.epoch, time.monotonic()
+        remaining = range(progress.epoch + 1, epochs + 1)
+        shown = progress_bar and len(remaining) > 0
+        with tqdm(remaining, initial=progress.epoch, total=epochs, disable=not shown) as bar:
+            for epoch in bar:
+                row: Row = {"epoch": epoch, **job.train(epoch)}
+                if not math.isfinite(row["loss"] or 0):
+                    raise _diverged(f"the loss is {row['loss']}", epoch, saved_epoch)
+                progress.epoch = epoch
+                if epoch % eval_every == 0 or epoch == epochs:
+                    scores = job.evaluate()
+                    row |= {name: value for name, value in scores.items() if name in COLUMNS}
+                    if _improves(scores, progress.best_scores, job.objective):
+                        progress.best_epoch, progress.best_scores = epoch, scores
+                        best = {"params": learner.state.params, "buffers": learner.state.buffers}
+                    bar.set_postfix(loss=row["loss"], val=scores["val_score"], refresh=False)
+                rows.append(row)
+                folder.add_metrics(COLUMNS, row)
+                overdue = time.monotonic() - saved_at > _CHECKPOINT_SECONDS
+                if overdue or epoch % checkpoint_every == 0 or epoch == epochs:
+                    if not _finite(learner):
+                        raise _diverged("the parameters are not finite", epoch, saved_epoch)
+                    arrays = {"latest": learner.state, "best": best}
+                    checkpoints.save(epoch, arrays, asdict(progress))
+                    saved_epoch, saved_at = epoch, time.monotonic()
+    plot_curves(rows, job.objective.metric, folder.plot)
+    return progress, rows[len(rows) - len(remaining) :]
+
+
+def _improves(scores: Row, best: Row, objective: Objective) -> bool:
+    """By validation score, then validation loss. With no validation set, the latest is best."""
+    if best.get("val_score") is None or scores["val_score"] is None:
+        return True
+    sign = 1 if objective.higher_is_better else -1
+
+    def rank(row: Row) -> tuple[float, float]:
+        return sign * (row["val_score"] or 0), -(row["val_loss"] or 0)
+
+    return rank(scores) > rank(best)
+
+
+def _finite(learner: Learner) -> bool:
+    floats = [x for x in jax.tree.leaves(learner.state) if jnp.issubdtype(x.dtype, jnp.floating)]
+    return all(np.isfinite(np.asarray(leaf)).all() for leaf in floats)
+
+
+def _diverged(what: str, epoch: int, saved_epoch: int) -> DivergedError:
+    kept = f"The checkpoint of epoch {saved_epoch} is kept. " if saved_epoch else ""
+    return DivergedError(f"{what} at epoch {epoch}. {kept}A lower --lr may help.")

@@ -1,0 +1,117 @@
+"""The folder that a run writes to, and the rules for going on in one that exists."""
+
+import contextlib
+import csv
+import fcntl
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jgraph.data.checks import reading
+from jgraph.errors import InputError
+
+FORMAT = 1
+Row = dict[str, float | None]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path = Path(path).expanduser()
+        self.settings = path / "settings.json"
+        self.metrics = path / "metrics.csv"
+        self.plot = path / "metrics.png"
+        self.result = path / "result.json"
+        self.checkpoints = path / "checkpoints"
+
+    @contextlib.contextmanager
+    def claim(
+        self, task: str, data_digest: str, settings: Mapping[str, Any], fixed: Mapping[str, Any]
+    ) -> Iterator[None]:
+        """Hold the folder for a run that is new there, or that continues the one it has.
+
+        `fixed` names the settings that may not change. Its values are their defaults, which
+        stand in for settings that the stored run is too old to have.
+        """
+        record = {"format": FORMAT, "task": task, "data_digest": data_digest, "settings": settings}
+        record = json.loads(json.dumps(record, default=str))
+        if not self.settings.exists():
+            for taken in self.metrics, self.plot, self.result, self.checkpoints:
+                if taken.exists():
+                    raise InputError(f"{taken} is not from a jgraph run; choose another --out")
+        with contextlib.ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock = stack.enter_context((self.path / ".lock").open("w"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another run is writing to {self.path}") from None
+            except OSError as error:
+                raise InputError(f"cannot write to --out {self.path}: {error.strerror}") from error
+            if self.settings.exists():
+                self._check_same_run(record, json.loads(json.dumps(fixed)))
+            write_json(self.settings, record)
+            yield
+
+    def _check_same_run(self, record: dict[str, Any], fixed: Mapping[str, Any]) -> None:
+        with reading(self.settings):
+            stored = json.loads(self.settings.read_text("utf-8"))
+            if not isinstance(stored, dict) or set(record) - set(stored):
+                raise InputError("it is not from a jgraph run; choose another --out")
+            if stored["format"] > FORMAT:
+                raise InputError(f"it has format {stored['format']}, from a newer jgraph")
+            before, now = {**fixed, **stored["settings"]}, record["settings"]
+        changes = [
+            f"{name.replace('_', '-')} {before[name]} (now {now[name]})"
+            for name in fixed
+            if before[name] != now[name]
+        ]
+        if stored["task"] != record["task"]:
+            changes = [f"the task {stored['task']}"]
+        elif stored["data_digest"] != record["data_digest"]:
+            changes.insert(0, f"other data ({before.get('data')})")
+        if changes:
+            raise InputError(
+                f"{self.path} holds a run with {', '.join(changes)}; choose another --out"
+            )
+
+    def start_metrics(self, columns: Sequence[str], epochs_done: int) -> list[Row]:
+        """Drop the rows written after the checkpoint that is resumed, and return the others."""
+        rows: list[Row] = []
+        if epochs_done and self.metrics.exists():
+            with reading(self.metrics), self.metrics.open(encoding="utf-8-sig", newline="") as file:
+                for row in csv.DictReader(file):
+                    rows.append({name: _number(row.get(name)) for name in columns})
+                    if rows[-1]["epoch"] == epochs_done:
+                        break
+                if not rows or rows[-1]["epoch"] != epochs_done:
+                    raise InputError(
+                        f"it has no row for epoch {epochs_done}, at which the run resumes. Restore "
+                        "the file as it was written, or move it away to start a new one"
+                    )
+        text = io.StringIO()
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        _replace(self.metrics, text.getvalue())
+        return rows
+
+    def add_metrics(self, columns: Sequence[str], row: Row) -> None:
+        with self.metrics.open("a", encoding="utf-8", newline="") as file:
+            csv.DictWriter(file, columns, lineterminator="\n").writerow(row)
+
+
+def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    _replace(path, json.dumps(record, indent=2) + "\n")
+
+
+def _replace(path: Path, text: str) -> None:
+    """A reader, or a run that is killed, sees the old file or the new one and never a part."""
+    draft = path.with_name(f".{path.name}.new")
+    draft.write_text(text, "utf-8")
+    draft.replace(path)
+
+
+def _number(text: str | None) -> float | None:
+    return None if not text else int(text) if text.isdigit() else float(text)

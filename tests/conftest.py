@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+import jgraph
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(params=["native", "portable"])
+def kernels(request):
+    """Runs a test on each kind of kernel. The portable chunks are small, so there are several."""
+    if request.param == "native" and jax.default_backend() != "cpu":
+        pytest.skip("the native kernels run on CPUs")
+    with jgraph.kernels.use(request.param, edge_chunk=32):
+        yield request.param
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("JGRAPH_DATA"):
+        pytest.skip("JGRAPH_DATA is not set")
+    return Path(os.environ["JGRAPH_DATA"]).resolve()
