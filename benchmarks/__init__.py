@@ -1,0 +1,1 @@
+"""jgraph beside its peers, in one run: `python -m benchmarks`."""

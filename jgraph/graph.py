@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int, PyTree
 
+from jgraph.errors import InputError
 from jgraph.tile import Tile
 
 Kernel = Callable[[Tile, PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
@@ -136,6 +137,7 @@ class Graph:
 
 def check_rows(graph: Graph, values: PyTree, item: Item, name: str) -> None:
     """Refuse arrays that were not laid out for this graph."""
+    check_mesh_context(graph.tiling.node_sharding)
     ids, put = (graph.node_ids, "put") if item == "nodes" else (graph.edge_ids, "put_edges")
     for leaf in jax.tree.leaves(values):
         if jnp.shape(leaf)[:1] != ids.shape:
@@ -143,6 +145,14 @@ def check_rows(graph: Graph, values: PyTree, item: Item, name: str) -> None:
                 f"{name} has shape {jnp.shape(leaf)}, but this graph's {item} take "
                 f"{ids.shape[0]} rows. On a sharded graph, lay it out with graph.{put}(...)."
             )
+
+
+def check_mesh_context(sharding: NamedSharding | None) -> None:
+    if sharding is not None and jax.sharding.get_abstract_mesh().explicit_axes:
+        raise InputError(
+            "jgraph's layouts cannot run under jax.set_mesh with Explicit axes. Leave set_mesh "
+            "out, or make the mesh with axis_types=(jax.sharding.AxisType.Auto, ...)."
+        )
 
 
 def by_row(values: Array, like: Array) -> Array:
@@ -153,6 +163,8 @@ def by_row(values: Array, like: Array) -> Array:
 def _put(
     values: PyTree, ids: Array, count: int, sharding: NamedSharding | None, item: Item
 ) -> PyTree:
+    check_mesh_context(sharding)
+
     def one(leaf: Any) -> Array:
         if np.shape(leaf)[:1] != (count,):
             raise ValueError(
@@ -168,8 +180,7 @@ def _put(
             return jnp.zeros(ids.shape + leaf.shape[1:], leaf.dtype, device=sharding)
         if sharding is None:
             return _take(leaf, ids)
-        if not isinstance(leaf, jax.core.Tracer):
-            leaf = jax.device_put(leaf, NamedSharding(sharding.mesh, PartitionSpec()))
+        leaf = jax.device_put(leaf, NamedSharding(sharding.mesh, PartitionSpec()))
         return jax.lax.with_sharding_constraint(_take(leaf, ids), sharding)
 
     return jax.tree.map(one, values)

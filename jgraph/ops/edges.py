@@ -61,8 +61,8 @@ def _gather(graph: Graph, x: Array, end: End) -> Array:
         picked = rows[index].astype(x.dtype)
         return None, jnp.where(by_row(counts, picked), picked, jnp.zeros((), x.dtype))
 
-    ends = (x, None) if end == "senders" else (None, x)
-    return graph.tiling.over_tiles(kernel, Add(), *ends, None)[1]
+    by_sender, by_receiver = (x, None) if end == "senders" else (None, x)
+    return graph.tiling.over_tiles(kernel, Add(), by_sender, by_receiver, None)[1]
 
 
 @partial(jax.jit, static_argnames=("end", "reduce"))

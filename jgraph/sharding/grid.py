@@ -28,7 +28,7 @@ from jgraph.sharding.layout import (
     rows_of,
     stacked_tiles,
 )
-from jgraph.sharding.mesh import auto_mesh, choose_axes, refuse_explicit_context
+from jgraph.sharding.mesh import auto_mesh, choose_axes
 from jgraph.tile import Tile
 from jgraph.varying import vary
 
@@ -73,7 +73,6 @@ class Grid(Layout):
         return np.array_split(np.arange(edges.nodes), count)
 
     def _place(self, edges: Edges) -> Placement:
-        refuse_explicit_context()
         assert self.axes is not None
         rows, copies = (self.mesh.shape[axis] for axis in self.axes)
         devices, stages = rows * copies, -(-(rows - 1) // copies)
@@ -109,9 +108,11 @@ class Grid(Layout):
             )
             edge_ids = np.concatenate([edge_ids, staged_ids.reshape(devices, -1)], axis=1)
 
-        by_device = jax.tree.map(lambda x: x.reshape(devices, stages, -1), (staged, send_list))
+        tiles, sent_rows = jax.tree.map(
+            lambda x: x.reshape(devices, stages, -1), (staged, send_list)
+        )
         sharding = NamedSharding(self.mesh, PartitionSpec(self.axes))
-        tiling = GridTiling(*jax.device_put((diagonal, *by_device), sharding), sharding)
+        tiling = jax.device_put(GridTiling(diagonal, tiles, sent_rows, sharding), sharding)
         return Placement(node_ids, edge_ids.ravel(), tiling)
 
 
@@ -153,7 +154,6 @@ class GridTiling:
         receiver_rows: PyTree,
         edge_values: PyTree,
     ) -> tuple[PyTree, PyTree]:
-        refuse_explicit_context()
         nodes, edges = self.node_sharding.spec, self.edge_sharding.spec
         run = jax.shard_map(
             partial(_on_device, kernel, merge),
@@ -215,8 +215,9 @@ def _move(sent: PyTree, *, axes: tuple[str, str], stage: int, stages: int) -> Py
     # ppermute numbers the devices in the mesh's order of axes, whichever order it is given.
     names = jax.sharding.get_abstract_mesh().axis_names
     in_mesh_order = tuple(sorted(axes, key=names.index))
-    rank = np.arange(rows * copies)
-    rank = rank.reshape(rows, copies) if in_mesh_order == axes else rank.reshape(copies, rows).T
+    rank = np.arange(rows * copies).reshape(
+        rows, copies, order="C" if in_mesh_order == axes else "F"
+    )
     pairs = [
         (int(rank[(i + offset) % rows, j]), int(rank[i, j]))
         for j in range(copies)

@@ -1,7 +1,7 @@
 """The Halo layout: each device owns a part of the nodes, and fetches the boundary rows it needs."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from jgraph.sharding.layout import (
     rows_of,
     stacked_tiles,
 )
-from jgraph.sharding.mesh import auto_mesh, choose_axes, refuse_explicit_context
+from jgraph.sharding.mesh import auto_mesh, choose_axes
 from jgraph.tile import Tile
 
 Partitioner = Literal["metis", "random"]
@@ -55,7 +55,6 @@ class Halo(Layout):
         check_option("objective", self.objective, get_args(partition.Objective))
 
     def _place(self, edges: Edges) -> Placement:
-        refuse_explicit_context()
         parts = self.mesh.shape[self.axis]
         if self.partitioner == "metis":
             owners = partition.metis_parts(edges, parts, self.objective, self.seed)
@@ -80,9 +79,9 @@ class Halo(Layout):
         shape = block, block + parts * longest
         tiles, edge_ids = stacked_tiles(groups(target, parts), senders, receivers, is_loop, shape)
         sharding = NamedSharding(self.mesh, PartitionSpec(self.axis))
-        tables = tiles, send_list.reshape(parts, parts, longest) if longest else None
-        tiling = HaloTiling(*jax.device_put(tables, sharding), sharding)
-        return Placement(node_ids, edge_ids.ravel(), tiling)
+        lists: Any = send_list.reshape(parts, parts, longest) if longest else None
+        tiling = HaloTiling(tiles, lists, sharding)
+        return Placement(node_ids, edge_ids.ravel(), jax.device_put(tiling, sharding))
 
 
 @jax.tree_util.register_dataclass
@@ -109,7 +108,6 @@ class HaloTiling:
         receiver_rows: PyTree,
         edge_values: PyTree,
     ) -> tuple[PyTree, PyTree]:
-        refuse_explicit_context()
         mesh, spec = self.node_sharding.mesh, self.node_sharding.spec
 
         def with_halo(rows: Array, send_list: Array) -> Array:

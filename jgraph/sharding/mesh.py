@@ -25,14 +25,6 @@ def choose_axes(
     return axes
 
 
-def refuse_explicit_context() -> None:
-    if jax.sharding.get_abstract_mesh().explicit_axes:
-        raise InputError(
-            "jgraph's layouts cannot run under jax.set_mesh with Explicit axes. Leave set_mesh "
-            "out, or make the mesh with axis_types=(jax.sharding.AxisType.Auto, ...)."
-        )
-
-
 def take_devices(count: int | None) -> np.ndarray:
     """The first `count` devices, or all. With no accelerator, that many CPU devices are made."""
     if count is not None:

@@ -1,7 +1,7 @@
 """Making a `Graph` of a GraphsTuple."""
 
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,13 @@ from jraph import GraphsTuple
 
 from jgraph.data.checks import check_ids, check_size
 from jgraph.errors import InputError
-from jgraph.graph import Graph
+from jgraph.graph import Graph, check_mesh_context
 from jgraph.sharding.layout import Edges, Layout
 from jgraph.sharding.single import Single, SingleTiling
 from jgraph.tile import traced_tile
 from jgraph.varying import vary_together
 
-AnyGraph = Graph | GraphsTuple
+AnyGraph: TypeAlias = Graph | GraphsTuple
 
 
 def shard(graph: GraphsTuple, layout: Layout | None = None, *, padded: bool = False) -> Graph:
@@ -42,6 +42,8 @@ def shard(graph: GraphsTuple, layout: Layout | None = None, *, padded: bool = Fa
         if not isinstance(layout, Single) or layout.reorder:
             raise InputError(f"{layout} partitions on the host: call shard outside jit and vmap")
         return _in_place(graph, padded=padded)
+    if padded and isinstance(layout, Single) and not layout.reorder:
+        return _in_place(graph, padded=True)  # Its shapes are those of the tuple, in every batch.
     node_count, edge_count = _lengths(graph)
     senders, receivers = _checked_ends(graph, node_count)
     n_node = np.asarray(graph.n_node).reshape(-1)
@@ -82,6 +84,7 @@ def as_graph(graph: AnyGraph, node_values: Any = None) -> Graph:
     `node_values` tell the number of nodes if the tuple is traced and has no node features.
     """
     if isinstance(graph, Graph):
+        check_mesh_context(graph.tiling.node_sharding)
         return graph
     if not isinstance(graph, GraphsTuple):
         raise TypeError(f"expected a jgraph.Graph or jraph.GraphsTuple, not {type(graph).__name__}")

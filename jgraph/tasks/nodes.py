@@ -45,7 +45,7 @@ def preset(name: str, /, **settings: Any) -> Config:
     """A preset's settings, overridden by those given."""
     check_option("--preset", name, PRESETS)
     common = PRESETS[name]["*"]
-    model = settings.get("model", common.get("model", Config.model))
+    model: Any = settings.get("model", common.get("model", Config.model))
     config = Config(**common | PRESETS[name].get(model, {}) | settings)
     pointless = set(options.without_effect(config)) - set(settings)
     return replace(config, **{name: getattr(Config, name) for name in pointless})

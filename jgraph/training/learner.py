@@ -45,7 +45,7 @@ class Learner:
     ) -> None:
         self._optimizer, self._loss = optimizer, loss
         self._structure, *variables = nnx.split(model, nnx.Param, ...)
-        self._trees = [jax.tree.structure(group) for group in variables]
+        self._trees: list[Any] = [jax.tree.structure(group) for group in variables]
         self._names = [_names(group) for group in variables]
         params, buffers = self._arrays(model)
         self._everywhere: Sharding = jax.sharding.SingleDeviceSharding(jax.devices()[0])

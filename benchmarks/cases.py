@@ -1,0 +1,20 @@
+"""The models and graphs that are timed. Every peer is given the same ones."""
+
+from typing import NamedTuple
+
+FEATURES, CLASSES, DROPOUT, LEARNING_RATE = 128, 40, 0.5, 0.01
+
+
+class Case(NamedTuple):
+    model: str
+    nodes: int
+    edges: int
+    layers: int
+    hidden: int
+
+
+CASES = {
+    "gcn-large": Case("gcn", 169_343, 2_250_000, layers=3, hidden=256),
+    "gcn-dense": Case("gcn", 50_000, 4_460_000, layers=3, hidden=128),
+    "gcn-tiny": Case("gcn", 2_000, 20_000, layers=2, hidden=16),
+}

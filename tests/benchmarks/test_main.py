@@ -1,0 +1,19 @@
+import importlib.util
+import math
+import sys
+
+import pytest
+
+from tests.support import python
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+def test_every_library_trains_the_same_problem():
+    libraries = ["jgraph", "jraph"] + ["pyg"] * bool(importlib.util.find_spec("torch_geometric"))
+    flags = ["--cases", "gcn-tiny", "--allocators", "tuned", "--steps", "20", "--libraries"]
+    done = python("-m", "benchmarks", *flags, *libraries)
+    assert done.returncode == 0, done.stderr
+    rows = [line.split() for line in done.stdout.splitlines() if line.split()[:1] == ["tuned"]]
+    losses = [float(row[5]) for row in rows]
+    assert [row[1] for row in rows] == libraries
+    assert max(losses) < min(math.log(40), min(losses) + 0.15)

@@ -1,0 +1,88 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from jgraph.__main__ import main
+from jgraph.tasks import nodes
+from tests.support import python, save_npz
+
+
+def test_the_main_job_on_cora(real_data, tmp_path):
+    cora = real_data / "planetoid" / "ind.cora.x"
+    flags = ["--model", "gcn", "--layout", "halo", "--devices", "4", "--out", tmp_path]
+    done = python("-m", "jgraph", "nodes", "--data", cora, *flags, JAX_PLATFORMS="cpu")
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert (result["kernels"], result["devices"]) == ("native", 4)
+    assert result["test_score"] > 0.79
+
+
+def refusal(capsys, *flags):
+    assert main(["nodes", *map(str, flags)]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    return line
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"edge_index": np.array([[0], [60]])}, "id 60, which is out of range"),
+        ({"x": np.where(np.arange(60)[:, None] == 7, np.nan, 1)}, "NaN, first at node 7"),
+        ({"train_mask": np.zeros(60, bool)}, "no training nodes"),
+    ],
+)
+def test_wrong_data_ends_with_one_message(tmp_path, capsys, changes, message):
+    data = save_npz(tmp_path / "g.npz", **changes)
+    assert message in refusal(capsys, "--data", data, "--out", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_missing_or_truncated_file_ends_with_one_message(tmp_path, capsys):
+    data = tmp_path / "g.npz"
+    assert "g.npz does not exist" in refusal(capsys, "--data", data)
+    data.write_bytes(save_npz(data).read_bytes()[:2000])
+    assert "g.npz cannot be read; is it truncated" in refusal(capsys, "--data", data)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--layout grid --devices 4 --replication 3", "--replication 3 does not divide the 4"),
+        ("--layout halo --devices 4 --replication 2", "--replication needs --layout grid"),
+        ("--layout single --devices 4", "one device"),
+        (f"--devices {jax.device_count() + 1}", "devices were asked for"),
+        ("--model graphsage --sender-degree in", "--sender-degree needs --model gcn"),
+        ("--dropout 1", "dropout rate"),
+        ("--epochs 0", "--epochs must be at least 1"),
+        ("--lr nan", "--lr must be"),
+        ("--split 0.9 0.2 0.2", "--split"),
+    ],
+)
+def test_wrong_settings_end_with_one_message(tmp_path, capsys, flags, message):
+    out = tmp_path / "run"
+    assert message in refusal(capsys, "--data", "synthetic:nodes=50", "--out", out, *flags.split())
+    assert not out.exists()
+
+
+def test_a_flag_beats_a_preset_even_at_its_default_value(monkeypatch):
+    seen = []
+    monkeypatch.setattr(nodes, "run", lambda config: seen.append(config) or config)
+    monkeypatch.setattr(json, "dumps", lambda *_, **__: "")
+    main(
+        [
+            "nodes",
+            "--data",
+            "x",
+            "--hidden=64",
+            "--bias",
+            "--weight_decay",
+            "0.1",
+            "--preset",
+            "hetu",
+        ]
+    )
+    (config,) = seen
+    assert (config.hidden, config.bias, config.weight_decay) == (64, True, 0.1)
+    assert (config.epochs, config.split) == (100, (0.6, 0.2, 0.2))
