@@ -6,8 +6,10 @@ from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.layers import BatchNorm
 from jgraph.ops.aggregate import aggregate
+from jgraph.ops.attend import attend, attend_additive
 from jgraph.ops.dropout import dropout
 from jgraph.ops.edges import gather, scatter
+from jgraph.sharding.lossy import lossy
 from jgraph.sharding.shard import shard
 
 __all__ = [
@@ -16,12 +18,15 @@ __all__ = [
     "Graph",
     "InputError",
     "aggregate",
+    "attend",
+    "attend_additive",
     "data",
     "dropout",
     "gather",
     "kernels",
     "layers",
     "load",
+    "lossy",
     "models",
     "scatter",
     "shard",

@@ -10,3 +10,9 @@ class InputError(ValueError):
 def check_option(name: str, value: object, allowed: Collection[object]) -> None:
     if value not in allowed:
         raise InputError(f"{name} must be one of {', '.join(map(str, allowed))}, not {value!r}")
+
+
+def check_positive(**counts: int) -> None:
+    for name, count in counts.items():
+        if count < 1:
+            raise InputError(f"{name} must be at least 1, not {count}")

@@ -1,9 +1,10 @@
 """`Graph`: a graph laid out on devices, and what a layout has to provide for it."""
 
 import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,19 +29,33 @@ class Merge(Protocol):
     def across(self, partials: PyTree, axis: str) -> PyTree: ...
 
 
-class Tiling(Protocol):
+class Tiling(ABC):
     """A layout's tables for one graph, as a pytree."""
 
-    @property
-    def node_sharding(self) -> NamedSharding | None: ...
+    if TYPE_CHECKING:  # Subclasses have these as fields or properties.
 
-    @property
-    def edge_sharding(self) -> NamedSharding | None: ...
+        @property
+        def node_sharding(self) -> NamedSharding | None: ...
 
+        @property
+        def edge_sharding(self) -> NamedSharding | None: ...
+
+    def exact(self) -> "Tiling":
+        """The tiling that a lossy view was made of, or this one."""
+        return self
+
+    def unscaled(self) -> tuple["Tiling", Bool[Array, "slots"] | None]:
+        """For operations that are not sums, if the exchange only samples the rows.
+
+        Returns a tiling that does not scale the sample up, and the edges whose senders are in it.
+        """
+        return self, None
+
+    @abstractmethod
     def tile_sizes(self) -> np.ndarray:
         """The number of edges in each tile of the adjacency."""
-        ...
 
+    @abstractmethod
     def over_tiles(
         self,
         kernel: Kernel,
@@ -53,7 +68,6 @@ class Tiling(Protocol):
 
         The arguments and results are pytrees of global arrays, or None.
         """
-        ...
 
 
 class Balance(NamedTuple):

@@ -10,7 +10,7 @@ import jax
 
 _HERE = Path(__file__).parent
 _FILE = "libjgraph_cpu.so"
-_HANDLERS = ("jgraph_product",)
+_HANDLERS = "jgraph_product", "jgraph_attention", "jgraph_quantise", "jgraph_dequantise"
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from jgraph.kernels.operands import Factors, Gate, Role
@@ -25,19 +26,17 @@ def peaks(tile: Tile, weights: Array | None, senders: Array) -> Array:
     return _run("peaks", tile, weights, senders, None, None)
 
 
-def call(name: str, shapes: list[tuple[int, ...]], *arrays: Array, **attributes: Any) -> Any:
-    """Call a handler whose results are float32, and vary over the mesh as its inputs do."""
+def call(
+    name: str,
+    shapes: list[tuple[int, ...]],
+    *arrays: Array,
+    dtype: DTypeLike = jnp.float32,
+    **attributes: Any,
+) -> Any:
+    """Call a handler, whose results vary over the mesh as its inputs do."""
     arrays = vary_together(arrays)
     like = jax.typeof(arrays[0].reshape(-1)[:0])
-    results = [
-        jax.ShapeDtypeStruct(
-            shape,
-            jnp.float32,
-            sharding=like.sharding.update(spec=jax.P()) if like.sharding.mesh.axis_names else None,
-            manual_axis_type=like.manual_axis_type if like.sharding.mesh.axis_names else None,
-        )
-        for shape in shapes
-    ]
+    results = [like.update(shape=shape, dtype=jnp.dtype(dtype)) for shape in shapes]
     return jax.ffi.ffi_call(name, results, vmap_method="sequential")(*arrays, **attributes)
 
 

@@ -2,7 +2,9 @@
 
 from jgraph.layers.batch_norm import BatchNorm
 from jgraph.layers.dropout import Dropout
+from jgraph.layers.gat import GATLayer
 from jgraph.layers.gcn import GCNLayer, gcn_propagate
+from jgraph.layers.gin import GINLayer
 from jgraph.layers.sage import SAGELayer
 
-__all__ = ["BatchNorm", "Dropout", "GCNLayer", "SAGELayer", "gcn_propagate"]
+__all__ = ["BatchNorm", "Dropout", "GATLayer", "GCNLayer", "GINLayer", "SAGELayer", "gcn_propagate"]

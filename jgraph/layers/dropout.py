@@ -25,7 +25,11 @@ class Dropout(nnx.Module):
 
     def next_key(self) -> PRNGKeyArray | None:
         """A fresh key, or None while nothing is dropped."""
-        return None if self.deterministic or not self.rate else self.rngs()
+        return self.rngs() if self.active else None
+
+    @property
+    def active(self) -> bool:
+        return self.rate > 0 and not self.deterministic
 
     def set_view(self, deterministic: bool | None = None) -> None:
         """Called by `nnx.view`."""

@@ -1,7 +1,7 @@
 """The graph convolution of Kipf and Welling."""
 
 from functools import partial
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import chex
 import jax
@@ -14,6 +14,7 @@ from jgraph.errors import check_option
 from jgraph.graph import Graph, by_row, check_rows
 from jgraph.kernels.operands import sum_type
 from jgraph.layers.order import Order, in_order
+from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate, degrees, floating
 from jgraph.sharding.shard import AnyGraph, as_graph
 
@@ -35,33 +36,45 @@ def gcn_propagate(
     """
     graph, x = as_graph(graph, x), floating(x)
     check_rows(graph, x, "nodes", "x")
-    before, after = gcn_scales(graph, weights, self_loops, sender_degree, sum_type(x))
-    scaled = (x * by_row(before, x)).astype(x.dtype)
+    scales = gcn_scales(graph, weights, self_loops, sender_degree, sum_type(x))
+    return scaled_sum(graph, x, weights, scales, self_loops)
+
+
+class Scales(NamedTuple):
+    sender: Float[Array, "nodes"]
+    receiver: Float[Array, "nodes"]
+
+
+def scaled_sum(
+    graph: Graph, x: Array, weights: Array | None, scales: Scales, self_loops: bool = True
+) -> Array:
+    scaled = (x * by_row(scales.sender, x)).astype(x.dtype)
     total = aggregate(graph, scaled, weights, self_loops=self_loops)
-    return (total * by_row(after, x)).astype(x.dtype)
+    return (total * by_row(scales.receiver, x)).astype(x.dtype)
 
 
 def gcn_scales(
     graph: Graph,
     weights: Array | None,
-    self_loops: bool,
+    self_loops: bool = True,
     sender_degree: SenderDegree = "out",
     dtype: DTypeLike = jnp.float32,
-) -> tuple[Float[Array, "nodes"], Float[Array, "nodes"]]:
+) -> Scales:
     """Each node's factor as a sender and as a receiver: 1/√degree, or 0 if that degree is 0."""
     check_option("sender_degree", sender_degree, get_args(SenderDegree))
     if weights is None:
         incoming, outgoing = (degree.astype(dtype) for degree in degrees(graph, self_loops))
     else:
         ones = jnp.ones_like(graph.in_degree, dtype)
-        weighted_sum = partial(aggregate, graph, weights=weights, self_loops=self_loops)
+        exact = graph.replace(tiling=graph.tiling.exact())
+        weighted_sum = partial(aggregate, exact, weights=weights, self_loops=self_loops)
         incoming, transposed = jax.vjp(weighted_sum, ones)
         (outgoing,) = transposed(ones)
 
     def scale(degree: Array) -> Array:
         return jnp.where(degree == 0, 0, jax.lax.rsqrt(jnp.where(degree == 0, 1, degree)))
 
-    return scale(outgoing if sender_degree == "out" else incoming), scale(incoming)
+    return Scales(scale(outgoing if sender_degree == "out" else incoming), scale(incoming))
 
 
 class GCNLayer(nnx.Module):
@@ -94,19 +107,21 @@ class GCNLayer(nnx.Module):
         self.sender_degree = sender_degree
         self.order = order
 
+    def precompute(self, graph: AnyGraph, x: Array, weights: Array | None = None) -> Aggregated:
+        """What this layer can take in place of a constant `x`, and then not aggregate."""
+        return Aggregated(self._propagate(graph, weights, x))
+
+    def _propagate(self, graph: AnyGraph, weights: Array | None, x: Array) -> Array:
+        return gcn_propagate(
+            graph, x, weights, self_loops=self.self_loops, sender_degree=self.sender_degree
+        )
+
     def __call__(
         self,
         graph: AnyGraph,
-        x: Float[Array, "nodes in_width"],
+        x: Float[Array, "nodes in_width"] | Aggregated,
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
-        chex.assert_shape(x, (None, self.linear.in_features))
-        propagate = partial(
-            gcn_propagate,
-            graph,
-            weights=weights,
-            self_loops=self.self_loops,
-            sender_degree=self.sender_degree,
-        )
-        y = in_order(self.order, propagate, self.linear, x)
+        chex.assert_tree_shape_suffix(x, (self.linear.in_features,))
+        y = in_order(self.order, partial(self._propagate, graph, weights), self.linear, x)
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)

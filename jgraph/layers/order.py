@@ -6,13 +6,17 @@ from typing import Literal
 from flax import nnx
 from jaxtyping import Array
 
+from jgraph.layers.precomputed import Aggregated
+
 Order = Literal["auto", "aggregate_first", "transform_first"]
 
 
 def in_order(
-    order: Order, propagate: Callable[[Array], Array], linear: nnx.Linear, x: Array
+    order: Order, propagate: Callable[[Array], Array], linear: nnx.Linear, x: Array | Aggregated
 ) -> Array:
     """Apply both, `linear` having no bias. `auto` propagates, and so sends, the narrower rows."""
+    if isinstance(x, Aggregated):
+        return linear(x.rows)
     narrows = linear.out_features < linear.in_features
     if order == "transform_first" or (order == "auto" and narrows):
         return propagate(linear(x))

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jgraph.errors import check_option
 from jgraph.layers.order import Order, in_order
+from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate
 from jgraph.sharding.shard import AnyGraph
 
@@ -42,12 +43,19 @@ class SAGELayer(nnx.Module):
         self.neighbours = linear(kernel_init=uniform, use_bias=False)
         self.order = order
 
+    def precompute(self, graph: AnyGraph, x: Array, weights: Array | None = None) -> Aggregated:
+        """What this layer can take in place of a constant `x`, and then not aggregate."""
+        return Aggregated(jnp.concatenate([x, aggregate(graph, x, weights, "mean")], 1))
+
     def __call__(
         self,
         graph: AnyGraph,
-        x: Float[Array, "nodes in_width"],
+        x: Float[Array, "nodes in_width"] | Aggregated,
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
+        if isinstance(x, Aggregated):
+            own, mean_rows = jnp.split(x.rows, 2, 1)
+            return self.own(own) + self.neighbours(mean_rows)
         chex.assert_shape(x, (None, self.own.in_features))
         mean = partial(aggregate, graph, weights=weights, reduce="mean")
         return self.own(x) + in_order(self.order, mean, self.neighbours, x)

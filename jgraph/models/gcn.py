@@ -1,7 +1,5 @@
 """The graph convolutional network of Kipf and Welling."""
 
-from functools import partial
-
 from flax import nnx
 from jax.typing import DTypeLike
 
@@ -20,6 +18,7 @@ class GCN(Stack):
         out_width: int,
         *,
         layers: int = 2,
+        dense_layers: int = 0,
         dropout: float = 0.0,
         norm: Norm = "none",
         sender_degree: SenderDegree = "out",
@@ -28,15 +27,25 @@ class GCN(Stack):
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        layer = partial(
-            GCNLayer,
-            sender_degree=sender_degree,
-            order=order,
+        def make_layer(_: int, in_width: int, out_width: int, use_bias: bool) -> GCNLayer:
+            return GCNLayer(
+                in_width,
+                out_width,
+                sender_degree=sender_degree,
+                order=order,
+                use_bias=use_bias,
+                dtype=dtype,
+                rngs=rngs,
+            )
+
+        super().__init__(
+            make_layer,
+            (in_width, hidden, out_width),
+            layers=layers,
+            dense_layers=dense_layers,
+            dropout=dropout,
+            norm=norm,
             use_bias=use_bias,
             dtype=dtype,
             rngs=rngs,
-        )
-        widths = in_width, hidden, out_width
-        super().__init__(
-            layer, widths, layers=layers, dropout=dropout, norm=norm, dtype=dtype, rngs=rngs
         )

@@ -1,7 +1,5 @@
 """GraphSAGE on the whole graph, without neighbour sampling."""
 
-from functools import partial
-
 from flax import nnx
 from jax.typing import DTypeLike
 
@@ -20,6 +18,7 @@ class GraphSAGE(Stack):
         out_width: int,
         *,
         layers: int = 2,
+        dense_layers: int = 0,
         dropout: float = 0.0,
         norm: Norm = "none",
         order: Order = "auto",
@@ -27,8 +26,19 @@ class GraphSAGE(Stack):
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        layer = partial(SAGELayer, order=order, use_bias=use_bias, dtype=dtype, rngs=rngs)
-        widths = in_width, hidden, out_width
+        def make_layer(_: int, in_width: int, out_width: int, use_bias: bool) -> SAGELayer:
+            return SAGELayer(
+                in_width, out_width, order=order, use_bias=use_bias, dtype=dtype, rngs=rngs
+            )
+
         super().__init__(
-            layer, widths, layers=layers, dropout=dropout, norm=norm, dtype=dtype, rngs=rngs
+            make_layer,
+            (in_width, hidden, out_width),
+            layers=layers,
+            dense_layers=dense_layers,
+            dropout=dropout,
+            norm=norm,
+            use_bias=use_bias,
+            dtype=dtype,
+            rngs=rngs,
         )

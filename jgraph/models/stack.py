@@ -1,4 +1,4 @@
-"""The frame that GCN and GraphSAGE share."""
+"""The frame that GCN, GraphSAGE and GAT share."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -9,33 +9,57 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jgraph.errors import InputError, check_option
+from jgraph.errors import InputError, check_option, check_positive
+from jgraph.graph import Graph
 from jgraph.layers import BatchNorm, Dropout
+from jgraph.layers.precomputed import Aggregated, Overlapped
+from jgraph.sharding.overlap import own_rows
 from jgraph.sharding.shard import AnyGraph, as_graph
 
 Norm = Literal["none", "layer", "batch"]
+Activation = Literal["relu", "elu"]
 
 
 class Stack(nnx.Module):
-    """Layers with dropout on each one's input, and a norm and ReLU after all but the last."""
+    """Layers with dropout on each one's input, and a norm and activation after all but the last.
+
+    The last `dense_layers` of them ignore the edges. `make_layer(depth, in_width, out_width,
+    use_bias)` makes the others.
+    """
 
     def __init__(
         self,
-        make_layer: Callable[[int, int], nnx.Module],
+        make_layer: Callable[[int, int, int, bool], nnx.Module],
         widths: tuple[int, int, int],
         *,
         layers: int,
+        dense_layers: int,
         dropout: float,
         norm: Norm,
+        use_bias: bool,
         dtype: DTypeLike | None,
         rngs: nnx.Rngs,
+        activation: Activation = "relu",
+        input_dropout: bool = True,
     ) -> None:
-        check_option("norm", norm, get_args(Norm))
-        if min(layers, *widths) < 1:
-            raise InputError(f"layers and widths must be at least 1, not {layers} and {widths}")
         in_width, hidden, out_width = widths
-        sizes = pairwise([in_width, *[hidden] * (layers - 1), out_width])
-        self.layers = nnx.List([make_layer(*size) for size in sizes])
+        check_option("norm", norm, get_args(Norm))
+        check_option("activation", activation, get_args(Activation))
+        check_positive(layers=layers, in_width=in_width, hidden=hidden, out_width=out_width)
+        if not 0 <= dense_layers < layers:
+            raise InputError(
+                f"{layers} layers can end in 0 to {layers - 1} dense layers, not {dense_layers}"
+            )
+        self.layers = nnx.List()
+        for depth, sizes in enumerate(pairwise([in_width, *[hidden] * (layers - 1), out_width])):
+            # BatchNorm cancels a bias. Its gradient would be pure rounding, which differs between
+            # layouts and which Adam scales up to whole steps.
+            biased = use_bias and (norm != "batch" or depth == layers - 1)
+            self.layers.append(
+                make_layer(depth, *sizes, biased)
+                if depth < layers - dense_layers
+                else nnx.Linear(*sizes, use_bias=biased, dtype=dtype, rngs=rngs)
+            )
         self.norms = nnx.List(
             [
                 BatchNorm(hidden)
@@ -45,6 +69,12 @@ class Stack(nnx.Module):
             ]
         )
         self.dropout = Dropout(dropout, rngs=rngs)
+        self.activation = activation
+        self.input_dropout = input_dropout
+
+    def precompute(self, graph: Graph, weights: Float[Array, "edges"] | None = None) -> Graph:
+        """A graph for this model in which the first aggregation is done. Dropout then follows it."""
+        return graph.replace(nodes=self.layers[0].precompute(graph, graph.nodes, weights))
 
     def __call__(
         self,
@@ -56,10 +86,17 @@ class Stack(nnx.Module):
         graph = as_graph(graph, x)
         h = graph.nodes if x is None else x
         for depth, layer in enumerate(self.layers):
-            h = layer(graph, self.dropout(graph, h), weights)
+            if isinstance(layer, nnx.Linear):
+                h = layer(self.dropout(graph, h))
+            elif isinstance(h, Aggregated):
+                h = layer(graph, Aggregated(self.dropout(graph, h.rows)))
+            else:
+                on, h = (h.graph, h.graph.nodes) if isinstance(h, Overlapped) else (graph, h)
+                h = self.dropout(on, h) if self.input_dropout else h
+                h = own_rows(graph, layer(on, h, weights))
             if depth < len(self.norms):
                 norm = self.norms[depth]
                 h = norm(graph, h) if isinstance(norm, BatchNorm) else norm(h)
             if depth < len(self.layers) - 1:
-                h = jax.nn.relu(h)
+                h = jax.nn.elu(h) if self.activation == "elu" else jax.nn.relu(h)
         return h

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from jgraph.errors import check_option
+from jgraph.errors import InputError, check_option
 from jgraph.graph import Graph, check_rows
+from jgraph.kernels.opaque import with_slope_of
 from jgraph.kernels.operands import Factors, Gate, sum_type
 from jgraph.kernels.products import peaks, product
 from jgraph.sharding.merge import Add, Rescale
@@ -88,6 +89,8 @@ def _aggregate(
         return (gate.peaks, (tied, ties)), None
 
     if reduce == "max":
+        if graph.tiling.unscaled()[1] is not None:
+            raise InputError("boundary sampling estimates sums and attention, but not a max")
         partials, _ = graph.tiling.over_tiles(kernel, TIES, rows, None, weights)
         if self_loops:
             partials = TIES.pair(partials, (own, (own, jnp.ones_like(own))))
@@ -104,14 +107,4 @@ def _aggregate(
 def maximum(partials: PyTree, has_edges: Array) -> Array:
     """Finish (peak, (sum of the tied messages, their number)): exactly the peak, with a slope."""
     peak, (tied, ties) = partials
-    return jnp.where(has_edges, _with_slope_of(tied / jnp.maximum(ties, 1), peak), 0)
-
-
-@jax.custom_jvp
-def _with_slope_of(slope: Array, value: Array) -> Array:
-    return value
-
-
-@_with_slope_of.defjvp
-def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    return _with_slope_of(*primals), tangents[0]
+    return jnp.where(has_edges, with_slope_of(tied / jnp.maximum(ties, 1), peak), 0)

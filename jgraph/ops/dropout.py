@@ -6,10 +6,11 @@ from typing import get_args
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgraph.errors import InputError, check_option
 from jgraph.graph import Graph, Item, check_rows
+from jgraph.kernels.hashing import column_draws, mix
 from jgraph.sharding.shard import AnyGraph
 
 
@@ -35,7 +36,7 @@ def dropout(
         ids = jnp.arange(len(x))
     if rate == 0:
         return x
-    return jnp.where(keep_mask(key, ids, x.shape[1:], rate), x * (1 / (1 - rate)), 0)
+    return jnp.where(keep_mask(key, ids, x.shape[1:], float(rate)), x * (1 / (1 - rate)), 0)
 
 
 def check_rate(rate: float) -> None:
@@ -49,14 +50,5 @@ def keep_mask(
 ) -> Bool[Array, "rows ..."]:
     """True with probability 1 - rate. An integer hash costs a fraction of JAX's own generator."""
     row_seed, column_seed = jax.random.bits(key, (2,), jnp.uint32)
-    rows = _mix(ids.astype(jnp.uint32) ^ row_seed)
-    columns = _mix(jnp.arange(prod(shape), dtype=jnp.uint32) ^ column_seed)
-    draws = _mix(rows[:, None] + columns)
+    draws = column_draws(mix(ids.astype(jnp.uint32) ^ row_seed), prod(shape), column_seed)
     return (draws >= jnp.uint32(int(rate * 2**32))).reshape(len(ids), *shape)
-
-
-def _mix(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
-    """Two rounds of shift and multiply, with the constants of MurmurHash3's finaliser."""
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)

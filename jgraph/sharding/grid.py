@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
 from jgraph.errors import check_option
-from jgraph.graph import Kernel, Merge
+from jgraph.graph import Kernel, Merge, Tiling
 from jgraph.sharding import partition, wire
 from jgraph.sharding.layout import (
     Edges,
@@ -77,7 +77,8 @@ class Grid(Layout):
         rows, copies = (self.mesh.shape[axis] for axis in self.axes)
         devices, stages = rows * copies, -(-(rows - 1) // copies)
         members = self._blocks(edges, rows)
-        block = max(1, *map(len, members))
+        # A spare row gives an array that never went through `put` the wrong length.
+        block = max(edges.nodes // rows + 1, *map(len, members))
         node_ids = fill_blocks(members, block)
         node_rows = rows_of(node_ids, edges.nodes)
         source, senders = np.divmod(node_rows[edges.senders], block)
@@ -118,7 +119,7 @@ class Grid(Layout):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class GridTiling:
+class GridTiling(Tiling):
     """A device's edge slots are those of its diagonal share, then those of each stage."""
 
     diagonal: Tile

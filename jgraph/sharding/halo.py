@@ -1,5 +1,6 @@
 """The Halo layout: each device owns a part of the nodes, and fetches the boundary rows it needs."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, get_args
 
@@ -10,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
 from jgraph.errors import check_option
-from jgraph.graph import Kernel, Merge
+from jgraph.graph import Kernel, Merge, Tiling
 from jgraph.sharding import partition, wire
 from jgraph.sharding.layout import (
     Edges,
@@ -86,7 +87,7 @@ class Halo(Layout):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class HaloTiling:
+class HaloTiling(Tiling):
     tiles: Tile
     """One for each part, stacked."""
     send_list: Int[Array, "parts parts longest"] | None
@@ -108,18 +109,27 @@ class HaloTiling:
         receiver_rows: PyTree,
         edge_values: PyTree,
     ) -> tuple[PyTree, PyTree]:
+        halo = None if self.send_list is None else jax.tree.map(self.halo_rows, sender_rows)
+
+        def on_device(tiles: Tile, own: PyTree, halo: PyTree, *others: PyTree) -> PyTree:
+            if halo is not None:
+                own = jax.tree.map(lambda *blocks: jnp.concatenate(blocks), own, halo)
+            return kernel(jax.tree.map(lambda table: table[0], tiles), own, *others)
+
+        arguments = self.tiles, sender_rows, halo, receiver_rows, edge_values
+        return self.on_each_part(on_device, *arguments)
+
+    def halo_rows(self, rows: Array) -> Array:
+        """For each part, the other parts' rows that it reads, list after list."""
+        listed = self.on_each_part(
+            lambda block, lists: wire.listed_rows(block, lists.ravel()), rows, self.send_list
+        )
+        return self.deliver(listed)
+
+    def deliver(self, sent: Array) -> Array:
+        axis = self.node_sharding.spec[0]
+        return self.on_each_part(lambda lists: wire.all_to_all(lists, axis), sent)
+
+    def on_each_part(self, function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
         mesh, spec = self.node_sharding.mesh, self.node_sharding.spec
-
-        def with_halo(rows: Array, send_list: Array) -> Array:
-            sent = wire.listed_rows(rows, send_list.ravel())
-            halo = wire.send(lambda x: jax.lax.all_to_all(x, spec[0], 0, 0, tiled=True), sent)
-            return jnp.concatenate([rows, halo])
-
-        def on_device(tables: PyTree, senders: PyTree, *others: PyTree) -> tuple[PyTree, PyTree]:
-            tile, send_list = jax.tree.map(lambda table: table[0], tables)
-            if send_list is not None:
-                senders = jax.tree.map(lambda rows: with_halo(rows, send_list), senders)
-            return kernel(tile, senders, *others)
-
-        run = jax.shard_map(on_device, mesh=mesh, in_specs=spec, out_specs=spec)
-        return run((self.tiles, self.send_list), sender_rows, receiver_rows, edge_values)
+        return jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec)(*arguments)

@@ -27,7 +27,7 @@ def choose_axes(
 
 def take_devices(count: int | None) -> np.ndarray:
     """The first `count` devices, or all. With no accelerator, that many CPU devices are made."""
-    if count is not None:
+    if count is not None and count > max(1, jax.config.values["jax_num_cpu_devices"]):
         with contextlib.suppress(RuntimeError):  # JAX has started, so its devices are fixed.
             jax.config.update("jax_num_cpu_devices", count)
     devices = jax.devices()

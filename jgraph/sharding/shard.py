@@ -38,6 +38,8 @@ def shard(graph: GraphsTuple, layout: Layout | None = None, *, padded: bool = Fa
             "shard takes a jraph.GraphsTuple and a layout such as Halo(mesh), "
             f"not {type(graph).__name__} and {type(layout).__name__}"
         )
+    if padded and np.size(graph.n_node) < 2:
+        raise InputError("padded=True, but there is no second graph to hold the padding")
     if _is_traced(graph):
         if not isinstance(layout, Single) or layout.reorder:
             raise InputError(f"{layout} partitions on the host: call shard outside jit and vmap")
@@ -112,6 +114,11 @@ def _lengths(graph: GraphsTuple, node_values: Any = None) -> tuple[int, int]:
     if shapes[0] != shapes[1] or len(shapes[0]) != 1:
         raise InputError(f"senders and receivers must be vectors of one length, not {shapes}")
     check_size(nodes, shapes[0][0])
+    if (
+        not isinstance(graph.n_edge, jax.core.Tracer)
+        and np.sum(np.asarray(graph.n_edge)) != shapes[0][0]
+    ):
+        raise InputError(f"n_edge is {graph.n_edge}, but there are {shapes[0][0]} senders")
     return nodes, shapes[0][0]
 
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jgraph.graph import Kernel, Merge
+from jgraph.graph import Kernel, Merge, Tiling
 from jgraph.sharding import partition
 from jgraph.sharding.layout import Edges, Layout, Placement, fill_blocks, rows_of
 from jgraph.tile import Tile, host_tile
@@ -39,7 +39,7 @@ class Single(Layout):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class SingleTiling:
+class SingleTiling(Tiling):
     tile: Tile
 
     node_sharding = None

@@ -12,6 +12,7 @@ namespace jgraph {
 namespace {
 
 using Ints = ffi::Buffer<ffi::S32>;
+using Bytes = ffi::Buffer<ffi::U8>;
 using Floats = ffi::Buffer<ffi::F32>;
 using FloatsOut = ffi::ResultBuffer<ffi::F32>;
 
@@ -66,6 +67,54 @@ ffi::Future RunProduct(ffi::ThreadPool pool, Ints bounds, Ints columns, Ints slo
                   [=](int64_t first, int64_t last) { loop(product, first, last); });
 }
 
+// Forward, the three results are peaks, sums and totals. Backward, those come in as `peaks`,
+// `sums` and `totals`, the last two as cotangents, and the first two results are gradients.
+ffi::Future RunAttention(ffi::ThreadPool pool, Ints bounds, Ints columns, Ints slots,
+                         Floats queries, Floats keys, Floats values, Floats bias, Floats keep,
+                         Floats peaks, Floats sums, Floats totals, FloatsOut out0, FloatsOut out1,
+                         FloatsOut out2, std::string_view pass, bool loops, bool additive,
+                         float scale, float clip) {
+  const bool forward = pass == "forward", by_sender = pass == "by_sender";
+  const Attention attention = {
+      MakeRows(bounds, columns, slots, loops),
+      values.dimensions()[1], keys.dimensions()[2], values.dimensions()[2],
+      additive, scale, clip,
+      queries.typed_data(), keys.typed_data(), values.typed_data(),
+      OrNull(bias), bias.dimensions().back(), OrNull(keep),
+      (forward ? *out0 : peaks).typed_data(),
+      (forward ? *out1 : sums).typed_data(),
+      (forward ? *out2 : totals).typed_data(),
+      out0->typed_data(), OrNull(*out1)};
+  const Loops& all = TheLoops();
+  const auto loop = forward     ? all.attend
+                    : by_sender ? all.attend_back_by_sender
+                                : all.attend_back_by_receiver;
+  // No row visits the bias of padding or of loops that are left out.
+  if (!forward && !by_sender) std::fill_n(out1->typed_data(), out1->element_count(), 0.0f);
+  const int64_t width = attention.heads * (attention.key_width + attention.value_width);
+  return OverRows(pool, attention.rows, width,
+                  [=](int64_t first, int64_t last) { loop(attention, first, last); });
+}
+
+ffi::Future OverPackedRows(ffi::ThreadPool pool, decltype(Loops::quantise) loop, Floats floats,
+                           Bytes bytes, int64_t bits, uint32_t seed) {
+  const int64_t rows = floats.dimensions()[0];
+  const Packing packing = {floats.dimensions()[1], bits, bytes.dimensions()[1], seed,
+                           floats.typed_data(), bytes.typed_data()};
+  return InChunks(pool, floats.element_count(), [=](int64_t chunk, int64_t chunks) {
+    loop(packing, rows * chunk / chunks, rows * (chunk + 1) / chunks);
+  });
+}
+
+ffi::Future RunQuantise(ffi::ThreadPool pool, Floats rows, ffi::Buffer<ffi::U32> seed,
+                        ffi::Result<Bytes> out, int64_t bits) {
+  return OverPackedRows(pool, TheLoops().quantise, rows, *out, bits, *seed.typed_data());
+}
+
+ffi::Future RunDequantise(ffi::ThreadPool pool, Bytes packed, FloatsOut out, int64_t bits) {
+  return OverPackedRows(pool, TheLoops().dequantise, *out, packed, bits, 0);
+}
+
 }  // namespace
 
 JGRAPH_EXPORT const char* jgraph_digest() { return JGRAPH_DIGEST; }
@@ -81,5 +130,27 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
         .Ret<Floats>()
         .Attr<std::string_view>("kind").Attr<bool>("loops").Attr<bool>("transposed")
         .Attr<int64_t>("heads"));
+
+JGRAPH_EXPORT XLA_FFI_Error* jgraph_attention(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jgraph_attention, RunAttention,
+    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
+        .Arg<Ints>().Arg<Ints>().Arg<Ints>()
+        .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>()
+        .Arg<Floats>().Arg<Floats>().Arg<Floats>()
+        .Ret<Floats>().Ret<Floats>().Ret<Floats>()
+        .Attr<std::string_view>("direction").Attr<bool>("loops").Attr<bool>("additive")
+        .Attr<float>("scale").Attr<float>("clip"));
+
+JGRAPH_EXPORT XLA_FFI_Error* jgraph_quantise(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jgraph_quantise, RunQuantise,
+    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
+        .Arg<Floats>().Arg<ffi::Buffer<ffi::U32>>().Ret<Bytes>().Attr<int64_t>("bits"));
+
+JGRAPH_EXPORT XLA_FFI_Error* jgraph_dequantise(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jgraph_dequantise, RunDequantise,
+    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Bytes>().Ret<Floats>().Attr<int64_t>("bits"));
 
 }  // namespace jgraph

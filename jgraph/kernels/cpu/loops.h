@@ -34,6 +34,29 @@ struct Product {
   float* out;
 };
 
+// Softmax over each receiver's entries, left unnormalised. See attention.py for the formulas.
+struct Attention {
+  Rows rows;
+  int64_t heads, key_width, value_width;  // The widths are those of one head.
+  bool additive;
+  float scale, clip;  // If additive, the scale is that of negative scores only.
+  const float *queries, *keys, *values;
+  const float* bias;  // [slots, bias_heads], or null.
+  int64_t bias_heads;
+  const float* keep;  // [slots, heads], or null.
+  float *peaks, *sums, *totals;  // Results of the forward pass. Backward: peaks and cotangents.
+  float *own_gradient, *other_gradient;  // By receiver: queries, bias. By sender: keys, values.
+};
+
+// A packed row is ceil(width * bits / 8) bytes of levels, low bits first, then two floats: the
+// row's minimum, and the step between levels.
+struct Packing {
+  int64_t width, bits, row_bytes;
+  uint32_t seed;
+  float* floats;
+  uint8_t* bytes;
+};
+
 // Each loop computes rows [first, last). A row's entries are taken in order by one thread, so
 // results do not depend on the number of threads.
 struct Loops {
@@ -41,6 +64,11 @@ struct Loops {
   void (*sums)(const Product&, int64_t first, int64_t last);
   void (*peaks)(const Product&, int64_t first, int64_t last);
   void (*dots)(const Product&, int64_t first, int64_t last);
+  void (*attend)(const Attention&, int64_t first, int64_t last);
+  void (*attend_back_by_receiver)(const Attention&, int64_t first, int64_t last);
+  void (*attend_back_by_sender)(const Attention&, int64_t first, int64_t last);
+  void (*quantise)(const Packing&, int64_t first, int64_t last);
+  void (*dequantise)(const Packing&, int64_t first, int64_t last);
 };
 
 namespace plain { extern const Loops kLoops; }

@@ -24,12 +24,23 @@ constexpr int kLanes = 4, kBlock = 8;
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+using Bytes = uint8_t __attribute__((vector_size(kLanes)));
 using BFloat16 = uint16_t;
 
 inline int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 inline Floats Splat(float value) { return value - Floats{}; }
+
+inline Floats Larger(Floats a, Floats b) { return a > b ? a : b; }
+inline Floats Smaller(Floats a, Floats b) { return a < b ? a : b; }
+
+inline Ints LaneNumbers() {
+  Ints numbers;
+  for (int i = 0; i < kLanes; ++i) numbers[i] = i;
+  return numbers;
+}
 
 inline Floats Widen(Halves halves) {
 #if defined(__AVX512F__)
@@ -93,19 +104,41 @@ inline void Store(float* to, Floats values, int count) {
 
 #endif
 
-inline float Total(Floats values) {
-#if defined(__AVX512F__)
-  const __m256 eight = _mm512_extractf32x8_ps(values, 0) + _mm512_extractf32x8_ps(values, 1);
-#elif defined(__AVX2__)
-  const __m256 eight = values;
-#endif
-#if defined(__AVX2__)
-  __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
-  four += _mm_movehl_ps(four, four);
-  return four[0] + four[1];
-#else
-  return (values[0] + values[2]) + (values[1] + values[3]);
-#endif
+// Joins the lanes pairwise, halving the vector each time.
+template <typename Vector, typename Join>
+inline auto Reduce(Vector values, Join join) {
+  using Lane = decltype(+values[0]);
+  if constexpr (sizeof(Vector) == 2 * sizeof(Lane)) {
+    return join(values[0], values[1]);
+  } else {
+    typedef Lane Half __attribute__((vector_size(sizeof(Vector) / 2)));
+    Half halves[2];
+    std::memcpy(halves, &values, sizeof values);
+    return Reduce(join(halves[0], halves[1]), join);
+  }
+}
+
+template <typename Vector>
+inline auto Total(Vector values) {
+  return Reduce(values, [](auto a, auto b) { return a + b; });
+}
+inline float Largest(Floats values) {
+  return Reduce(values, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+// e^x for x <= 0, to a relative error of about 2e-7. It is 0 below -87, and NaN for NaN.
+inline Floats Exp(Floats x) {
+  constexpr float kRounder = 12582912.0f;  // Adding 1.5 * 2^23 leaves an integer in the low bits.
+  const Floats shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
+  const Floats r = (x - n * 0.693359375f) + n * 2.12194440e-4f;  // ln 2, in two parts.
+  Floats series = Splat(1.0f / 720);
+  series = series * r + 1.0f / 120;
+  series = series * r + 1.0f / 24;
+  series = series * r + 1.0f / 6;
+  series = series * r + 0.5f;
+  series = series * r + 1.0f;
+  series = series * r + 1.0f;
+  return x < -87.0f ? Floats{} : series * Floats((Words(shifted) + 127) << 23);
 }
 
 }  // namespace jgraph::JGRAPH_ISA

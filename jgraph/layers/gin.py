@@ -1,0 +1,53 @@
+"""The graph isomorphism layer of Xu et al., with ε = 0."""
+
+from functools import partial
+from typing import get_args
+
+import chex
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jgraph.errors import check_option
+from jgraph.layers.batch_norm import BatchNorm
+from jgraph.layers.order import Order, in_order
+from jgraph.layers.precomputed import Aggregated
+from jgraph.ops.aggregate import aggregate
+from jgraph.sharding.shard import AnyGraph
+
+
+class GINLayer(nnx.Module):
+    """Dense, BN, ReLU, Dense, BN, ReLU, BN, ReLU on a node's row plus its in-neighbours' sum.
+
+    The dense layers have no bias, which the BatchNorm after them would cancel.
+    """
+
+    def __init__(
+        self,
+        in_width: int,
+        out_width: int,
+        *,
+        order: Order = "auto",
+        dtype: DTypeLike | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        check_option("order", order, get_args(Order))
+        self.first = nnx.Linear(in_width, out_width, use_bias=False, dtype=dtype, rngs=rngs)
+        self.second = nnx.Linear(out_width, out_width, use_bias=False, dtype=dtype, rngs=rngs)
+        self.norms = nnx.List([BatchNorm(out_width) for _ in range(3)])
+        self.order = order
+
+    def propagate(self, graph: AnyGraph, x: Array, weights: Array | None = None) -> Array:
+        return x + aggregate(graph, x, weights)
+
+    def __call__(
+        self,
+        graph: AnyGraph,
+        x: Float[Array, "nodes in_width"] | Aggregated,
+        weights: Float[Array, "edges"] | None = None,
+    ) -> Float[Array, "nodes out_width"]:
+        chex.assert_tree_shape_suffix(x, (self.first.in_features,))
+        h = in_order(self.order, partial(self.propagate, graph, weights=weights), self.first, x)
+        h = self.second(jax.nn.relu(self.norms[0](graph, h)))
+        return jax.nn.relu(self.norms[2](graph, jax.nn.relu(self.norms[1](graph, h))))

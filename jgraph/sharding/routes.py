@@ -1,0 +1,70 @@
+"""Which rows of each send list travel, and in which group: bit groups and boundary samples."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+BIT_GROUPS = {
+    1: ((1, 2, 4, 8), (0.25, 0.5, 0.75)),
+    2: ((2, 4, 8), (0.33, 0.67)),
+    4: ((4, 8), (0.5,)),
+    8: ((8,), ()),
+}
+"""For each base: the groups' bits, and the shares of a list at which the next group begins."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Route:
+    """One direction of an exchange. Every table's first axis is the device that reads it."""
+
+    picks: tuple[Int[Array, "parts parts group_rows"], ...]
+    """For each group, the list positions to send. Padding points past the list."""
+    places: Int[Array, "parts parts longest"]
+    """For each list position, where it arrives among the groups; past them if it does not."""
+    scale: Float[Array, "parts parts"] | None
+    """The factor on each list that arrives."""
+
+
+def bit_groups(degrees: np.ndarray, real: np.ndarray, base: int) -> np.ndarray:
+    """The group of each list position, or -1: higher for a higher in-degree within its list."""
+    groups = np.full(real.shape, -1)
+    for pair in np.ndindex(real.shape[:2]):
+        listed = degrees[pair][real[pair]]
+        share = np.searchsorted(np.sort(listed), listed, side="right") / max(len(listed), 1)
+        groups[pair][real[pair]] = np.searchsorted(BIT_GROUPS[base][1], share, side="right")
+    return groups
+
+
+def sample(
+    real: np.ndarray, rate: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Group 0 for ⌊rate · length⌋ positions of each list, at least one; and the lists' factors."""
+    lengths = real.sum(2)
+    kept = np.maximum(np.floor(np.round(rate * lengths, 9)), 1).astype(int)
+    groups = np.full(real.shape, -1)
+    for pair in zip(*np.nonzero(lengths), strict=True):
+        groups[pair][rng.choice(lengths[pair], kept[pair], replace=False)] = 0
+    return groups, (lengths / kept).astype(np.float32)
+
+
+def routes(groups: np.ndarray, count: int, scale: np.ndarray | None = None) -> tuple[Route, Route]:
+    """The forward and backward routes for [sender, receiver, position] group numbers."""
+    longest = groups.shape[2]
+    sizes = [int((groups == group).sum(2).max()) for group in range(count)]
+    places = np.full(groups.shape, sum(sizes), np.int32)
+    picks = []
+    for group, size in enumerate(sizes):
+        member = groups == group
+        sender, receiver, position = np.nonzero(member)
+        rank = (member.cumsum(2) - 1)[member]
+        picks.append(np.full((*groups.shape[:2], size), longest, np.int32))
+        picks[-1][sender, receiver, rank] = position
+        places[member] = sum(sizes[:group]) + rank
+    by_sender = tuple(picks), places, scale
+    by_receiver = jax.tree.map(lambda table: table.swapaxes(0, 1), by_sender)
+    tables = (by_sender, by_receiver), (by_receiver, by_sender)
+    forward, backward = (Route(sends[0], takes[1], takes[2]) for sends, takes in tables)  # type: ignore[arg-type]
+    return forward, backward

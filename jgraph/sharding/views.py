@@ -1,0 +1,187 @@
+"""The host's side of a lossy exchange: one view an epoch, and the state that links them."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, Literal, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jgraph.errors import InputError, check_option
+from jgraph.graph import Graph
+from jgraph.sharding import routes
+from jgraph.sharding.controller import Controller
+from jgraph.sharding.halo import HaloTiling
+from jgraph.sharding.transfer import Precision
+from jgraph.sharding.view import Delay, LossyHaloTiling
+
+Exchange = Literal["fp32", "bf16", "fp16", "int8", "int4", "int2", "int1", "adaptive"]
+_BUFFERS = "rows", "gradients"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lossiness:
+    """The options of `jgraph.lossy`, which describes them."""
+
+    exchange: Exchange = "fp32"
+    pipeline: bool = False
+    sync_every: int | None = None
+    smoothing: float = 0.0
+    gradient_smoothing: float = 0.0
+    sample_rate: float = 1.0
+    base_bits: int = 1
+    timed_controller: bool = False
+    seed: int = 0
+
+    def check(self, spell: Callable[[str], str] = str) -> None:
+        """Refuse what cannot go together, naming each option as `spell` does."""
+        check_option(spell("exchange"), self.exchange, get_args(Exchange))
+        check_option(spell("base_bits"), self.base_bits, routes.BIT_GROUPS)
+        adaptive = f"{spell('exchange')} adaptive"
+        stale = f"{spell('pipeline')} or {adaptive}"
+        rules = [
+            ("sample_rate", 0 < self.sample_rate <= 1, "must be above 0 and at most 1"),
+            ("smoothing", 0 <= self.smoothing < 1, "must be at least 0 and below 1"),
+            (
+                "gradient_smoothing",
+                0 <= self.gradient_smoothing < 1,
+                "must be at least 0 and below 1",
+            ),
+            ("sync_every", self.sync_every is None or self.sync_every >= 1, "must be at least 1"),
+            ("sample_rate", not self.may_pipeline, f"cannot go with {stale}"),
+            ("sync_every", self.may_pipeline, f"needs {stale}"),
+            ("smoothing", self.may_pipeline, f"needs {stale}"),
+            ("gradient_smoothing", self.may_pipeline, f"needs {stale}"),
+            ("base_bits", self.exchange == "adaptive", f"needs {adaptive}"),
+            ("timed_controller", self.exchange == "adaptive", f"needs {adaptive}"),
+        ]
+        for name, holds, complaint in rules:
+            if not holds and getattr(self, name) != getattr(Lossiness, name):
+                raise InputError(f"{spell(name)} {getattr(self, name)} {complaint}")
+
+    @property
+    def may_pipeline(self) -> bool:
+        return self.pipeline or self.exchange == "adaptive"
+
+    @property
+    def is_exact(self) -> bool:
+        return self.exchange == "fp32" and not self.pipeline and self.sample_rate == 1
+
+
+class Views:
+    """Call `view`, run one training step on it, and call `advance`.
+
+    `dry_run` must make a step's exchanges on the view it is given, and have no other effect. It
+    is compiled once with everything but the cursor discarded, to learn the exchanges' total width.
+    """
+
+    def __init__(
+        self, graph: Graph, lossiness: Lossiness, dry_run: Callable[[Graph], None]
+    ) -> None:
+        self.graph, self.lossiness = graph, lossiness
+        self.epoch = 0
+        self.controller = Controller(lossiness.base_bits, lossiness.pipeline)
+        self._must_refill = False
+        self._stale: list[Any] = []
+        self._fresh: list[Any] = []
+        self._routes: dict[int, Any] = {}
+        self._tiling: Any = graph.tiling
+        if not (lossiness.is_exact or isinstance(graph.tiling, HaloTiling)):
+            raise InputError(f"a lossy exchange needs the Halo layout, but this is {graph}")
+        self._exact = lossiness.is_exact or self._tiling.send_list is None
+        if self._exact:
+            return
+        self._send_list = np.asarray(self._tiling.send_list)
+        self._real = self._send_list < self._tiling.tiles.by_receiver.count
+        self._everywhere = NamedSharding(self._tiling.node_sharding.mesh, PartitionSpec())
+        if lossiness.may_pipeline:
+            dry_run(self.view())
+            self._width = int(self._cursor[...])
+            shape, sharding = (self._real.size, self._width), self._tiling.node_sharding
+            if self._width:
+                zeros = partial(jnp.zeros, shape, jnp.float32, device=sharding)
+                self._stale = [jax.new_ref(zeros()) for _ in _BUFFERS]
+                self._fresh = [jax.new_ref(zeros()) for _ in _BUFFERS]
+
+    @property
+    def pipelined(self) -> bool:
+        """Whether this epoch uses what was sent in the last one."""
+        every = self.lossiness.sync_every
+        due = every is not None and (self.epoch + 1) % every == 0
+        return self.controller.pipelining and not (due or self._must_refill)
+
+    def view(self) -> Graph:
+        if self._exact:
+            return self.graph
+        rng = np.random.default_rng([self.lossiness.seed, self.epoch])
+        seed: Any = rng.integers(2**32, dtype=np.uint32)
+        precisions, chosen = self._precisions_and_routes(rng)
+        delays: Any = None
+        self._cursor: Any = None
+        if self.lossiness.may_pipeline:
+            self._cursor = jax.new_ref(jax.device_put(np.int32(0), self._everywhere))
+        if self._stale:
+            # The first rows to arrive are taken whole, not averaged with the zeros before them.
+            factors = np.float32([self.lossiness.smoothing, self.lossiness.gradient_smoothing])
+            delays = tuple(map(Delay, self._stale, self._fresh, factors * (self.epoch > 0)))
+        exact = self._tiling.tiles, self._tiling.send_list, self._tiling.node_sharding
+        lossy = precisions, self.pipelined, seed, chosen, delays, self._cursor
+        return replace(self.graph, tiling=LossyHaloTiling(*exact, *lossy))
+
+    def advance(self, loss: Callable[[], float], seconds: float) -> None:
+        if self._stale and (width := int(self._cursor[...])) != self._width:
+            raise InputError(
+                f"this step exchanged {width} columns and the first {self._width}: "
+                "with pipelining, every step must make the same exchanges"
+            )
+        if self.lossiness.exchange == "adaptive":
+            self.controller.update(loss(), seconds if self.lossiness.timed_controller else 1)
+        self._stale, self._fresh = self._fresh, self._stale
+        self.epoch += 1
+        self._must_refill = False
+
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, jax.Array]]:
+        """A JSON record, and the buffers, which fit only the partition that the record names."""
+        adaptive = self.lossiness.exchange == "adaptive"
+        record = {"controller": asdict(self.controller) if adaptive else None, "partition": None}
+        if not self._stale:
+            return record, {}
+        tables = np.asarray(self.graph.node_ids).tobytes() + self._send_list.tobytes()
+        buffers = {name: ref[...] for name, ref in zip(_BUFFERS, self._stale, strict=True)}
+        partition = f"{hashlib.sha256(tables).hexdigest()}-{self._width}"
+        return record | {"partition": partition}, buffers  # type: ignore[operator]
+
+    def resume(
+        self, epoch: int, record: dict[str, Any], read: Callable[[Any], dict[str, jax.Array]]
+    ) -> None:
+        """Go on from a snapshot. If its buffers do not fit, a synchronous epoch refills them."""
+        self.epoch = epoch
+        if self.lossiness.exchange == "adaptive" and record.get("controller"):
+            self.controller = Controller(**record["controller"])
+        now, like = self.snapshot()
+        self._must_refill = epoch > 0 and record.get("partition") != now["partition"]
+        if like and epoch > 0 and not self._must_refill:
+            buffers = read(like)
+            self._stale = [jax.new_ref(buffers[name]) for name in _BUFFERS]
+
+    def _precisions_and_routes(self, rng: np.random.Generator) -> tuple[tuple[Precision, ...], Any]:
+        name, sharding = self.lossiness.exchange, self._tiling.node_sharding
+        if name != "adaptive":
+            precision = int(name[3:]) if name.startswith("int") else name
+            if self.lossiness.sample_rate == 1:
+                return (precision,), None
+            groups, scale = routes.sample(self._real, self.lossiness.sample_rate, rng)
+            return (precision,), jax.device_put(routes.routes(groups, 1, scale), sharding)
+        base = self.controller.base_bits
+        bits = routes.BIT_GROUPS[base][0]
+        if base not in self._routes:
+            degrees = np.asarray(self.graph.in_degree) - np.asarray(self.graph.loop_count)
+            by_part = degrees.reshape(len(self._real), 1, -1)
+            listed = np.take_along_axis(by_part, self._send_list * self._real, 2)
+            groups = routes.bit_groups(listed, self._real, base)
+            self._routes[base] = jax.device_put(routes.routes(groups, len(bits)), sharding)
+        return bits, self._routes[base]
