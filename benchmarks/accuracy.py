@@ -13,6 +13,9 @@ PUBLISHED = {
     ("gcn", "cora"): 81.5,
     ("gcn", "citeseer"): 70.3,
     ("gcn", "pubmed"): 79.0,
+    ("gat", "cora"): 83.0,
+    ("appnp", "cora"): 83.7,
+    ("dagnn", "cora"): 84.4,
 }
 
 

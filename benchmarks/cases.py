@@ -1,20 +1,23 @@
 """The models and graphs that are timed. Every peer is given the same ones."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 FEATURES, CLASSES, DROPOUT, LEARNING_RATE = 128, 40, 0.5, 0.01
 
 
 class Case(NamedTuple):
-    model: str
+    model: Literal["gcn", "gat"]
     nodes: int
     edges: int
     layers: int
     hidden: int
+    heads: int = 1
 
 
 CASES = {
     "gcn-large": Case("gcn", 169_343, 2_250_000, layers=3, hidden=256),
     "gcn-dense": Case("gcn", 50_000, 4_460_000, layers=3, hidden=128),
+    "gat-large": Case("gat", 169_343, 2_250_000, layers=2, hidden=64, heads=4),
+    "gat-tiny": Case("gat", 2_000, 20_000, layers=2, hidden=16, heads=2),
     "gcn-tiny": Case("gcn", 2_000, 20_000, layers=2, hidden=16),
 }

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-import jgraph
 from benchmarks.cases import DROPOUT, LEARNING_RATE, Case
 from jgraph.tasks import nodes
 
@@ -11,14 +10,15 @@ from jgraph.tasks import nodes
 def prepare(case: Case, data: Path) -> Callable[[], float]:
     config = nodes.Config(
         data=str(data),
-        model=case.model,  # type: ignore[arg-type]
+        model=case.model,
         layers=case.layers,
         hidden=case.hidden,
+        heads=case.heads,
         dropout=DROPOUT,
         lr=LEARNING_RATE,
         weight_decay=0,
         layout="single",
+        progress=False,
     )
-    dataset = jgraph.load(data)
-    job = nodes.NodeJob(dataset, config.make_model(dataset.width, dataset.classes, 0), config)
+    job = nodes.plan(config.load(), config)()
     return lambda: job.train(1)["loss"] or 0.0

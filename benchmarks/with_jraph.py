@@ -14,27 +14,49 @@ import optax
 from benchmarks.cases import CLASSES, DROPOUT, FEATURES, LEARNING_RATE, Case
 
 
+def _convolve(graph: Any, h: jax.Array, kernel: jax.Array, _: jax.Array) -> jax.Array:
+    narrows = kernel.shape[1] < kernel.shape[0]
+    convolution = jraph.GraphConvolution(lambda rows: rows, add_self_edges=True)
+    h = convolution(graph._replace(nodes=h @ kernel if narrows else h)).nodes
+    return h if narrows else h @ kernel
+
+
+def _attend(graph: Any, h: jax.Array, kernel: jax.Array, vectors: jax.Array) -> jax.Array:
+    z = (h @ kernel).reshape(len(h), *vectors.shape[1:])
+    by_sender, by_receiver = (z * vectors[:, None]).sum(3, keepdims=True)
+    scores = jax.nn.leaky_relu(by_sender[graph.senders] + by_receiver[graph.receivers], 0.2)
+    weights = jraph.segment_softmax(scores, graph.receivers, len(h))
+    return jraph.segment_sum(weights * z[graph.senders], graph.receivers, len(h)).reshape(
+        len(h), -1
+    )
+
+
 def prepare(case: Case, data: Path) -> Callable[[], float]:
     with np.load(data) as arrays:
         x, y, mask, (senders, receivers) = (
             jnp.asarray(arrays[name]) for name in ("x", "y", "train_mask", "edge_index")
         )
+    if case.model == "gat":
+        senders, receivers = (jnp.append(end, jnp.arange(len(x))) for end in (senders, receivers))
     sizes = jnp.array([len(x)]), jnp.array([len(senders)])
     graph = jraph.GraphsTuple(x, None, receivers, senders, None, *sizes)
-    convolve = jraph.GraphConvolution(lambda rows: rows, add_self_edges=True)
-    widths = pairwise([FEATURES, *[case.hidden] * (case.layers - 1), CLASSES])
-    glorot = jax.nn.initializers.glorot_uniform()
-    params = [(glorot(jax.random.key(i), s), jnp.zeros(s[1])) for i, s in enumerate(widths)]
+    glorot, params = jax.nn.initializers.glorot_uniform(), []
+    for depth, shape in enumerate(
+        pairwise([FEATURES, *[case.hidden] * (case.layers - 1), CLASSES])
+    ):
+        first, second = jax.random.split(jax.random.key(depth))
+        heads = case.heads if depth < case.layers - 1 else 1
+        vectors = glorot(second, (2, heads, shape[1] // heads))
+        params.append((glorot(first, shape), vectors, jnp.zeros(shape[1])))
+    layer = _convolve if case.model == "gcn" else _attend
     optimizer = optax.adam(LEARNING_RATE)
 
     def loss(params: Any, key: jax.Array, graph: Any, y: jax.Array, mask: jax.Array) -> jax.Array:
         h = graph.nodes
-        for depth, (kernel, bias) in enumerate(params):
+        for depth, (kernel, vectors, bias) in enumerate(params):
             keep = jax.random.bernoulli(jax.random.fold_in(key, depth), 1 - DROPOUT, h.shape)
             h = jnp.where(keep, jax.nn.relu(h) if depth else h, 0) / (1 - DROPOUT)
-            narrows = kernel.shape[1] < kernel.shape[0]
-            h = jnp.asarray(convolve(graph._replace(nodes=h @ kernel if narrows else h)).nodes)
-            h = (h if narrows else h @ kernel) + bias
+            h = layer(graph, h, kernel, vectors) + bias
         return optax.softmax_cross_entropy_with_integer_labels(h, y).mean(where=mask)
 
     @jax.jit

@@ -12,7 +12,7 @@ from jgraph.tasks.presets import PRESETS
 _USAGE = """usage: python -m jgraph TASK [--help] ...
 
 tasks:
-  nodes    train a model to classify the nodes of one graph"""
+  nodes    train a model to predict labels for the nodes of one graph"""
 
 
 @exit_status

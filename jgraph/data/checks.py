@@ -47,15 +47,23 @@ def finite_floats(values: np.ndarray, name: str, item: str) -> np.ndarray:
     return values
 
 
+class _FileError(InputError):
+    """Names its file already."""
+
+
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Name `path` in whatever goes wrong while it is parsed."""
+    """Name `path` in whatever goes wrong while it is parsed, unless an inner file is to blame."""
     try:
         yield
+    except _FileError:
+        raise
     except FileNotFoundError as error:
-        raise InputError(f"{error.filename or path} is missing") from error
+        raise _FileError(f"{error.filename or path} is missing") from error
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise _FileError(f"{path}: {error}") from error
     except Exception as error:  # Parsers raise nearly any type on a damaged file.
-        cause = f"{type(error).__name__}: {error}"
-        raise InputError(f"{path} cannot be read; is it truncated or damaged? ({cause})") from error
+        raise _FileError(
+            f"{path} cannot be read; is it truncated, or of another format? "
+            f"({type(error).__name__}: {error})"
+        ) from error

@@ -1,35 +1,65 @@
-"""NumPy archives with PyTorch Geometric's names."""
+"""NumPy archives, with PyTorch Geometric's names or those of the heterophilous benchmarks."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
+from jgraph.data.assemble import Arrays
 from jgraph.data.checks import reading
-from jgraph.data.dataset import SPLITS, Dataset, node_dataset
+from jgraph.data.dataset import SPLITS
+from jgraph.data.transforms import undirected
 from jgraph.errors import InputError
 
-_REQUIRED = "x", "y", "edge_index"
-_OPTIONAL = "edge_weight", "train_mask", "val_mask", "test_mask"
+
+class Archive:
+    """The arrays of an .npz file, by name in any letter case. Nothing is unpickled."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            self._keys = {key.lower(): key for key in archive}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._keys
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        with reading(self._path):
+            if name not in self:
+                raise InputError(
+                    f"it has no {name}; its arrays are {', '.join(self._keys.values())}"
+                )
+            with np.load(self._path) as archive:
+                return archive[self._keys[name]]
+
+    def get(self, name: str) -> np.ndarray | None:
+        return self[name] if name in self else None
 
 
-def read(path: Path) -> Dataset:
-    with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        keys = {key.lower(): key for key in archive}
-        if missing := [name for name in _REQUIRED if name not in keys]:
-            raise InputError(f"it has no {', '.join(missing)}; its arrays are {', '.join(archive)}")
-        arrays = {name: archive[keys[name]] for name in _REQUIRED + _OPTIONAL if name in keys}
-        senders, receivers = _ends(arrays["edge_index"])
-        splits = {split: arrays[f"{split}_mask"] for split in SPLITS if f"{split}_mask" in arrays}
-        weights = arrays.get("edge_weight")
-        return node_dataset(
-            path.stem, arrays["x"], senders, receivers, arrays["y"], splits, weights
-        )
+def read(path: Path) -> Arrays:
+    archive = Archive(path)
+    if "node_labels" in archive:
+        return _heterophilous(path, archive)
+    senders, receivers = edge_ends(archive["edge_index"], "edge_index")
+    splits = {split: archive[f"{split}_mask"] for split in SPLITS if f"{split}_mask" in archive}
+    features, weights = archive.get("x"), archive.get("edge_weight")
+    return Arrays(path.stem, features, senders, receivers, archive["y"], splits, weights)
 
 
-def _ends(index: np.ndarray) -> np.ndarray:
-    """[2, edges], also from a list of pairs. A 2 × 2 array is taken in PyG's way."""
+def _heterophilous(path: Path, archive: Archive) -> Arrays:
+    """Platonov et al. list an undirected edge once, and mark directed graphs in the file's name."""
+    labels = archive["node_labels"]
+    senders, receivers = edge_ends(archive["edges"].T, "edges")
+    if not re.search("(?<!un)directed", path.stem.lower()):
+        senders, receivers = undirected(senders, receivers, len(labels))
+    splits = {split: archive[f"{split}_masks"].T for split in SPLITS if f"{split}_masks" in archive}
+    return Arrays(path.stem, archive.get("node_features"), senders, receivers, labels, splits)
+
+
+def edge_ends(index: np.ndarray, name: str) -> np.ndarray:
+    """[2, edges], also from a list of pairs. A 2 × 2 array is taken as it is."""
     if not index.size:
         return np.zeros((2, 0), np.int32)
     if index.ndim != 2 or 2 not in index.shape:
-        raise InputError(f"edge_index must be [2, edges], not {list(index.shape)}")
+        raise InputError(f"{name} must be [2, edges] or [edges, 2], not {list(index.shape)}")
     return index if len(index) == 2 else index.T

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jgraph.data.checks import check_ids, check_size, reading
-from jgraph.data.dataset import Dataset, node_dataset
+from jgraph.data.assemble import Arrays
+from jgraph.data.checks import reading
 from jgraph.data.transforms import undirected
 from jgraph.errors import InputError
 
@@ -39,7 +39,7 @@ def download(name: str) -> Path:
     return Path(paths[0])
 
 
-def read(path: Path) -> Dataset:
+def read(path: Path) -> Arrays:
     """Read the set that `path` is one file of. Repeated edges and self-loops are dropped."""
     match = FILE_NAME.fullmatch(path.name)
     assert match
@@ -63,8 +63,6 @@ def read(path: Path) -> Dataset:
             raise InputError("test.index names a node twice")
         senders = np.repeat(list(neighbours), [len(row) for row in neighbours.values()])
         receivers = np.array([node for row in neighbours.values() for node in row], np.int64)
-        check_size(nodes, len(senders))
-        check_ids(senders, receivers, nodes)
 
         # Citeseer has nodes among its test ids that are in neither table.
         features = np.zeros((nodes, allx.shape[1]), np.float32)
@@ -79,7 +77,7 @@ def read(path: Path) -> Dataset:
             "test": np.isin(ids, test),
         }
         ends = undirected(senders, receivers, nodes)
-        return node_dataset(match[1].removeprefix("ind."), features, *ends, labels, splits)
+        return Arrays(match[1].removeprefix("ind."), features, *ends, labels, splits)
 
 
 def _read_part(path: Path) -> Any:

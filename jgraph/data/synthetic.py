@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from jgraph.data.assemble import Arrays, assemble
 from jgraph.data.checks import check_size
-from jgraph.data.dataset import Dataset, node_dataset
-from jgraph.data.transforms import stratified_split, undirected
+from jgraph.data.dataset import Dataset
+from jgraph.data.transforms import undirected
 from jgraph.errors import InputError
 
 COMMUNITY_NODES = 500
@@ -28,6 +29,16 @@ def community_graph(
     A community has one class, unless there are more classes than communities. Features are unit
     noise about a class mean that is too weak to classify a node without its neighbours.
     """
+    return assemble(generate(nodes, edges, features, classes, seed))
+
+
+def generate(
+    nodes: int = 5_000,
+    edges: int | None = None,
+    features: int = 32,
+    classes: int = 10,
+    seed: int = 0,
+) -> Arrays:
     edges = min(14 * nodes, nodes * (nodes - 1) // 2) if edges is None else edges
     if min(nodes, features, classes) < 1 or min(edges, seed) < 0:
         raise InputError("a synthetic graph needs positive nodes, features and classes")
@@ -43,8 +54,7 @@ def community_graph(
     means = rng.standard_normal((classes, features), np.float32) / np.float32(features**0.5)
     x = rng.standard_normal((nodes, features), np.float32)
     x += means[labels]
-    splits = stratified_split(labels, (0.6, 0.2, 0.2), seed)
-    return node_dataset("synthetic community graph", x, senders, receivers, labels, splits)
+    return Arrays("synthetic community graph", x, senders, receivers, labels, {})
 
 
 def _edges(rng: np.random.Generator, ids: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

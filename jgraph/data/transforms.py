@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jgraph.data.dataset import SPLITS, Dataset
+from jgraph.data.checks import check_ids
+from jgraph.data.dataset import SPLITS, Dataset, labelled
+
+_DEGREE_BINS = 16
+_VALUE_STRATA = 10
 
 
 def undirected(
     senders: np.ndarray, receivers: np.ndarray, nodes: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each linked pair once in both directions, without self-loops, sorted by receiver."""
+    check_ids(senders, receivers, nodes)
     proper = senders != receivers
     ends = receivers[proper], senders[proper]
     links = scipy.sparse.csr_array((np.ones(len(ends[0]), bool), ends), (nodes, nodes))
@@ -24,20 +29,110 @@ def undirected(
 def stratified_split(
     labels: np.ndarray, shares: Sequence[float], seed: int
 ) -> dict[str, np.ndarray]:
-    """Deal each class's nodes to train, val and test in the given shares. Label -1 goes to none."""
-    rng = np.random.default_rng(seed)
-    order = rng.permutation(np.flatnonzero(labels >= 0))
-    order = order[np.argsort(labels[order], kind="stable")]
-    _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-    # A class's first node is at 0, so even a class of one is trained on.
+    """Deal the labelled nodes of each stratum to train, val and test in the given shares."""
+    strata = _strata(labels)
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(labelled(labels)))
+    order = order[np.argsort(strata[order], kind="stable")]
+    _, starts, sizes = np.unique(strata[order], return_index=True, return_counts=True)
+    # A stratum's first node is at 0, so even a class of one is trained on.
     place = (np.arange(len(order)) - np.repeat(starts, sizes)) / np.repeat(sizes, sizes)
     chosen = np.full(len(labels), -1)
     chosen[order] = np.searchsorted(np.cumsum(shares).round(12), place, side="right")
     return {split: chosen == index for index, split in enumerate(SPLITS)}
 
 
+def _strata(labels: np.ndarray) -> np.ndarray:
+    """A node's class, its rarest label, or the decile of its first value."""
+    if labels.ndim == 1:
+        return labels
+    if labels.dtype == bool:
+        return np.where(labels.any(1), labels[:, np.argsort(labels.sum(0))].argmax(1), -1)
+    rank = labels[:, 0].argsort(kind="stable").argsort()
+    return rank // max(-(-len(labels) // _VALUE_STRATA), _VALUE_STRATA)
+
+
 def with_unit_rows(dataset: Dataset) -> Dataset:
     """Scale each node's features so that their absolute values sum to 1."""
     features: Any = dataset.graph.nodes
     totals = np.abs(features).sum(1, keepdims=True)
-    return replace(dataset, graph=dataset.graph._replace(nodes=features / (totals + (totals == 0))))
+    return with_features(dataset, features / (totals + (totals == 0)))
+
+
+def standardised(dataset: Dataset) -> Dataset:
+    """Give each feature mean 0 and deviation 1 over the training nodes."""
+    features: Any = dataset.graph.nodes
+    mean, deviation = moments(features[dataset.splits["train"]])
+    return with_features(dataset, (features - mean) / deviation)
+
+
+def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation, the latter 1 for a constant column."""
+    deviation = np.where(np.ptp(rows, axis=0) > 0, rows.std(0, np.float64), 1)
+    return rows.mean(0, np.float64).astype(np.float32), deviation.astype(np.float32)
+
+
+def with_degree_features(dataset: Dataset) -> Dataset:
+    """For the in- and the out-degree d: log₂(1 + d) / 4, and its whole part one-hot."""
+    graph: Any = dataset.graph
+    columns = []
+    for ends in graph.receivers, graph.senders:
+        size = np.log2(1 + np.bincount(ends, minlength=len(dataset.labels)))[:, None]
+        columns += [size / 4, np.minimum(size // 1, _DEGREE_BINS - 1) == np.arange(_DEGREE_BINS)]
+    return with_features(dataset, np.concatenate(columns, 1, dtype=np.float32))
+
+
+def with_features(dataset: Dataset, features: np.ndarray | None) -> Dataset:
+    return replace(dataset, graph=dataset.graph._replace(nodes=features))
+
+
+def with_both_directions(dataset: Dataset) -> Dataset:
+    """Each linked pair once in each direction, with the largest of its weights. Loops go."""
+    graph: Any = dataset.graph
+    nodes = len(dataset.labels)
+    senders, receivers = undirected(graph.senders, graph.receivers, nodes)
+    weights = None
+    if graph.edges is not None:
+        weights, proper = np.zeros(len(senders), np.float32), graph.senders != graph.receivers
+        keys = receivers.astype(np.int64) * nodes + senders
+        for start, end in (graph.senders, graph.receivers), (graph.receivers, graph.senders):
+            at = np.searchsorted(keys, end[proper].astype(np.int64) * nodes + start[proper])
+            np.maximum.at(weights, at, graph.edges[proper])
+    return _with_edges(dataset, senders, receivers, weights)
+
+
+def with_self_loops(dataset: Dataset) -> Dataset:
+    """Exactly one loop at each node, of weight 1."""
+    graph: Any = dataset.graph
+    proper, loops = graph.senders != graph.receivers, np.arange(len(dataset.labels))
+    weights = None if graph.edges is None else np.append(graph.edges[proper], np.ones(len(loops)))
+    senders, receivers = (np.append(end[proper], loops) for end in (graph.senders, graph.receivers))
+    return _with_edges(dataset, senders, receivers, weights)
+
+
+def induced(dataset: Dataset, members: np.ndarray) -> Dataset:
+    """The nodes that the mask `members` selects, in order, and the edges among them."""
+    graph: Any = dataset.graph
+    kept, ids = members[graph.senders] & members[graph.receivers], np.cumsum(members) - 1
+    part = replace(
+        dataset,
+        graph=graph._replace(
+            nodes=None if graph.nodes is None else graph.nodes[members],
+            n_node=np.array([members.sum()], np.int32),
+        ),
+        labels=dataset.labels[members],
+        splits={split: mask[members] for split, mask in dataset.splits.items()},
+    )
+    weights = None if graph.edges is None else graph.edges[kept]
+    return _with_edges(part, ids[graph.senders[kept]], ids[graph.receivers[kept]], weights)
+
+
+def _with_edges(
+    dataset: Dataset, senders: np.ndarray, receivers: np.ndarray, weights: np.ndarray | None
+) -> Dataset:
+    graph = dataset.graph._replace(
+        senders=senders.astype(np.int32, copy=False),
+        receivers=receivers.astype(np.int32, copy=False),
+        edges=None if weights is None else weights.astype(np.float32, copy=False),
+        n_edge=np.array([len(senders)], np.int32),
+    )
+    return replace(dataset, graph=graph)

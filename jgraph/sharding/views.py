@@ -112,7 +112,13 @@ class Views:
         """Whether this epoch uses what was sent in the last one."""
         every = self.lossiness.sync_every
         due = every is not None and (self.epoch + 1) % every == 0
-        return self.controller.pipelining and not (due or self._must_refill)
+        return self.controller.pipelining and not (due or self._must_refill or self._exact)
+
+    @property
+    def fewest_bits(self) -> int:
+        """This epoch's bits for a value, or with bit groups those of the lowest."""
+        name = self.lossiness.exchange
+        return self.controller.base_bits if name == "adaptive" else int(name.lstrip("bfinpt"))
 
     def view(self) -> Graph:
         if self._exact:
@@ -171,7 +177,7 @@ class Views:
     def _precisions_and_routes(self, rng: np.random.Generator) -> tuple[tuple[Precision, ...], Any]:
         name, sharding = self.lossiness.exchange, self._tiling.node_sharding
         if name != "adaptive":
-            precision = int(name[3:]) if name.startswith("int") else name
+            precision = self.fewest_bits if name.startswith("int") else name
             if self.lossiness.sample_rate == 1:
                 return (precision,), None
             groups, scale = routes.sample(self._real, self.lossiness.sample_rate, rng)

@@ -1,6 +1,6 @@
 """The settings that choose a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from flax import nnx
@@ -8,42 +8,58 @@ from flax import nnx
 from jgraph import models
 from jgraph.layers.gcn import SenderDegree
 from jgraph.layers.order import Order
-from jgraph.models.stack import Norm
+from jgraph.models.stack import Activation, Norm
 from jgraph.tasks.options import option
+
+ModelName = Literal["gcn", "graphsage", "gat", "gin", "appnp", "dagnn", "jknet"]
+MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}
+_STACKS = "gcn", "graphsage", "gat"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
-    model: Literal["gcn", "graphsage"] = "gcn"
+    model: ModelName = "gcn"
     """The network."""
     hidden: int = option(64, minimum=1)
     """The width of the hidden layers."""
-    layers: int = option(2, minimum=1)
-    """How many layers there are."""
+    layers: int = option(2, minimum=1, model=[*_STACKS, "gin", "jknet"])
+    """How many layers there are. appnp and dagnn have --hops instead."""
     dropout: float = option(0.5, minimum=0)
-    """The share of each layer's inputs that is dropped in training."""
-    norm: Norm = "none"
-    """The normalisation after each hidden layer."""
-    bias: bool = True
-    """Whether the graph layers have a bias."""
+    """The share of values that is dropped in training."""
+    dense_layers: int = option(0, minimum=0, model=_STACKS)
+    """gcn, graphsage, gat: how many of the last layers ignore the edges."""
+    norm: Norm = option("none", model=_STACKS)
+    """gcn, graphsage, gat: the normalisation after each hidden layer."""
+    bias: bool = option(True, model=_STACKS)
+    """gcn, graphsage, gat: whether the layers have a bias."""
     sender_degree: SenderDegree = option("out", model=["gcn"])
     """gcn: the sender's degree that scales a message. PyG uses in."""
-    order: Order = option("auto", free=True)
+    heads: int = option(1, minimum=1, model=["gat"])
+    """gat: the heads of a hidden layer, which share --hidden."""
+    average_heads: bool = option(False, model=["gat"])
+    """gat: make each head --hidden wide, and average them."""
+    activation: Activation = option("relu", model=["gat"])
+    """gat: what follows each hidden layer."""
+    input_dropout: bool = option(True, model=["gat"])
+    """gat: whether --dropout applies to the attention layers' inputs, or only to dense layers'."""
+    attention_dropout: float = option(0.0, minimum=0, model=["gat"])
+    """gat: the share of attention weights that is dropped."""
+    hops: int = option(12, minimum=1, model=["appnp", "dagnn"])
+    """appnp, dagnn: how many times to propagate."""
+    order: Order = option("auto", free=True, model=["gcn", "graphsage", "gin", "jknet"])
     """Whether a layer aggregates before or after its weights. auto sends the narrower rows."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type of the activations. Parameters and sums stay float32."""
 
-    def make_model(self, in_width: int, out_width: int, seed: int) -> nnx.Module:
-        options: dict[str, Any] = {
-            "layers": self.layers,
-            "dropout": self.dropout,
-            "norm": self.norm,
-            "order": self.order,
-            "use_bias": self.bias,
-            "dtype": self.dtype,
-            "rngs": nnx.Rngs(seed),
+    def make_model(self, in_width: int, out_width: int, rngs: nnx.Rngs) -> nnx.Module:
+        options = {
+            "use_bias" if field.name == "bias" else field.name: getattr(self, field.name)
+            for field in fields(ModelSettings)
+            if self.model in field.metadata.get("needs", {}).get("model", MODELS)
+            and field.name not in ("model", "hidden")
         }
-        widths = in_width, self.hidden, out_width
-        if self.model == "gcn":
-            return models.GCN(*widths, sender_degree=self.sender_degree, **options)
-        return models.GraphSAGE(*widths, **options)
+        return MODELS[self.model](in_width, self.hidden, out_width, **options, rngs=rngs)
+
+    @property
+    def has_hidden_layer(self) -> bool:
+        return self.layers > 1 or self.model not in _STACKS

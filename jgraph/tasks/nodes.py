@@ -1,44 +1,47 @@
-"""Node classification on one graph, all of which is trained on in each step."""
+"""Predicting the labels of one graph's nodes, all of which are trained on in each step."""
 
 import sys
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 from flax import nnx
-from jaxtyping import Array
 
-from jgraph.data import Dataset, load, transforms
+from jgraph.data import Dataset, transforms
 from jgraph.errors import InputError, check_option
-from jgraph.graph import Graph
-from jgraph.sharding.shard import shard
 from jgraph.tasks import options
 from jgraph.tasks.architecture import ModelSettings
-from jgraph.tasks.options import option
+from jgraph.tasks.exchange import ExchangeSettings
+from jgraph.tasks.node_data import DataSettings
+from jgraph.tasks.node_job import NodeJob, NodeModel
 from jgraph.tasks.presets import PRESETS
 from jgraph.tasks.run import Result, RunSettings, train
-from jgraph.training.learner import Learner
-from jgraph.training.objectives import CLASSIFICATION
-from jgraph.training.run_folder import Row, RunFolder
+from jgraph.training import objectives
 
 __all__ = ["Config", "Result", "preset", "run"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(RunSettings, ModelSettings):
-    """Train a model to classify the nodes of one graph."""
+class Config(ExchangeSettings, RunSettings, ModelSettings, DataSettings):
+    """Train a model to predict classes, sets of labels or values for the nodes of one graph."""
 
-    data: str = option(free=True)
-    """An .npz or Planetoid file; cora, citeseer or pubmed; or synthetic."""
-    unit_rows: bool = False
-    """Scale each node's features so that their absolute values sum to 1."""
-    split: tuple[float, float, float] | None = None
-    """Training, validation and test shares: a seeded, stratified split replaces the data's own."""
+    metric: objectives.Metric | None = None
+    """By default accuracy; roc_auc for two classes, micro_f1 for sets of labels, rmse for values."""
+    use_pp: bool = False
+    """Make the first aggregation, or the first halo exchange, once and exactly, before training."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.split is not None and not (min(self.split) >= 0 and sum(self.split) < 1 + 1e-9):
-            raise InputError(f"--split needs shares that sum to at most 1, not {self.split}")
+        self.check_data_settings()
+
+    def checked(self) -> "Config":
+        """These settings on this machine, if all of them can go together."""
+        config = self.on_this_machine()
+        if reasons := options.without_effect(config):
+            raise InputError("; ".join(reasons.values()))
+        config.lossiness(config.seed)
+        return config
 
 
 def preset(name: str, /, **settings: Any) -> Config:
@@ -53,60 +56,44 @@ def preset(name: str, /, **settings: Any) -> Config:
 
 def run(config: Config) -> Result:
     """Train, or resume, the run in `config.out`."""
-    config = config.on_this_machine()
-    if reasons := options.without_effect(config):
-        raise InputError("; ".join(reasons.values()))
+    config = config.checked()
     with config.use_kernels():
-        source = load(config.data)
-        dataset = prepare(source, config)
-        model = config.make_model(dataset.width, dataset.classes, config.seed)
-        folder = RunFolder(config.out)
-        with folder.claim("nodes", source.digest(), asdict(config), options.fixed_defaults(config)):
-            if config.progress:
-                print(dataset, file=sys.stderr)
-            return train(NodeJob(dataset, model, config), folder, config, dataset.name)
+        source = config.load()
+        return train("nodes", config, source, plan(source, config))
 
 
-def prepare(dataset: Dataset, config: Config) -> Dataset:
-    if config.split is not None:
-        splits = transforms.stratified_split(dataset.labels, config.split, config.seed)
-        dataset = replace(dataset, splits=splits)
-    if not dataset.splits["train"].any():
-        raise InputError(f"{config.data} has no training nodes")
-    return transforms.with_unit_rows(dataset) if config.unit_rows else dataset
+def plan(source: Dataset, config: Config) -> Callable[[], NodeJob]:
+    """Check the settings against the data. Calling the result does the work of laying it out."""
+    dataset = config.prepare(source, config.seed)
+    graphs = config.graphs(dataset)
+    objective = objectives.choose(dataset, config.metric)
+    rngs, width, embeddings = nnx.Rngs(config.seed), graphs[0].width, None
+    if not width:
+        if config.use_pp:
+            raise InputError("--use-pp cannot go with learned embeddings, which change each epoch")
+        width = config.hidden
+        embeddings = jax.random.normal(rngs.params(), (len(dataset.labels), width)) * width**-0.5
+    elif not config.has_hidden_layer and (
+        unused := [
+            n for n in ("hidden", "norm", "heads") if getattr(config, n) != getattr(Config, n)
+        ]
+    ):
+        raise InputError(f"--{unused[0]} needs a hidden layer, and --layers 1 has none")
+    known = dataset.labels[dataset.splits["train"]]
+    moments = transforms.moments(known) if dataset.target == "values" else None
+    model = NodeModel(config.make_model(width, dataset.classes, rngs), embeddings, moments)
 
+    def make_job() -> NodeJob:
+        if config.progress:
+            print(dataset, file=sys.stderr)
+            if (
+                config.use_pp
+                and config.layout == "grid"
+                and config.model in ("gat", "appnp", "dagnn")
+            ):
+                print(f"--use-pp saves {config.model} an exchange on Halo only", file=sys.stderr)
+        optimizer, lossiness = config.make_optimizer(), config.lossiness(config.seed)
+        layout = config.make_layout()
+        return NodeJob(graphs, model, objective, optimizer, layout, lossiness, config.use_pp)
 
-class NodeJob:
-    def __init__(self, dataset: Dataset, model: nnx.Module, config: Config) -> None:
-        self.objective = CLASSIFICATION
-        self.graph = shard(dataset.graph, config.make_layout())
-        self.labels = self.graph.put(dataset.labels)
-        self.masks = self.graph.put({k: mask for k, mask in dataset.splits.items() if mask.any()})
-        self.batch = self.graph, self.labels, self.masks["train"]
-        sharding = self.graph.tiling.node_sharding
-        self.learner = Learner(model, config.make_optimizer(), self._loss, sharding)
-        self._scores = jax.jit(self._score)
-
-    def train(self, epoch: int) -> Row:
-        step = self.learner.step(*self.batch)
-        return {"loss": step.loss, "seconds": step.seconds, "bytes": step.bytes_sent}
-
-    def evaluate(self) -> Row:
-        params, buffers, _ = self.learner.state
-        scores = jax.device_get(self._scores(params, buffers, self.graph, self.labels, self.masks))
-        names = "train_score", "val_score", "test_score", "val_loss"
-        return {name: float(str(scores[name])) if name in scores else None for name in names}
-
-    def _loss(self, model: Any, graph: Graph, labels: Array, mask: Array) -> Array:
-        return self.objective.loss(model(graph, weights=graph.edges), labels, mask)
-
-    def _score(
-        self, params: Any, buffers: Any, graph: Graph, labels: Array, masks: dict[str, Array]
-    ) -> dict[str, Array]:
-        model = self.learner.model(params, buffers)
-        model.eval()
-        outputs = model(graph, weights=graph.edges)
-        scores = {f"{k}_score": self.objective.score(outputs, labels, masks[k]) for k in masks}
-        if "val" in masks:
-            scores["val_loss"] = self.objective.loss(outputs, labels, masks["val"])
-        return scores
+    return make_job

@@ -37,7 +37,9 @@ def check_values(settings: Any) -> None:
         if get_origin(field.type) is Literal:
             check_option(flag(field.name), value, get_args(field.type))
         if minimum is not None and value is not None and not minimum <= value < math.inf:
-            raise InputError(f"{flag(field.name)} must be at least {minimum}, not {value}")
+            raise InputError(
+                f"{flag(field.name)} must be finite and at least {minimum}, not {value}"
+            )
 
 
 def without_effect(settings: Any) -> dict[str, str]:

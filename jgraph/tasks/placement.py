@@ -42,7 +42,7 @@ class PlacementSettings:
         if self.layout == "single" and self.devices not in (None, 1):
             raise InputError(f"--layout single runs on one device, not --devices {self.devices}")
         devices = len(take_devices(1 if self.layout == "single" else self.devices))
-        if devices % self.replication:
+        if self.layout == "grid" and devices % self.replication:
             raise InputError(
                 f"--replication {self.replication} does not divide the {devices} devices"
             )

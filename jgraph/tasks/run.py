@@ -1,13 +1,14 @@
 """The settings and the result that all tasks share, and running a job under them."""
 
-import json
 import statistics
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import optax
 
 from jgraph import kernels
+from jgraph.data import Dataset
 from jgraph.data.checks import reading
 from jgraph.errors import InputError
 from jgraph.tasks import options
@@ -15,7 +16,7 @@ from jgraph.tasks.options import option
 from jgraph.tasks.placement import PlacementSettings
 from jgraph.training import optimizer
 from jgraph.training.loop import Job, fit
-from jgraph.training.run_folder import RunFolder, write_json
+from jgraph.training.run_folder import FORMAT, RunFolder, read_json, write_json
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,10 @@ class RunSettings(PlacementSettings):
 
     def __post_init__(self) -> None:
         options.check_values(self)
+        if self.schedule != "constant" and self.warmup >= self.epochs:
+            raise InputError(
+                f"--schedule would never start: --warmup {self.warmup} takes all epochs"
+            )
         if self.seed >= 2**32:
             raise InputError(f"--seed must be below 2^32, not {self.seed}")
 
@@ -65,40 +70,69 @@ class Result:
     epoch_seconds: float | None
     """The median since the run last started, without compilation and evaluation."""
     bytes_per_epoch: int | None
-    """Sent from device to device by the last epoch's graph operations, over all devices."""
+    """The mean since then of what graph operations sent from device to device, over all devices."""
     layout: str
     devices: int
     kernels: str
 
 
-def train(job: Job, folder: RunFolder, settings: RunSettings, data: str) -> Result:
-    """Run the loop in a folder that has been claimed, and write the result."""
-    progress, rows = fit(
-        job,
-        folder,
-        epochs=settings.epochs,
-        eval_every=settings.eval_every,
-        checkpoint_every=settings.checkpoint_every,
-        progress_bar=settings.progress,
-    )
-    if not rows and folder.result.exists():
-        with reading(folder.result):
-            stored = Result(**json.loads(folder.result.read_text("utf-8")))
-        if stored.epochs == progress.epoch:
-            return stored
-    result = Result(
-        data=data,
-        metric=job.objective.metric,
-        train_score=progress.best_scores.get("train_score"),
-        val_score=progress.best_scores.get("val_score"),
-        test_score=progress.best_scores.get("test_score"),
-        best_epoch=progress.best_epoch,
-        epochs=progress.epoch,
-        epoch_seconds=statistics.median(row["seconds"] or 0 for row in rows) if rows else None,
-        bytes_per_epoch=int(rows[-1]["bytes"] or 0) if rows else None,
-        layout=settings.layout,
-        devices=settings.devices or 1,
-        kernels=kernels.active(),
-    )
-    write_json(folder.result, asdict(result))
-    return result
+def train(task: str, settings: RunSettings, data: Dataset, make_job: Callable[[], Job]) -> Result:
+    """Start, resume or report the run in `settings.out`."""
+    folder = RunFolder(settings.out)
+    record = {
+        "format": FORMAT,
+        "task": task,
+        "data_digest": data.digest(),
+        "kernels": kernels.active(),
+        "settings": asdict(settings),
+    }
+    with folder.claim(record, options.fixed_defaults(settings)):
+        saved, finished = folder.saved_epochs(), None
+        if folder.result.exists():
+            with reading(folder.result):
+                finished = Result(**read_json(folder.result))
+        done = max(saved, finished.epochs if finished else 0)
+        if finished and finished.epochs == done == settings.epochs:
+            return finished
+        if settings.epochs < done:
+            raise InputError(
+                f"{folder.path} has done {done} epochs, over --epochs {settings.epochs}"
+            )
+        if finished and not saved:
+            raise InputError(f"{folder.path} has a result but no checkpoint to go on from")
+        if saved < settings.epochs:
+            write_json(folder.settings, record)
+        job = make_job()
+        progress, rows = fit(
+            job,
+            folder,
+            epochs=settings.epochs,
+            eval_every=settings.eval_every,
+            checkpoint_every=settings.checkpoint_every,
+            progress_bar=settings.progress,
+        )
+        # If only the result was missing, the earlier command's devices did the training.
+        trained, timed = (
+            read_json(folder.settings),
+            [row for row in rows if (row["epoch"] or 0) > saved] or rows,
+        )
+        result = Result(
+            data=data.name,
+            metric=job.objective.metric,
+            train_score=progress.best_scores.get("train_score"),
+            val_score=progress.best_scores.get("val_score"),
+            test_score=progress.best_scores.get("test_score"),
+            best_epoch=progress.best_epoch,
+            epochs=progress.epoch,
+            epoch_seconds=statistics.median(row["seconds"] or 0 for row in timed)
+            if timed
+            else None,
+            bytes_per_epoch=round(statistics.mean(row["bytes"] or 0 for row in timed))
+            if timed
+            else None,
+            layout=trained["settings"]["layout"],
+            devices=trained["settings"]["devices"],
+            kernels=trained["kernels"],
+        )
+        write_json(folder.result, asdict(result))
+        return result

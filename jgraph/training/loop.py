@@ -3,8 +3,10 @@
 import contextlib
 import math
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +19,17 @@ from jgraph.training.objectives import Objective
 from jgraph.training.plot import plot_curves
 from jgraph.training.run_folder import Row, RunFolder
 
-COLUMNS = "epoch", "loss", "train_score", "val_score", "val_loss", "seconds", "bytes"
+COLUMNS = (
+    "epoch",
+    "loss",
+    "train_score",
+    "val_score",
+    "val_loss",
+    "seconds",
+    "bytes",
+    "bits",
+    "pipelined",
+)
 _CHECKPOINT_SECONDS = 60
 
 
@@ -39,6 +51,14 @@ class Job(Protocol):
         """`train_score`, `val_score`, `val_loss` and `test_score`; None for an empty split."""
         ...
 
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, jax.Array]]:
+        """What a checkpoint needs beside the learner's state: a JSON record, and any arrays."""
+        ...
+
+    def resume(self, epoch: int, record: dict[str, Any], read: Callable[[Any], Any]) -> None:
+        """Go on from a snapshot. `read(like)` gives its arrays, if the record says they fit."""
+        ...
+
 
 @dataclass
 class Progress:
@@ -58,14 +78,16 @@ def fit(
 ) -> tuple[Progress, list[Row]]:
     """Train up to `epochs`, from the folder's newest checkpoint if it has one.
 
-    Returns where the run stands, and the rows that this call added to metrics.csv.
+    Returns where the run stands, and the rows of all its epochs.
     """
     learner, progress = job.learner, Progress()
     best = {"params": learner.state.params, "buffers": learner.state.buffers}
     with contextlib.closing(Checkpoints(folder.checkpoints)) as checkpoints:
-        if restored := checkpoints.restore({"latest": learner.state, "best": best}):
-            arrays, record = restored
-            learner.state, best, progress = arrays["latest"], arrays["best"], Progress(**record)
+        if record := checkpoints.record():
+            arrays = checkpoints.tree("arrays", {"latest": learner.state, "best": best})
+            learner.state, best = arrays["latest"], arrays["best"]
+            progress = Progress(**record["progress"])
+            job.resume(progress.epoch, record["job"], partial(checkpoints.tree, "job"))
         rows = folder.start_metrics(COLUMNS, progress.epoch)
         saved_epoch, saved_at = progress.epoch, time.monotonic()
         remaining = range(progress.epoch + 1, epochs + 1)
@@ -78,7 +100,7 @@ def fit(
                 progress.epoch = epoch
                 if epoch % eval_every == 0 or epoch == epochs:
                     scores = job.evaluate()
-                    row |= {name: value for name, value in scores.items() if name in COLUMNS}
+                    row |= scores
                     if _improves(scores, progress.best_scores, job.objective):
                         progress.best_epoch, progress.best_scores = epoch, scores
                         best = {"params": learner.state.params, "buffers": learner.state.buffers}
@@ -90,10 +112,12 @@ def fit(
                     if not _finite(learner):
                         raise _diverged("the parameters are not finite", epoch, saved_epoch)
                     arrays = {"latest": learner.state, "best": best}
-                    checkpoints.save(epoch, arrays, asdict(progress))
+                    job_record, job_arrays = job.snapshot()
+                    record = {"progress": asdict(progress), "job": job_record}
+                    checkpoints.save(epoch, record, arrays=arrays, job=job_arrays)
                     saved_epoch, saved_at = epoch, time.monotonic()
     plot_curves(rows, job.objective.metric, folder.plot)
-    return progress, rows[len(rows) - len(remaining) :]
+    return progress, rows
 
 
 def _improves(scores: Row, best: Row, objective: Objective) -> bool:
@@ -115,4 +139,4 @@ def _finite(learner: Learner) -> bool:
 
 def _diverged(what: str, epoch: int, saved_epoch: int) -> DivergedError:
     kept = f"The checkpoint of epoch {saved_epoch} is kept. " if saved_epoch else ""
-    return DivergedError(f"{what} at epoch {epoch}. {kept}A lower --lr may help.")
+    return DivergedError(f"{what} at epoch {epoch}. {kept}A lower --lr, in a new --out, may help.")

@@ -5,6 +5,7 @@ import csv
 import fcntl
 import io
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ Row = dict[str, float | None]
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path = Path(path).expanduser()
+        self.path = path = Path(os.path.expanduser(path))
         self.settings = path / "settings.json"
         self.metrics = path / "metrics.csv"
         self.plot = path / "metrics.png"
@@ -26,19 +27,15 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
 
     @contextlib.contextmanager
-    def claim(
-        self, task: str, data_digest: str, settings: Mapping[str, Any], fixed: Mapping[str, Any]
-    ) -> Iterator[None]:
+    def claim(self, record: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[None]:
         """Hold the folder for a run that is new there, or that continues the one it has.
 
-        `fixed` names the settings that may not change. Its values are their defaults, which
-        stand in for settings that the stored run is too old to have.
+        `record` is what settings.json would hold. `fixed` names the settings that may not change;
+        its values are their defaults, which stand in for any that the stored run is too old to have.
         """
-        record = {"format": FORMAT, "task": task, "data_digest": data_digest, "settings": settings}
-        record = json.loads(json.dumps(record, default=str))
-        if not self.settings.exists():
+        if not os.path.exists(self.settings):
             for taken in self.metrics, self.plot, self.result, self.checkpoints:
-                if taken.exists():
+                if os.path.exists(taken):
                     raise InputError(f"{taken} is not from a jgraph run; choose another --out")
         with contextlib.ExitStack() as stack:
             try:
@@ -50,13 +47,17 @@ class RunFolder:
             except OSError as error:
                 raise InputError(f"cannot write to --out {self.path}: {error.strerror}") from error
             if self.settings.exists():
-                self._check_same_run(record, json.loads(json.dumps(fixed)))
-            write_json(self.settings, record)
+                self._check_same_run(*json.loads(json.dumps([record, fixed], default=str)))
             yield
+
+    def saved_epochs(self) -> int:
+        """The epoch of the newest finished checkpoint, or 0."""
+        names = (path.name for path in self.checkpoints.glob("*"))
+        return max((int(name) for name in names if name.isdecimal()), default=0)
 
     def _check_same_run(self, record: dict[str, Any], fixed: Mapping[str, Any]) -> None:
         with reading(self.settings):
-            stored = json.loads(self.settings.read_text("utf-8"))
+            stored = read_json(self.settings)
             if not isinstance(stored, dict) or set(record) - set(stored):
                 raise InputError("it is not from a jgraph run; choose another --out")
             if stored["format"] > FORMAT:
@@ -99,11 +100,16 @@ class RunFolder:
 
     def add_metrics(self, columns: Sequence[str], row: Row) -> None:
         with self.metrics.open("a", encoding="utf-8", newline="") as file:
-            csv.DictWriter(file, columns, lineterminator="\n").writerow(row)
+            csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n").writerow(row)
+
+
+def read_json(path: Path) -> Any:
+    with reading(path):
+        return json.loads(path.read_bytes())
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
-    _replace(path, json.dumps(record, indent=2) + "\n")
+    _replace(path, json.dumps(record, indent=2, default=str) + "\n")
 
 
 def _replace(path: Path, text: str) -> None:
