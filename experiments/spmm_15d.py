@@ -48,7 +48,7 @@ class Config:
 def formula_bytes(nodes: int, width: int, devices: int, copies: int) -> int:
     """What all devices receive in one dense product: R − 1 blocks a row, and a ring all-reduce."""
     rows = devices // copies
-    block = -(-nodes // rows) * width * 4
+    block = (nodes // rows + 1) * width * 4
     return rows * (rows - 1) * block + 2 * rows * (copies - 1) * block
 
 
@@ -92,7 +92,7 @@ def run(config: Config) -> pd.DataFrame:
         layout = Grid(Mesh(devices[:p].reshape(-1, c), ("row", "rep")), exchange=exchange)
         formulas = {
             "formula sent MB": 2 * formula_bytes(nodes, config.width, p, c) / 1e6,
-            "formula block MB": nodes * c * config.width * 4 / p / 1e6,
+            "formula block MB": (nodes * c // p + 1) * config.width * 4 / 1e6,
         }
         measured = measure(dataset.graph, layout, config.width, config.repeats)
         rows.append({"exchange": exchange, "P": p, "c": c} | measured | formulas)

@@ -37,6 +37,8 @@ class Tile:
 
     by_receiver: Rows
     by_sender: Rows
+    owned: Int[Array, ""]
+    """So many leading rows are the same nodes on both sides. Each node is owned by one tile."""
     loops: bool = field(default=True, metadata={"static": True})
     """Whether the self-loops in the data count."""
 
@@ -83,6 +85,7 @@ def host_tile(
     is_loop: np.ndarray,
     shape: tuple[int, int],
     slot_count: int,
+    owns: bool = True,
 ) -> tuple[Tile, np.ndarray]:
     """Build a [receivers, senders] tile in NumPy, its slots sorted by receiver.
 
@@ -98,7 +101,8 @@ def host_tile(
         pad_to(receivers[order[slots]], slot_count),
         np.concatenate([slots, padding_slots]),
     )
-    return Tile(Rows(*by_receiver), Rows(*by_sender)), order
+    owned: Any = np.int32(shape[0] * owns)
+    return Tile(Rows(*by_receiver), Rows(*by_sender), owned), order
 
 
 def traced_tile(
@@ -115,4 +119,4 @@ def traced_tile(
         sizes = jnp.zeros(2 * nodes + 1, jnp.int32).at[keys + 1].add(1, mode="drop")
         return Rows(jnp.cumsum(sizes, dtype=jnp.int32), columns[order], order)
 
-    return Tile(group(receivers, senders), group(senders, receivers))
+    return Tile(group(receivers, senders), group(senders, receivers), jnp.int32(nodes))

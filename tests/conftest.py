@@ -6,6 +6,8 @@ import pytest
 
 import jgraph
 
+# Compiling is most of what these tests do, and their arrays are tiny.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
 

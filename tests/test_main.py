@@ -42,6 +42,8 @@ def test_wrong_data_ends_with_one_message(tmp_path, capsys, changes, message):
 def test_a_missing_or_truncated_file_ends_with_one_message(tmp_path, capsys):
     data = tmp_path / "g.npz"
     assert "g.npz does not exist" in refusal(capsys, "--data", data)
+    for odd in "~nobody-at-all/g.npz", "g" * 5000:
+        assert "does not exist" in refusal(capsys, "--data", odd)
     data.write_bytes(save_npz(data).read_bytes()[:2000])
     assert "g.npz cannot be read; is it truncated" in refusal(capsys, "--data", data)
 
@@ -54,8 +56,22 @@ def test_a_missing_or_truncated_file_ends_with_one_message(tmp_path, capsys):
         ("--layout single --devices 4", "one device"),
         (f"--devices {jax.device_count() + 1}", "devices were asked for"),
         ("--model graphsage --sender-degree in", "--sender-degree needs --model gcn"),
+        ("--layout grid --exchange int1", "--exchange needs --layout halo, not grid"),
+        ("--devices 1 --pipeline", "--pipeline needs --layout halo, not single"),
+        ("--pipeline --sample-rate 0.5", "--sample-rate 0.5 cannot go with --pipeline"),
+        ("--sync-every 3", "--sync-every 3 needs --pipeline"),
+        ("--heads 2", "--heads needs --model gat"),
+        ("--model gat --heads 3", "3 heads do not divide the hidden width 64"),
+        ("--model appnp --layers 3", "--layers needs --model"),
+        ("--dense-layers 2", "0 to 1 dense layers"),
+        ("--layers 1 --hidden 9", "--hidden needs a hidden layer"),
+        ("--inductive --node-inputs embeddings", "--inductive cannot go with"),
+        ("--use-pp --node-inputs embeddings", "--use-pp cannot go with"),
+        ("--metric rmse", "--metric rmse does not suit"),
+        ("--split-index 1", "no split 1"),
+        ("--schedule cosine --warmup 200", "--schedule would never start"),
         ("--dropout 1", "dropout rate"),
-        ("--epochs 0", "--epochs must be at least 1"),
+        ("--epochs 0", "--epochs must be finite and at least 1"),
         ("--lr nan", "--lr must be"),
         ("--split 0.9 0.2 0.2", "--split"),
     ],
@@ -86,3 +102,13 @@ def test_a_flag_beats_a_preset_even_at_its_default_value(monkeypatch):
     (config,) = seen
     assert (config.hidden, config.bias, config.weight_decay) == (64, True, 0.1)
     assert (config.epochs, config.split) == (100, (0.6, 0.2, 0.2))
+
+
+def test_a_small_run_leaves_the_callers_device_count_alone(tmp_path):
+    code = """
+import jax
+from jgraph.sharding.mesh import take_devices
+jax.config.update("jax_num_cpu_devices", 4)
+print(len(take_devices(2)), jax.device_count())
+"""
+    assert python("-c", code, JAX_PLATFORMS="cpu").stdout.split() == ["2", "4"]

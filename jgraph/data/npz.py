@@ -33,7 +33,7 @@ class Archive:
                 return archive[self._keys[name]]
 
     def get(self, name: str) -> np.ndarray | None:
-        return self[name] if name in self else None
+        return self[name] if name in self._keys else None
 
 
 def read(path: Path) -> Arrays:

@@ -66,11 +66,12 @@ def _reader(path: Path) -> tuple[Reader, Path]:
         return planetoid.read, path
     if path.suffix.lower() == ".npz" and not _PART_OF_A_SET.search(path.as_posix()):
         return npz.read, path
-    folder = path if path.is_dir() else path.parent
-    folder = folder.parent if folder.name == "raw" else folder
-    for marker, read in _FOLDERS.items():
-        if any(folder.glob(marker)):
-            return read, folder
+    # OGB, and PyG for the other sets, keep the files in a folder called raw.
+    near = path if path.is_dir() else path.parent
+    for folder in near, near.parent if near.name == "raw" else near / "raw":
+        for marker, read in _FOLDERS.items():
+            if any(folder.glob(marker)):
+                return read, folder
     if not path.is_dir():
         raise InputError(
             f"{path} is not an .npz file, nor part of a Planetoid, OGB, Reddit, GraphSAINT or "

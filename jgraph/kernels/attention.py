@@ -1,7 +1,8 @@
-"""Attention over a tile's edges, left unnormalised so that tiles can be merged.
+"""Attention over a tile's edges, with what is needed to merge it with other tiles'.
 
 With s the score of an edge u → v and m its receiver's largest, the results for v are the peak m,
-the sums Σ exp(s − m) · keep · values[u], and the totals Σ exp(s − m). The peak has no gradient.
+the total Σ exp(s − m), and the mean Σ exp(s − m) · keep · values[u] / total, or 0 with no edges.
+The peak has no gradient. A tile without the data's loops has one of its own for each node it owns.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from jgraph.tile import Tile
 from jgraph.varying import vary_together
 
 Partials = tuple[Array, tuple[Array, Array]]
-"""(peaks, (sums, totals))"""
+"""(peaks, (means, totals))"""
 
 
 class Scoring(NamedTuple):
@@ -50,10 +51,14 @@ class Inputs(NamedTuple):
     """-inf leaves an edge out."""
 
 
-def attention(
-    tile: Tile, scoring: Scoring, inputs: Inputs, keep: Float[Array, "slots heads"] | None
-) -> Partials:
-    """`keep` is dropout's factor on each weight, a constant."""
+class Keep(NamedTuple):
+    """Dropout's constant factor on each weight, or None for both."""
+
+    edges: Float[Array, "slots heads"] | None
+    loops: Float[Array, "receivers heads"] | None
+
+
+def attention(tile: Tile, scoring: Scoring, inputs: Inputs, keep: Keep) -> Partials:
     dtype, kernels = sum_type(*inputs), choice.current()
     inputs = jax.tree.map(lambda x: x.astype(dtype), inputs)
     operands = vary_together((tile, inputs, jax.lax.stop_gradient(keep)))
@@ -63,7 +68,7 @@ def attention(
 
 
 def _composed(
-    scoring: Scoring, tile: Tile, inputs: Inputs, keep: Array | None, peaks: Array | None = None
+    scoring: Scoring, tile: Tile, inputs: Inputs, keep: Keep, peaks: Array | None = None
 ) -> Partials:
     """From the sparse products, holding a few numbers for each edge and head."""
     queries, keys, values, bias = inputs
@@ -74,42 +79,68 @@ def _composed(
     else:
         raw = product(tile, Factors(None, _flat(keys), _flat(queries)), "edges", heads=heads)
     scores = jnp.where(counts[:, None], scoring.of(raw) + (0 if bias is None else bias), -inf)
+    loop_scores = jnp.full((rows, heads), -inf)
+    if has_loops := not tile.loops and len(keys) >= rows:
+        raw = (queries + keys[:rows] if scoring.additive else queries * keys[:rows]).sum(2)
+        loop_scores = jnp.where(jnp.arange(rows)[:, None] < tile.owned, scoring.of(raw), -inf)
     if peaks is None:
         peaks = jax.ops.segment_max(jax.lax.stop_gradient(scores), receivers, rows)
-        peaks = jnp.maximum(peaks, jnp.finfo(peaks.dtype).min)
-    weights = jnp.exp(scores - jax.lax.stop_gradient(peaks)[receivers])
-    kept = weights if keep is None else weights * keep
-    sums = product(tile, Factors(kept, _flat(values)), "receivers", heads=heads)
-    totals = jax.ops.segment_sum(weights, receivers, rows)
-    return peaks, (sums.reshape(rows, *values.shape[1:]), totals)
+        peaks = jnp.maximum(peaks, jnp.maximum(loop_scores, jnp.finfo(peaks.dtype).min))
+    peaks = jax.lax.stop_gradient(peaks)
+    weights = jnp.exp(scores - peaks[receivers])
+    sums = product(
+        tile, Factors(_times(weights, keep.edges), _flat(values)), "receivers", heads=heads
+    )
+    sums, totals = (
+        sums.reshape(rows, *values.shape[1:]),
+        jax.ops.segment_sum(weights, receivers, rows),
+    )
+    if has_loops:
+        weights = jnp.exp(loop_scores - peaks)
+        sums += _times(weights, keep.loops)[..., None] * values[:rows]
+        totals += weights
+    return peaks, (sums / jnp.where(totals == 0, 1, totals)[..., None], totals)
 
 
-def _composed_backward(
-    scoring: Scoring, tile: Tile, inputs: Inputs, keep: Array | None, peaks: Array, cotangents: Any
-) -> Inputs:
-    return jax.vjp(lambda x: _composed(scoring, tile, x, keep, peaks)[1], inputs)[1](cotangents)[0]
+def _times(weights: Array, keep: Array | None) -> Array:
+    return weights if keep is None else weights * keep
 
 
 def _flat(x: Array) -> Array:
     return jax.lax.collapse(x, 1)
 
 
-def _native(scoring: Scoring, tile: Tile, inputs: Inputs, keep: Array | None) -> Partials:
+def _composed_tangent(
+    scoring: Scoring, tile: Tile, inputs: Inputs, keep: Keep, partials: Partials, along: Inputs
+) -> Any:
+    return jax.jvp(lambda x: _composed(scoring, tile, x, keep, partials[0])[1], [inputs], [along])[
+        1
+    ]
+
+
+def _composed_backward(
+    scoring: Scoring, tile: Tile, inputs: Inputs, keep: Keep, partials: Partials, cotangents: Any
+) -> Inputs:
+    _, backward = jax.vjp(lambda x: _composed(scoring, tile, x, keep, partials[0])[1], inputs)
+    return backward(cotangents)[0]
+
+
+def _native(scoring: Scoring, tile: Tile, inputs: Inputs, keep: Keep) -> Partials:
     by_head = inputs.queries.shape[:2]
     shapes = [by_head, by_head + inputs.values.shape[2:], by_head]
-    peaks, sums, totals = _call("forward", shapes, scoring, tile, *inputs, keep, None, None, None)
-    return peaks, (sums, totals)
+    peaks, means, totals = _call("forward", shapes, scoring, tile, *inputs, *keep, *[None] * 6)
+    return peaks, (means, totals)
 
 
 def _native_backward(
-    scoring: Scoring, tile: Tile, inputs: Inputs, keep: Array | None, peaks: Array, cotangents: Any
+    scoring: Scoring, tile: Tile, inputs: Inputs, keep: Keep, partials: Partials, cotangents: Any
 ) -> Inputs:
-    arrays = *inputs, keep, peaks, *cotangents
+    arrays = *inputs, *keep, partials[0], *partials[1], *cotangents
     queries, keys, values, bias = (native.floats(one).shape for one in inputs)
-    by_query, by_bias, _ = _call("by_receiver", [queries, bias, (0,)], scoring, tile, *arrays)
-    by_key, by_value, _ = _call(
-        "by_sender", [keys, values, (0,)], scoring, tile.transposed(), *arrays
-    )
+    shapes = [queries, bias, (queries[0], 3, queries[1])]
+    by_query, by_bias, notes = _call("by_receiver", shapes, scoring, tile, *arrays, None)
+    shapes = [keys, values, (0,)]
+    by_key, by_value, _ = _call("by_sender", shapes, scoring, tile.transposed(), *arrays, notes)
     return Inputs(by_query, by_key, by_value, None if inputs.bias is None else by_bias)
 
 
@@ -120,6 +151,7 @@ def _call(
         "jgraph_attention",
         shapes,
         *native.indices(tile.by_receiver),
+        tile.owned,
         *map(native.floats, arrays),
         direction=direction,
         loops=tile.loops,
@@ -142,7 +174,7 @@ def _natively(
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _fused(
-    scoring: Scoring, kernels: choice.Choice, tile: Tile, inputs: Inputs, keep: Array | None
+    scoring: Scoring, kernels: choice.Choice, tile: Tile, inputs: Inputs, keep: Keep
 ) -> Partials:
     return _natively(_native, _composed, scoring, kernels, tile, inputs, keep)
 
@@ -150,13 +182,7 @@ def _fused(
 @_fused.defjvp
 def _(scoring: Scoring, kernels: choice.Choice, primals: Any, tangents: Any) -> Any:
     """Reverse mode transposes the tangent, which gives the fused backward pass."""
-
-    def tangent(tile: Tile, inputs: Inputs, keep: Array | None, peaks: Array, along: Inputs) -> Any:
-        return jax.jvp(lambda x: _composed(scoring, tile, x, keep, peaks)[1], (inputs,), (along,))[
-            1
-        ]
-
-    partials = _fused(scoring, kernels, *primals)
+    partials, tangent = _fused(scoring, kernels, *primals), partial(_composed_tangent, scoring)
     backward = partial(_natively, _native_backward, _composed_backward, scoring, kernels)
-    change = opaque(tangent, tangent, *primals, partials[0], tangents[1], transpose=backward)
+    change = opaque(tangent, tangent, *primals, partials, tangents[1], transpose=backward)
     return partials, (jnp.zeros_like(partials[0]), change)

@@ -33,9 +33,10 @@ def opaque(
     If they are linear in their last argument, `transpose(*other_args, cotangent)` gives that
     argument's cotangent.
     """
+    tree: Any
     leaves, tree = jax.tree.flatten(args)
     traced, shapes = jax.make_jaxpr(reference, return_shape=True)(*args)
-    result_tree = jax.tree.structure(shapes)
+    result_tree: Any = jax.tree.structure(shapes)
 
     def flat(function: Callable[..., PyTree]) -> Callable[..., list[Any]]:
         return lambda *leaves: jax.tree.leaves(function(*tree.unflatten(leaves)))

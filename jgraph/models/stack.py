@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 from flax import nnx
@@ -50,7 +50,7 @@ class Stack(nnx.Module):
             raise InputError(
                 f"{layers} layers can end in 0 to {layers - 1} dense layers, not {dense_layers}"
             )
-        self.layers = nnx.List()
+        self.layers: nnx.List[Any] = nnx.List()
         for depth, sizes in enumerate(pairwise([in_width, *[hidden] * (layers - 1), out_width])):
             # BatchNorm cancels a bias. Its gradient would be pure rounding, which differs between
             # layouts and which Adam scales up to whole steps.
@@ -73,7 +73,7 @@ class Stack(nnx.Module):
         self.input_dropout = input_dropout
 
     def precompute(self, graph: Graph, weights: Float[Array, "edges"] | None = None) -> Graph:
-        """A graph for this model in which the first aggregation is done. Dropout then follows it."""
+        """A graph for this model with the first aggregation done. Dropout then follows it."""
         return graph.replace(nodes=self.layers[0].precompute(graph, graph.nodes, weights))
 
     def __call__(

@@ -10,15 +10,13 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jgraph.errors import InputError
 from jgraph.graph import Graph, check_rows
-from jgraph.kernels.attention import Inputs, Partials, Scoring, attention
+from jgraph.kernels.attention import Inputs, Keep, Partials, Scoring, attention
 from jgraph.kernels.operands import sum_type
 from jgraph.ops.aggregate import floating, structure
 from jgraph.ops.dropout import check_rate, keep_mask
-from jgraph.sharding.merge import Rescale
+from jgraph.sharding.merge import Softmax
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Tile
-
-SOFTMAX = Rescale(lambda own, joint: jnp.exp(own - joint))
 
 
 def attend(
@@ -129,27 +127,31 @@ def _attend(
         if included is not None:
             bias = jnp.where(included[:, None], 0 if bias is None else bias, -inf)
 
-    def keep(ids: Array, stream: int) -> Array:
+    def keep(ids: Array, stream: int) -> Array | None:
+        if not rate:
+            return None
         kept = keep_mask(jax.random.fold_in(key, stream), ids, v.shape[1:2], rate)
         return kept.astype(dtype) / (1 - rate)
 
-    def project(rows: Array, vector: Array) -> Array:
-        return (rows.astype(dtype) * vector).sum(2, keepdims=True)
-
-    def kernel(tile: Tile, senders: PyTree, queries: Array, edges: PyTree) -> tuple[Partials, None]:
-        keys, values = (project(senders, k), senders) if scoring.additive else senders
+    def kernel(
+        tile: Tile, senders: PyTree, receivers: PyTree, edges: PyTree
+    ) -> tuple[Partials, None]:
+        keys, values = (
+            (_project(senders.astype(dtype), k), senders) if scoring.additive else senders
+        )
+        (queries, loop_keep), (bias, edge_keep) = receivers, edges
         tile = tile.without_loops() if self_loops else tile
-        return attention(tile, scoring, Inputs(queries, keys, values, edges[0]), edges[1]), None
+        inputs = Inputs(queries, keys, values, bias)
+        return attention(tile, scoring, inputs, Keep(edge_keep, loop_keep)), None
 
-    queries, senders = (project(v, q), v) if scoring.additive else (q, (k, v))
-    edges = bias, keep(graph.edge_ids, 0) if rate else None
-    partials, _ = tiling.over_tiles(kernel, SOFTMAX, senders, queries, edges)
-    if self_loops:
-        raw = queries + project(v, k) if scoring.additive else project(q, k)
-        score = scoring.of(raw[..., 0])
-        peak = jax.lax.stop_gradient(score)
-        weight = jnp.exp(score - peak)  # One, with the score's gradient.
-        kept = weight * keep(graph.node_ids, 1) if rate else weight
-        partials = SOFTMAX.pair(partials, (peak, (kept[..., None] * v, weight)))
-    _, (sums, totals) = partials
-    return (sums * (1 / jnp.where(totals == 0, 1, totals))[..., None]).astype(v.dtype)
+    queries, senders = (_project(v.astype(dtype), q), v) if scoring.additive else (q, (k, v))
+    receivers, edges = (queries, keep(graph.node_ids, 1)), (bias, keep(graph.edge_ids, 0))
+    (_, (means, _)), _ = tiling.over_tiles(kernel, Softmax(), senders, receivers, edges)
+    return means.astype(v.dtype)
+
+
+def _project(x: Array, vectors: Float[Array, "heads width"]) -> Float[Array, "rows heads 1"]:
+    """Each head's dot product with its vector. XLA's CPU matmul is far quicker than its reduce."""
+    blocks = vectors[..., None] * jnp.eye(len(vectors), dtype=vectors.dtype)[:, None]
+    flat = jax.lax.collapse(x, 1), jax.lax.collapse(blocks, 0, 2)
+    return jnp.matmul(*flat, precision="highest")[..., None]

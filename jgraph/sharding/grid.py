@@ -90,7 +90,9 @@ class Grid(Layout):
         shares = [
             own[in_row[j::copies]] for in_row in groups(target[own], rows) for j in range(copies)
         ]
-        diagonal, edge_ids = stacked_tiles(shares, senders, receivers, is_loop, (block, block))
+        diagonal, edge_ids = stacked_tiles(
+            shares, senders, receivers, is_loop, (block, block), lambda device: device % copies == 0
+        )
 
         staged = send_list = None
         far = np.flatnonzero(offset)
@@ -105,12 +107,17 @@ class Grid(Layout):
                 received = send_list.shape[1]
             by_stage = groups(target[far] * copies * stages + turn, devices * stages)
             staged, staged_ids = stacked_tiles(
-                [far[one] for one in by_stage], senders, receivers, is_loop, (block, received)
+                [far[one] for one in by_stage],
+                senders,
+                receivers,
+                is_loop,
+                (block, received),
+                lambda _: False,
             )
             edge_ids = np.concatenate([edge_ids, staged_ids.reshape(devices, -1)], axis=1)
 
         tiles, sent_rows = jax.tree.map(
-            lambda x: x.reshape(devices, stages, -1), (staged, send_list)
+            lambda x: x.reshape(devices, stages, *x.shape[1:]), (staged, send_list)
         )
         sharding = NamedSharding(self.mesh, PartitionSpec(self.axes))
         tiling = jax.device_put(GridTiling(diagonal, tiles, sent_rows, sharding), sharding)

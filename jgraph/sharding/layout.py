@@ -1,7 +1,7 @@
 """What every layout does on the host: decide where each node and edge goes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -59,16 +59,19 @@ def stacked_tiles(
     receivers: np.ndarray,
     is_loop: np.ndarray,
     shape: tuple[int, int],
+    owns: Callable[[int], bool] = lambda _: True,
 ) -> tuple[Tile, np.ndarray]:
     """One tile for each list of edges in `members`, padded alike and stacked, and their edge ids.
 
-    There is always a spare slot. So no array is empty, and an edge array that never went through
+    `owns` says, by position, which of them own their receivers. There is always a spare slot. So no array is empty, and an edge array that never went through
     `put_edges` has the wrong length and is noticed.
     """
     slots = 1 + max(map(len, members))
     tiles, edge_ids = [], []
-    for edges in members:
-        tile, order = host_tile(senders[edges], receivers[edges], is_loop[edges], shape, slots)
+    for index, edges in enumerate(members):
+        tile, order = host_tile(
+            senders[edges], receivers[edges], is_loop[edges], shape, slots, owns(index)
+        )
         tiles.append(tile)
         edge_ids.append(edges[order])
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *tiles)

@@ -68,7 +68,7 @@ def lossy(
     @functools.wraps(step, updated=())
     def lossy_step(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         nonlocal views
-        leaves, tree = jax.tree.flatten((args, kwargs), lambda x: isinstance(x, _WHOLE))
+        leaves, tree = _flatten(args, kwargs)
         graphs = [leaf for leaf in leaves if isinstance(leaf, Graph)]
         if len(graphs) != 1 or isinstance(graphs[0].node_ids, jax.core.Tracer):
             raise InputError("call a lossy step outside jit, with one jgraph.Graph as an argument")
@@ -92,13 +92,14 @@ def lossy(
     return lossy_step
 
 
-# The step has to get these very objects, since NNX updates them in place.
-_WHOLE = Graph, nnx.Pytree, nnx.Variable
+def _flatten(*arguments: Any) -> tuple[list[Any], Any]:
+    """NNX objects stay whole: the step has to get those very ones, to update them in place."""
+    return jax.tree.flatten(arguments, lambda x: isinstance(x, Graph | nnx.Pytree | nnx.Variable))
 
 
 def _dry_run(step: Callable[..., Any], args: Any, kwargs: Any) -> None:
     """Run `step` on copies of its NNX objects and drop its result, so only Refs can change."""
-    leaves, tree = jax.tree.flatten((args, kwargs), lambda x: isinstance(x, _WHOLE))
+    leaves, tree = _flatten(args, kwargs)
     objects = {i: x for i, x in enumerate(leaves) if isinstance(x, nnx.Pytree | nnx.Variable)}
     arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, Graph | jax.Array)}
     structure, state = nnx.split(objects)

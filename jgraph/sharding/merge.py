@@ -1,4 +1,4 @@
-"""The two ways to join partial results for the same receivers."""
+"""The ways to join partial results for the same receivers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,3 +38,26 @@ class Rescale:
     def _relative_to(self, peak: Array, partials: PyTree) -> PyTree:
         factor = self.factor(jax.lax.stop_gradient(partials[0]), peak)
         return jax.tree.map(lambda sums: sums * by_row(factor, sums), partials[1])
+
+
+class Softmax:
+    """Partials are (peak, (mean, total)), whose weights are exp(score − peak).
+
+    They are merged as sums, and stay normalised in between, so a lone tile needs no more work.
+    """
+
+    _sums = Rescale(lambda own, joint: jnp.exp(own - joint))
+
+    def pair(self, first: PyTree, second: PyTree) -> PyTree:
+        return self._as_mean(self._sums.pair(self._as_sum(first), self._as_sum(second)))
+
+    def across(self, partials: PyTree, axis: str) -> PyTree:
+        return self._as_mean(self._sums.across(self._as_sum(partials), axis))
+
+    def _as_sum(self, partials: PyTree) -> PyTree:
+        peak, (mean, total) = partials
+        return peak, (mean * total[..., None], total)
+
+    def _as_mean(self, partials: PyTree) -> PyTree:
+        peak, (weighted, total) = partials
+        return peak, (weighted / jnp.where(total == 0, 1, total)[..., None], total)

@@ -1,4 +1,4 @@
-"""A lossy view of a Halo graph: the same tiles, with an exchange that is rounded, stale or sampled."""
+"""A lossy view of a Halo graph: the same tiles, with a rounded, stale or sampled exchange."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial

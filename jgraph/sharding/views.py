@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import jax
 import jax.numpy as jnp
@@ -89,7 +89,7 @@ class Views:
         self._stale: list[Any] = []
         self._fresh: list[Any] = []
         self._routes: dict[int, Any] = {}
-        self._tiling: Any = graph.tiling
+        self._tiling = cast(HaloTiling, graph.tiling)
         if not (lossiness.is_exact or isinstance(graph.tiling, HaloTiling)):
             raise InputError(f"a lossy exchange needs the Halo layout, but this is {graph}")
         self._exact = lossiness.is_exact or self._tiling.send_list is None
@@ -132,10 +132,12 @@ class Views:
             self._cursor = jax.new_ref(jax.device_put(np.int32(0), self._everywhere))
         if self._stale:
             # The first rows to arrive are taken whole, not averaged with the zeros before them.
-            factors = np.float32([self.lossiness.smoothing, self.lossiness.gradient_smoothing])
+            factors = np.array(
+                [self.lossiness.smoothing, self.lossiness.gradient_smoothing], np.float32
+            )
             delays = tuple(map(Delay, self._stale, self._fresh, factors * (self.epoch > 0)))
         exact = self._tiling.tiles, self._tiling.send_list, self._tiling.node_sharding
-        lossy = precisions, self.pipelined, seed, chosen, delays, self._cursor
+        lossy: Any = precisions, self.pipelined, seed, chosen, delays, self._cursor
         return replace(self.graph, tiling=LossyHaloTiling(*exact, *lossy))
 
     def advance(self, loss: Callable[[], float], seconds: float) -> None:

@@ -27,7 +27,7 @@ class Config(ExchangeSettings, RunSettings, ModelSettings, DataSettings):
     """Train a model to predict classes, sets of labels or values for the nodes of one graph."""
 
     metric: objectives.Metric | None = None
-    """By default accuracy; roc_auc for two classes, micro_f1 for sets of labels, rmse for values."""
+    """By default accuracy; roc_auc for two classes, micro_f1 for multilabel, rmse for values."""
     use_pp: bool = False
     """Make the first aggregation, or the first halo exchange, once and exactly, before training."""
 

@@ -39,7 +39,7 @@ def choose(dataset: Dataset, metric: Metric | None) -> Objective:
     else:
         deviation = transforms.moments(labels[dataset.splits["train"]])[1]
         loss, scores = partial(squared_error, unit=deviation), {"rmse": rmse, "mae": mae}
-    name = metric or next(iter(scores))
+    name: str = metric or next(iter(scores))
     if name not in scores:
         raise InputError(f"--metric {name} does not suit {dataset}; take {' or '.join(scores)}")
     if name == "roc_auc" and one_sided:

@@ -31,7 +31,7 @@ class RunFolder:
         """Hold the folder for a run that is new there, or that continues the one it has.
 
         `record` is what settings.json would hold. `fixed` names the settings that may not change;
-        its values are their defaults, which stand in for any that the stored run is too old to have.
+        its values are their defaults, which stand in for any that an older stored run lacks.
         """
         if not os.path.exists(self.settings):
             for taken in self.metrics, self.plot, self.result, self.checkpoints:

@@ -8,7 +8,8 @@ from tests.support import python
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
-def test_every_library_trains_the_same_problem():
+@pytest.mark.parametrize("case", ["gcn-tiny", "gat-tiny"])
+def test_every_library_trains_the_same_problem(case):
     libraries = ["jgraph", "jraph"] + ["pyg"] * bool(importlib.util.find_spec("torch_geometric"))
     flags = ["--cases", "gcn-tiny", "--allocators", "tuned", "--steps", "20", "--libraries"]
     done = python("-m", "benchmarks", *flags, *libraries)

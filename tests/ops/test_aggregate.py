@@ -178,7 +178,7 @@ def test_trailing_axes_integers_float16_and_float64(kernels):
         assert_close(aggregate(GRAPH, X.astype(np.float64) / 3), a @ X / 3, 1e-13)
 
 
-@pytest.mark.parametrize("name", ["single-reordered", "halo4"])
+@pytest.mark.parametrize("name", ["single-reordered", "halo4", "grid1x2"])
 def test_arrays_that_were_not_laid_out_are_noticed(name):
     graph = shard(GRAPH, layout(name))
     with pytest.raises(ValueError, match=r"graph\.put\("):

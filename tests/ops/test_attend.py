@@ -65,13 +65,14 @@ def test_every_option_at_once_equals_jraph(name, additive, kernels):
 
 
 @pytest.mark.parametrize(
-    ("additive", "heads", "width"), [(False, 1, 1), (False, 4, 15), (False, 3, 40), (True, 2, 33)]
+    ("additive", "heads", "width"),
+    [(False, 1, 1), (False, 4, 15), (False, 3, 40), (True, 2, 33), (True, 19, 3)],
 )
 def test_native_loops_on_long_rows_with_large_scores(additive, heads, width):
     graph = random_graph(9, 500)
     q, k, v = inputs(additive, heads, width, nodes=9)
     bias = 200 + 10 * normal(5, 500, heads)
-    compare(graph, shard(graph), (q, k, v, bias), 2e-4, additive=additive)
+    compare(graph, shard(graph), (q, k, v, bias), 2e-4, additive=additive, self_loops=heads > 2)
 
 
 @pytest.mark.parametrize("name", KINDS)

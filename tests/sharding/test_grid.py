@@ -76,7 +76,7 @@ def test_a_layer_sends_the_narrower_width_as_the_formula_says(rows, copies, in_w
     graph = shard(random_graph(50, 300, in_width), layout(f"grid{rows}x{copies}"))
     layer = GCNLayer(in_width, out_width, rngs=nnx.Rngs(0))
     gradient = jax.jit(jax.grad(lambda x, graph: jnp.sum(layer(graph, x) ** 2)))
-    block = -(-50 // rows) * 4 * 4
+    block = (50 // rows + 1) * 4 * 4
     one_product = rows * (rows - 1) * block + rows * 2 * (copies - 1) * block
     compiled = gradient.lower(graph.nodes, graph).compile()
     assert bytes_sent(gradient, graph.nodes, graph) == 2 * one_product

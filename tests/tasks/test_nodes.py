@@ -1,16 +1,22 @@
 import functools
 import json
+import shutil
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from flax import nnx
 
 import jgraph
 from jgraph import InputError
 from jgraph.tasks import nodes
+from jgraph.tasks.architecture import MODELS
+from jgraph.tasks.node_job import NodeJob
+from jgraph.tasks.presets import PRESETS
 from jgraph.training.loop import DivergedError
-from tests.support import collectives, hlo_bytes, save_npz
+from jgraph.training.run_folder import RunFolder
+from tests.support import collectives, hlo_bytes, normal, save_npz
 
 PLACEMENTS = {
     "single": {"layout": "single"},
@@ -22,6 +28,7 @@ PLACEMENTS = {
     "grid2x2": {"layout": "grid", "devices": 4, "replication": 2, "sparse_exchange": True},
     "grid4x2": {"layout": "grid", "devices": 8, "replication": 2},
 }
+NORMS = {"gcn": "batch", "graphsage": "layer"}
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +46,8 @@ def curve(out):
 
 
 def make_job(data, placement, **settings):
-    config = nodes.Config(data=data, hidden=8, **PLACEMENTS[placement] | settings)
-    dataset = jgraph.load(data)
-    return nodes.NodeJob(dataset, config.make_model(dataset.width, dataset.classes, 0), config)
+    config = nodes.Config(data=data, hidden=8, progress=False, **PLACEMENTS[placement] | settings)
+    return nodes.plan(config.load(), config.checked())()
 
 
 def losses(job):
@@ -51,15 +57,15 @@ def losses(job):
 @functools.cache
 def losses_on_one_device(data, model):
     with jgraph.kernels.use("auto"):
-        return losses(make_job(data, "single", model=model, layers=3, norm="layer"))
+        return losses(make_job(data, "single", model=model, layers=3, norm=NORMS[model]))
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_one_seed_gives_one_curve_with_dropout_on(data, placement, kernels):
     model = "gcn" if list(PLACEMENTS).index(placement) % 2 else "graphsage"
-    job = make_job(data, placement, model=model, layers=3, norm="layer")
+    job = make_job(data, placement, model=model, layers=3, norm=NORMS[model])
     np.testing.assert_allclose(losses(job), losses_on_one_device(data, model), rtol=1e-4)
-    step, counted = job.learner.compiled(*job.batch)
+    step, counted = job.learner.compiled(job.batch())
     assert "all-gather" not in {kind for kind, *_ in collectives(step)}
     sizes = PLACEMENTS[placement]
     assert counted == hlo_bytes(step, sizes.get("devices", 1), sizes.get("replication", 1))
@@ -70,7 +76,7 @@ def test_the_loss_is_divided_by_the_global_count_when_one_device_has_all_labels(
     data = str(save_npz(tmp_path / "g.npz", train_mask=np.arange(60) < 3))
     job = make_job(data, "grid3x1", permutation="none", dropout=0.0)
     model = job.learner.model(*job.learner.state[:2])
-    logits = np.asarray(job.graph.get(model(job.graph)))[:3]
+    logits = np.asarray(job.batch().graph.get(model(job.batch().graph)))[:3]
     expected = np.mean(np.log(np.exp(logits).sum(1)) - logits.diagonal())
     assert job.train(1)["loss"] == pytest.approx(expected, rel=1e-5)
 
@@ -91,9 +97,9 @@ def test_the_run_folder(data, tmp_path):
 def test_resuming_repeats_the_run_exactly_and_on_another_mesh_up_to_rounding(
     data, tmp_path, monkeypatch
 ):
-    settings = {"norm": "batch", "bias": False, "schedule": "cosine", "checkpoint_every": 3}
+    settings = {"norm": "batch", "schedule": "cosine", "checkpoint_every": 3}
     whole = train(data, tmp_path / "whole", "halo4", **settings)
-    original = nodes.NodeJob.train
+    original = NodeJob.train
 
     def interrupted(self, epoch):
         if epoch == 6:
@@ -103,7 +109,7 @@ def test_resuming_repeats_the_run_exactly_and_on_another_mesh_up_to_rounding(
     for placement, tolerance in ("halo4", 0), ("grid4x2", 1e-4):
         out = tmp_path / placement
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(nodes.NodeJob, "train", interrupted)
+            patch.setattr(NodeJob, "train", interrupted)
             train(data, out, "halo4", **settings)
         before = curve(out)
         resumed = train(data, out, placement, **settings)
@@ -122,7 +128,9 @@ def test_a_finished_run_is_kept_and_another_run_is_refused(data, tmp_path):
         return {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
 
     before = contents()
-    assert train(data, out) == first
+    assert train(data, out) == train(data, out, "grid2x2") == first
+    with pytest.raises(InputError, match="has done 8 epochs"):
+        train(data, out, epochs=3)
     other_data = str(save_npz(tmp_path / "other.npz", y=np.arange(60) // 20))
     with pytest.raises(InputError, match="other data"):
         train(other_data, out)
@@ -131,6 +139,12 @@ def test_a_finished_run_is_kept_and_another_run_is_refused(data, tmp_path):
     with pytest.raises(InputError, match="seed 0"):
         train(data, out, seed=1)
     assert contents() == before
+    (out / "result.json").unlink()
+    assert train(data, out, "grid2x2") == first
+    shutil.rmtree(out / "checkpoints")
+    with pytest.raises(InputError, match="no checkpoint"):
+        train(data, out, epochs=9)
+    assert train(data, out) == first
 
 
 @pytest.mark.parametrize("name", ["metrics.csv", "settings.json"])
@@ -143,14 +157,14 @@ def test_someone_elses_files_are_not_overwritten(data, tmp_path, name):
 
 def test_a_second_run_cannot_enter_a_folder_in_use(data, tmp_path):
     with (
-        nodes.RunFolder(tmp_path).claim("nodes", "", {}, {}),
+        RunFolder(tmp_path).claim({}, {}),
         pytest.raises(InputError, match="another run is writing"),
     ):
         train(data, tmp_path)
 
 
 def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_checkpoint(data, tmp_path, monkeypatch):
-    original = nodes.NodeJob.train
+    original = NodeJob.train
 
     def spoiled(self, epoch):
         if epoch == 5:
@@ -160,7 +174,7 @@ def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_checkpoint(data, tmp_
         return original(self, epoch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(nodes.NodeJob, "train", spoiled)
+        patch.setattr(NodeJob, "train", spoiled)
         with pytest.raises(DivergedError, match=r"nan at epoch 5\. The checkpoint of epoch 4"):
             train(data, tmp_path, checkpoint_every=2)
     train(data, tmp_path)
@@ -183,3 +197,90 @@ def test_edge_weights_reach_the_model(data, tmp_path):
 
 def test_two_thousand_epochs_on_eight_devices_end(data, tmp_path):
     assert train(data, tmp_path, "halo8", epochs=2000, checkpoint_every=1000).epochs == 2000
+
+
+@pytest.mark.parametrize("placement", ["halo4", "grid2x2"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "gat", "heads": 2, "attention_dropout": 0.3, "use_pp": True},
+        {"model": "appnp", "hops": 3, "node_inputs": "embeddings"},
+    ],
+    ids=["gat", "appnp"],
+)
+def test_edge_dropout_and_embeddings_give_one_curve_too(data, placement, settings):
+    job = make_job(data, placement, **settings)
+    np.testing.assert_allclose(losses(job), losses(make_job(data, "single", **settings)), rtol=1e-4)
+    step, counted = job.learner.compiled(job.batch())
+    assert "all-gather" not in {kind for kind, *_ in collectives(step)}
+    assert counted > 0
+
+
+def test_a_lossy_run_resumes_exactly_and_refills_its_buffers_on_another_mesh(data, tmp_path):
+    settings = {"exchange": "adaptive", "pipeline": True, "smoothing": 0.5, "base_bits": 4}
+    settings |= {"lr": 0.05, "dropout": 0.0, "eval_every": 100}
+    train(data, tmp_path / "whole", "halo4", epochs=24, **settings)
+    train(data, tmp_path / "same", "halo4", epochs=7, **settings)
+    shutil.copytree(tmp_path / "same", tmp_path / "other")
+    train(data, tmp_path / "same", "halo4", epochs=24, **settings)
+    columns = ["loss", "bytes", "bits", "pipelined"]
+    whole = curve(tmp_path / "whole")[columns]
+    assert whole.equals(curve(tmp_path / "same")[columns])
+    assert set(whole.bits) == {4, 8}
+    train(data, tmp_path / "other", "halo3", epochs=9, **settings)
+    assert list(curve(tmp_path / "other").pipelined) == [1] * 7 + [0, 1]
+    assert train(data, tmp_path / "other", "single", epochs=10, lr=0.05, dropout=0.0).epochs == 10
+
+
+def test_int1_with_pipelining_learns_as_well_as_fp32(tmp_path):
+    def score(seed, **settings):
+        common = {"partitioner": "random", "epochs": 60, "hidden": 32, "seed": seed}
+        out = tmp_path / f"{seed}{len(settings)}"
+        return train("synthetic:nodes=2000,classes=4", out, "halo4", **common | settings).test_score
+
+    for seed in range(2):
+        assert score(seed, exchange="int1", pipeline=True) > score(seed) - 0.02 > 0.9
+
+
+def test_inductive_training_and_validation_ignore_held_out_nodes(data, tmp_path):
+    with np.load(data) as arrays:
+        x, index = arrays["x"], arrays["edge_index"]
+    x[45:] = -5
+    changed = save_npz(tmp_path / "g.npz", x=x, edge_index=np.hstack([index, [[50, 1], [0, 59]]]))
+    settings = {"model": "graphsage", "inductive": True, "standardize": True, "use_pp": True}
+    first, second = (make_job(str(path), "halo2", **settings) for path in (data, changed))
+    assert [batch.graph.num_nodes for batch in first.batches] == [30, 45, 60]
+    assert losses(first) == losses(second)
+    assert first.evaluate()["test_score"] != second.evaluate()["test_score"]
+
+
+@pytest.mark.parametrize("metric", ["roc_auc", "micro_f1", "rmse"])
+def test_other_kinds_of_label_are_learned(tmp_path, metric):
+    x = normal(0, 400, 6)
+    values = np.where(np.arange(400) == 399, np.nan, 5000 + 1000 * x[:, 0].astype(float))
+    y = {"roc_auc": (x[:, 0] > 0).astype(int), "micro_f1": x[:, :3] > 0, "rmse": values}[metric]
+    masks = dict.fromkeys(["train_mask", "val_mask", "test_mask"])
+    data = str(save_npz(tmp_path / "g.npz", 400, x=x, y=y, **masks))
+    result = train(data, tmp_path / "run", "halo2", model="graphsage", epochs=80, dropout=0.0)
+    assert result.metric == metric
+    scores = curve(tmp_path / "run").val_score
+    assert result.val_score == (scores.min() if metric == "rmse" else scores.max())
+    assert result.test_score < 200 if metric == "rmse" else result.test_score > 0.9
+
+
+@pytest.mark.parametrize("node_inputs", ["auto", "degrees"])
+def test_a_graph_without_features_is_learned(tmp_path, node_inputs):
+    y = np.arange(60) % 3
+    hubs = np.concatenate([[np.full(60, k), np.arange(60)] for k in range(3)], 1)
+    index = hubs[:, hubs[0] == y[hubs[1]]].repeat(4 ** y[hubs[1, hubs[0] == y[hubs[1]]]], 1)
+    data = str(save_npz(tmp_path / "g.npz", x=None, edge_index=index))
+    assert train(data, tmp_path / "run", node_inputs=node_inputs, epochs=60).test_score > 0.9
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_builds_every_model(data, name):
+    for model in MODELS:
+        config = nodes.preset(name, data=data, model=model, layout="single").checked()
+        assert config.model == model
+        network = nnx.eval_shape(lambda config=config: config.make_model(6, 3, nnx.Rngs(0)))
+        assert isinstance(network, MODELS[model])

@@ -1,176 +1,236 @@
 // Edge attention, forward and backward, storing nothing for an edge.
 //
-// A row's entries are taken a vector's worth at a time, and each head's scores for such a run
-// share one vector, so that the exponentials are vectorised at any head width.
+// An entry's scores share one vector, a head in each lane, and rows are summed across their whole
+// width at once. So a row takes a few loops over its entries, however many heads there are.
 #pragma once
 
 #include "entries.h"
 
 namespace jgraph::JGRAPH_ISA {
 
-// Up to kLanes neighbouring entries of one row.
+constexpr int kRun = 32;
+
+// Up to kRun entries of one row, for up to kLanes heads. The last may be the row's own loop.
 struct Run {
-  const Rows& rows;
-  int64_t start;
-  int count;
+  const Attention& a;
+  int64_t row, start;
+  int stored, count;  // The entries that are in the tile, and those with the loop.
+  int64_t first_head;
+  int heads;
 
-  int64_t Column(int i) const { return rows.columns[start + i]; }
+  int64_t Column(int i) const { return i < stored ? a.rows.columns[start + i] : row; }
 
-  // value(i) in lane i, and zero past the end.
-  template <typename Value>
-  Floats Each(Value value) const {
-    alignas(Floats) float lanes[kLanes] = {};
-    for (int i = 0; i < count; ++i) lanes[i] = value(i);
-    return Load(lanes);
+  // These heads' values in row `index` of a [rows, heads] table.
+  Floats Heads(const float* table, int64_t index) const {
+    return LoadShort(table + index * a.heads + first_head, heads);
+  }
+  void SetHeads(float* table, int64_t index, Floats values) const {
+    StoreShort(table + index * a.heads + first_head, values, heads);
   }
 
-  Floats ByColumn(const float* table, int64_t stride) const {
-    return Each([&](int i) { return table[Column(i) * stride]; });
+  Floats Bias(int i) const {
+    if (!a.bias || i >= stored) return Floats{};
+    const int64_t slot = Slot(a.rows, start + i);
+    return a.bias_heads > 1 ? Heads(a.bias, slot) : Splat(a.bias[slot]);
   }
 
-  Floats BySlot(const float* table, int64_t stride) const {
-    return Each([&](int i) { return table[Slot(rows, start + i) * stride]; });
+  Floats Keep(int i) const {
+    if (!a.loop_keep) return Splat(1);
+    return i < stored ? Heads(a.keep, Slot(a.rows, start + i)) : Heads(a.loop_keep, row);
   }
 
-  // The dot products of `own` with each column's row of `table`.
-  Floats Dots(const float* own, const float* table, int64_t stride, int64_t width) const {
-    if (width <= kLanes) {
-      const Floats mine = Load(own, width);
-      return Each([&](int i) { return Total(mine * Load(table + Column(i) * stride, width)); });
-    }
-    return Each([&](int i) {
-      Floats sum = {};
-      for (int64_t j = 0; j < width; j += kLanes) {
-        const int lanes = Min(kLanes, width - j);
-        sum += Load(own + j, lanes) * Load(table + Column(i) * stride + j, lanes);
+  // Asks for the row of `table` that a later entry will read.
+  __attribute__((always_inline)) void Prefetch(int i, const float* table, int64_t width) const {
+    if (i < stored) PrefetchRow(Upcoming(a.rows, start + i + 8), table, width);
+  }
+  // The same for a later row's own. Amid the scattered reads, the hardware does not see it coming.
+  __attribute__((always_inline)) void PrefetchOwn(const float* table, int64_t width) const {
+    PrefetchRow(Min(row + 2, a.rows.count - 1), table, width);
+  }
+  __attribute__((always_inline)) void PrefetchRow(int64_t index, const float* table,
+                                                  int64_t width) const {
+    const float* from = table + (index * a.heads + first_head) * width;
+    JGRAPH_ISA::Prefetch(from, heads * width);
+    __builtin_prefetch(from + heads * width - 1);
+  }
+
+  // Each head's dot product of two rows, written to the lanes of `to`.
+  void Dots(Floats& to, const float* own, int64_t own_row, const float* other, int64_t other_row,
+            int64_t width) const {
+    own += (own_row * a.heads + first_head) * width;
+    other += (other_row * a.heads + first_head) * width;
+    const int64_t whole = (width - 1) / kLanes * kLanes;
+    const auto terms = [&](int head) {
+      const float *x = own + head * width, *y = other + head * width;
+      Floats sum = Load(x + whole, width - whole) * Load(y + whole, width - whole);
+      for (int64_t j = 0; j < whole; j += kLanes) sum += Load(x + j) * Load(y + j);
+      return sum;
+    };
+    float* lanes = reinterpret_cast<float*>(&to);
+    int head = 0;
+    for (; head + 4 <= heads; head += 4)
+      StoreTotals(lanes + head, terms(head), terms(head + 1), terms(head + 2), terms(head + 3));
+    for (; head < heads; ++head) lanes[head] = Total(terms(head));
+  }
+
+  // The raw score of entry i: q·k, or q + k. `own` and `other` hold the queries and the keys.
+  void Raw(Floats& to, int i, const float* own, const float* other) const {
+    if (a.additive) to = Heads(own, row) + Heads(other, Column(i));
+    else Dots(to, own, row, other, Column(i), a.key_width);
+  }
+
+  // The score of entry i, and in `slope` its derivative by the raw one.
+  Floats Score(int i, Floats raw, Floats& slope) const {
+    slope = a.additive ? (raw >= 0 ? Splat(1) : Splat(a.scale)) : Splat(a.scale);
+    const Floats scaled = raw * slope;
+    const Floats clipped = Smaller(Splat(a.clip), Larger(Splat(-a.clip), scaled));
+    slope = clipped == scaled ? slope : Floats{};
+    return clipped + Bias(i);
+  }
+
+  // out[row] = (carried * out[row] + the entries' rows of `table`, weighted) * scale, by head.
+  // In a row's first run, out[row] is not read.
+  void Accumulate(float* out, const Floats* weights, const float* table, int64_t width,
+                  Floats carried = Splat(1), Floats scale = Splat(1)) const {
+    constexpr int kVectors = 4;
+    const int64_t stride = a.heads * width, columns = heads * width;
+    const bool fresh = start == Begin(a.rows, row);
+    for (int64_t j = 0; j < columns; j += kVectors * kLanes) {
+      float* to = out + row * stride + first_head * width + j;
+      const float* from = table + first_head * width + j;
+      const auto each = [&](auto body) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          if (j + v * kLanes < columns) body(v, int(Min(kLanes, columns - j - v * kLanes)));
+        }
+      };
+      Floats sums[kVectors] = {};
+      Ints head[kVectors] = {};
+      each([&](int v, int lanes) {
+        const Floats column = __builtin_convertvector(LaneNumbers(), Floats) + float(j + v * kLanes);
+        head[v] = __builtin_convertvector((column + 0.5f) * (1.0f / width), Ints);
+        if (!fresh) sums[v] = Pick(carried, head[v]) * Load(to + v * kLanes, lanes);
+      });
+      for (int i = 0; i < count; ++i) {
+        const float* values = from + Column(i) * stride;
+        each([&](int v, int lanes) {
+          sums[v] += Pick(weights[i], head[v]) * Load(values + v * kLanes, lanes);
+        });
       }
-      return Total(sum);
-    });
-  }
-
-  // to = carried * to + the columns' rows of `table`, weighted.
-  void Accumulate(float* to, float carried, Floats weights, const float* table, int64_t stride,
-                  int64_t width) const {
-    alignas(Floats) float weight[kLanes];
-    Store(weight, weights);
-    for (int64_t j = 0; j < width; j += kLanes) {
-      const int lanes = Min(kLanes, width - j);
-      Floats sum = carried * Load(to + j, lanes);
-      for (int i = 0; i < count; ++i) sum += weight[i] * Load(table + Column(i) * stride + j, lanes);
-      Store(to + j, sum, lanes);
+      each([&](int v, int lanes) { Store(to + v * kLanes, sums[v] * Pick(scale, head[v]), lanes); });
     }
-  }
-
-  // Asks for the rows of `table` that the entries after this run will read.
-  __attribute__((always_inline)) void PrefetchNext(const float* table, int64_t width) const {
-    for (int i = 0; i < count; ++i)
-      Prefetch(table + Upcoming(rows, start + kLanes / 2 + i) * width, width);
   }
 };
 
+// Calls body(run) for each run of a row, and once with no entries if the row is empty.
 template <typename Body>
-inline void ForEachRun(const Rows& rows, int64_t row, Body body) {
-  for (int64_t start = Begin(rows, row), end = End(rows, row); start < end; start += kLanes)
-    body(Run{rows, start, int(Min(kLanes, end - start))});
+inline void ForEachRun(const Attention& a, int64_t row, int64_t first_head, Body body) {
+  const int heads = Min(kLanes, a.heads - first_head);
+  const int64_t end = End(a.rows, row), with_loop = end + (row < a.own_loops);
+  int64_t start = Begin(a.rows, row);
+  do {
+    const int stored = Min(kRun, end - start), count = Min(kRun, with_loop - start);
+    body(Run{a, row, start, stored, count, first_head, heads});
+  } while ((start += kRun) < with_loop);
 }
 
-inline void Fill(float* to, int64_t count, float value) {
-  for (int64_t i = 0; i < count; i += kLanes) Store(to + i, Splat(value), Min(kLanes, count - i));
-}
+inline Floats Inverse(Floats total) { return total == 0 ? Floats{} : 1 / total; }
 
-struct Scores {
-  Floats values;  // -inf past the end of the run.
-  Floats slopes;  // Their derivatives by the raw dot product or sum.
-};
-
-// `own` is the row's query or key for this head, and `others` the table of the opposite kind.
-inline Scores Score(const Attention& a, const Run& run, int64_t head, const float* own,
-                    const float* others) {
-  const int64_t stride = a.heads * a.key_width;
-  others += head * a.key_width;
-  const Floats raw = a.additive ? *own + run.ByColumn(others, stride)
-                                : run.Dots(own, others, stride, a.key_width);
-  const Floats slopes = a.additive ? (raw >= 0 ? Splat(1) : Splat(a.scale)) : Splat(a.scale);
-  const Floats scaled = raw * slopes;
-  Floats values = Smaller(Splat(a.clip), Larger(Splat(-a.clip), scaled));
-  const Floats inside = values == scaled ? slopes : Floats{};
-  if (a.bias) values += run.BySlot(a.bias + (a.bias_heads > 1 ? head : 0), a.bias_heads);
-  return {LaneNumbers() < run.count ? values : Splat(-__builtin_inff()), inside};
-}
-
-inline void Attend(const Attention& attention, int64_t first, int64_t last) {
+__attribute__((flatten)) inline void Attend(const Attention& attention, int64_t first, int64_t last) {
   const Attention a = attention;
-  const int64_t key_stride = a.heads * a.key_width, stride = a.heads * a.value_width;
-  for (int64_t row = first; row < last; ++row) {
-    float* peaks = a.peaks + row * a.heads;
-    float* totals = a.totals + row * a.heads;
-    for (int64_t head = 0; head < a.heads; ++head) peaks[head] = -__FLT_MAX__, totals[head] = 0;
-    Fill(a.sums + row * stride, stride, 0);
-    ForEachRun(a.rows, row, [&](const Run& run) {
-      run.PrefetchNext(a.keys, key_stride);
-      run.PrefetchNext(a.values, stride);
-      for (int64_t head = 0; head < a.heads; ++head) {
-        const float* query = a.queries + row * key_stride + head * a.key_width;
-        const Floats scores = Score(a, run, head, query, a.keys).values;
+  Floats weights[kRun] = {};
+  for (int64_t first_head = 0; first_head < a.heads; first_head += kLanes) {
+    for (int64_t row = first; row < last; ++row) {
+      Floats peak = Splat(-__FLT_MAX__), total = {};
+      ForEachRun(a, row, first_head, [&](const Run& run) {
+        run.PrefetchOwn(a.queries, a.key_width);
+        run.PrefetchOwn(a.means, a.value_width);
+        const Floats earlier_peak = peak;
+        const auto score = [&](int i) {
+          Floats slope;
+          weights[i] = run.Score(i, weights[i], slope);
+          peak = Larger(weights[i], peak);
+        };
+        for (int i = 0; i < run.count; ++i) {
+          run.Prefetch(i, a.keys, a.key_width);
+          run.Prefetch(i, a.values, a.value_width);
+          run.Raw(weights[i], i, a.queries, a.keys);
+          if (a.additive) score(i);
+        }
+        // Dot products are written lane by lane, and reading them at once would stall.
+        for (int i = 0; !a.additive && i < run.count; ++i) score(i);
         // The online softmax: when the peak rises, what has been summed so far shrinks.
-        const float peak = Largest(Larger(scores, Splat(peaks[head])));
-        const float carried = totals[head] == 0 ? 0 : Exp(Splat(peaks[head] - peak))[0];
-        Floats weights = Exp(scores - peak);
-        peaks[head] = peak;
-        totals[head] = carried * totals[head] + Total(weights);
-        if (a.keep) weights *= run.BySlot(a.keep + head, a.heads);
-        const int64_t offset = head * a.value_width;
-        run.Accumulate(a.sums + row * stride + offset, carried, weights, a.values + offset, stride,
-                       a.value_width);
-      }
-    });
+        const Floats carried = total *= Exp(earlier_peak - peak);
+        for (int i = 0; i < run.count; ++i) {
+          const Floats weight = Exp(weights[i] - peak);
+          total += weight;
+          weights[i] = weight * run.Keep(i);
+        }
+        run.Accumulate(a.means, weights, a.values, a.value_width, carried, Inverse(total));
+        run.SetHeads(a.peaks, row, peak);
+        run.SetHeads(a.totals, row, total);
+      });
+    }
   }
 }
 
 // Gradients belong to both ends of an edge. Each end gets a pass of its own that computes the
-// scores again, so that no two threads write to one row.
+// scores again, so that no two threads write to one row. The receivers' pass comes first.
 template <bool kBySender>
-void AttendBack(const Attention& attention, int64_t first, int64_t last) {
+__attribute__((flatten)) void AttendBack(const Attention& attention, int64_t first, int64_t last) {
   const Attention a = attention;
-  const int64_t key_stride = a.heads * a.key_width, stride = a.heads * a.value_width;
   const float* own_keys = kBySender ? a.keys : a.queries;
   const float* other_keys = kBySender ? a.queries : a.keys;
-  const float* own_values = kBySender ? a.values : a.sums;
-  const float* other_values = kBySender ? a.sums : a.values;
-  for (int64_t row = first; row < last; ++row) {
-    Fill(a.own_gradient + row * key_stride, key_stride, 0);
-    if (kBySender) Fill(a.other_gradient + row * stride, stride, 0);
-    ForEachRun(a.rows, row, [&](const Run& run) {
-      run.PrefetchNext(other_keys, key_stride);
-      run.PrefetchNext(other_values, stride);
-      if (kBySender) run.PrefetchNext(a.peaks, a.heads), run.PrefetchNext(a.totals, a.heads);
-      for (int64_t head = 0; head < a.heads; ++head) {
-        const auto at_receiver = [&](const float* table) {
-          if (kBySender) return run.ByColumn(table + head, a.heads);
-          return Splat(table[row * a.heads + head]);
-        };
-        const int64_t key = head * a.key_width, value = head * a.value_width;
-        const Scores scores = Score(a, run, head, own_keys + row * key_stride + key, other_keys);
-        const Floats weights = Exp(scores.values - at_receiver(a.peaks));
-        const Floats keep = a.keep ? run.BySlot(a.keep + head, a.heads) : Splat(1);
-        const Floats dots =
-            run.Dots(own_values + row * stride + value, other_values + value, stride, a.value_width);
-        const Floats by_score = weights * (keep * dots + at_receiver(a.totals));
-        const Floats by_raw = by_score * scores.slopes;
-
-        float* to = a.own_gradient + row * key_stride + key;
-        if (a.additive) *to += Total(by_raw);
-        else run.Accumulate(to, 1, by_raw, other_keys + key, key_stride, a.key_width);
-        if (kBySender) {
-          run.Accumulate(a.other_gradient + row * stride + value, 1, weights * keep,
-                         other_values + value, stride, a.value_width);
-        } else if (a.bias) {
-          float* by_bias = a.other_gradient + (a.bias_heads > 1 ? head : 0);
-          for (int i = 0; i < run.count; ++i)
-            by_bias[Slot(a.rows, run.start + i) * a.bias_heads] += by_score[i];
+  const float* own_values = kBySender ? a.values : a.by_means;
+  const float* other_values = kBySender ? a.by_means : a.values;
+  Floats raws[kRun] = {}, dots[kRun] = {};
+  for (int64_t first_head = 0; first_head < a.heads; first_head += kLanes) {
+    for (int64_t row = first; row < last; ++row) {
+      Floats by_own = {};
+      ForEachRun(a, row, first_head, [&](const Run& run) {
+        run.PrefetchOwn(own_keys, a.key_width);
+        run.PrefetchOwn(own_values, a.value_width);
+        run.PrefetchOwn(kBySender ? a.other_gradient : a.means, a.value_width);
+        Floats peak = {}, inverse = {}, shift = {};
+        if (!kBySender) run.Dots(shift, a.by_means, row, a.means, row, a.value_width);
+        for (int i = 0; i < run.count; ++i) {
+          run.Prefetch(i, other_keys, a.key_width);
+          run.Prefetch(i, other_values, a.value_width);
+          if (kBySender) run.Prefetch(i, a.notes, 3);
+          run.Raw(raws[i], i, own_keys, other_keys);
+          run.Dots(dots[i], own_values, row, other_values, run.Column(i), a.value_width);
         }
-      }
-    });
+        if (!kBySender) {
+          peak = run.Heads(a.peaks, row);
+          inverse = Inverse(run.Heads(a.totals, row));
+          shift = run.Heads(a.by_totals, row) - shift * inverse;
+          run.SetHeads(a.notes, 3 * row, peak);
+          run.SetHeads(a.notes, 3 * row + 1, inverse);
+          run.SetHeads(a.notes, 3 * row + 2, shift);
+        }
+        for (int i = 0; i < run.count; ++i) {
+          if (kBySender) {
+            peak = run.Heads(a.notes, 3 * run.Column(i));
+            inverse = run.Heads(a.notes, 3 * run.Column(i) + 1);
+            shift = run.Heads(a.notes, 3 * run.Column(i) + 2);
+          }
+          Floats slope;
+          const Floats weight = Exp(run.Score(i, raws[i], slope) - peak);
+          const Floats share = run.Keep(i) * inverse;
+          const Floats by_score = weight * (share * dots[i] + shift);
+          by_own += raws[i] = by_score * slope;
+          dots[i] = weight * share;
+          if (!kBySender && a.bias && i < run.stored) {
+            const int64_t slot = Slot(a.rows, run.start + i);
+            if (a.bias_heads > 1) run.SetHeads(a.other_gradient, slot, by_score);
+            else a.other_gradient[slot] += Total(LaneNumbers() < run.heads ? by_score : Floats{});
+          }
+        }
+        if (a.additive) run.SetHeads(a.own_gradient, row, by_own);
+        else run.Accumulate(a.own_gradient, raws, other_keys, a.key_width);
+        if (kBySender) run.Accumulate(a.other_gradient, dots, other_values, a.value_width);
+      });
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 // The FFI handlers that native.py calls. It has checked shapes and types, and passes an empty
 // buffer for an array that is absent.
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
@@ -40,6 +42,17 @@ auto* OrNull(const Buffer& buffer) {
   return buffer.element_count() ? buffer.typed_data() : nullptr;
 }
 
+// XLA maps a step's temporaries afresh each time, and faulting them in 4 KiB at a time can take as
+// long as the arithmetic. Like NumPy, ask for huge pages under a large result. It is only a hint.
+void PreferHugePages([[maybe_unused]] FloatsOut& result) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kHuge = 2 << 20;
+  const auto start = reinterpret_cast<uintptr_t>(result->untyped_data());
+  const uintptr_t first = (start + kHuge - 1) & -kHuge, last = (start + result->size_bytes()) & -kHuge;
+  if (first + kHuge < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
+
 Rows MakeRows(Ints bounds, Ints columns, Ints slots, bool loops) {
   const int64_t count = bounds.element_count() / 2;
   return {bounds.typed_data(), columns.typed_data(), OrNull(slots), count, loops ? 2 : 1};
@@ -49,6 +62,7 @@ ffi::Future RunProduct(ffi::ThreadPool pool, Ints bounds, Ints columns, Ints slo
                        ffi::AnyBuffer by_column, Floats by_row, Floats gate_weights,
                        Floats gate_senders, Floats gate_peaks, FloatsOut out,
                        std::string_view kind, bool loops, bool transposed, int64_t heads) {
+  PreferHugePages(out);
   const Product product = {
       MakeRows(bounds, columns, slots, loops),
       by_column.dimensions()[1],
@@ -67,24 +81,29 @@ ffi::Future RunProduct(ffi::ThreadPool pool, Ints bounds, Ints columns, Ints slo
                   [=](int64_t first, int64_t last) { loop(product, first, last); });
 }
 
-// Forward, the three results are peaks, sums and totals. Backward, those come in as `peaks`,
-// `sums` and `totals`, the last two as cotangents, and the first two results are gradients.
-ffi::Future RunAttention(ffi::ThreadPool pool, Ints bounds, Ints columns, Ints slots,
+// The results are, forward: peaks, means and totals. By receiver: the gradients of the queries and
+// the bias, and the notes. By sender: the gradients of the keys and the values.
+ffi::Future RunAttention(ffi::ThreadPool pool, Ints bounds, Ints columns, Ints slots, Ints owned,
                          Floats queries, Floats keys, Floats values, Floats bias, Floats keep,
-                         Floats peaks, Floats sums, Floats totals, FloatsOut out0, FloatsOut out1,
-                         FloatsOut out2, std::string_view pass, bool loops, bool additive,
-                         float scale, float clip) {
-  const bool forward = pass == "forward", by_sender = pass == "by_sender";
+                         Floats loop_keep, Floats peaks, Floats means, Floats totals,
+                         Floats by_means, Floats by_totals, Floats notes, FloatsOut out0,
+                         FloatsOut out1, FloatsOut out2, std::string_view direction, bool loops,
+                         bool additive, float scale, float clip) {
+  const bool forward = direction == "forward", by_sender = direction == "by_sender";
+  for (FloatsOut* out : {&out0, &out1, &out2}) PreferHugePages(*out);
   const Attention attention = {
-      MakeRows(bounds, columns, slots, loops),
+      MakeRows(bounds, columns, slots, loops), loops ? 0 : *owned.typed_data(),
       values.dimensions()[1], keys.dimensions()[2], values.dimensions()[2],
       additive, scale, clip,
       queries.typed_data(), keys.typed_data(), values.typed_data(),
-      OrNull(bias), bias.dimensions().back(), OrNull(keep),
+      OrNull(bias), bias.dimensions().back(),
+      keep.typed_data(), OrNull(loop_keep),
       (forward ? *out0 : peaks).typed_data(),
-      (forward ? *out1 : sums).typed_data(),
+      (forward ? *out1 : means).typed_data(),
       (forward ? *out2 : totals).typed_data(),
-      out0->typed_data(), OrNull(*out1)};
+      by_means.typed_data(), by_totals.typed_data(),
+      (by_sender ? notes : *out2).typed_data(),
+      out0->typed_data(), out1->typed_data()};
   const Loops& all = TheLoops();
   const auto loop = forward     ? all.attend
                     : by_sender ? all.attend_back_by_sender
@@ -112,6 +131,7 @@ ffi::Future RunQuantise(ffi::ThreadPool pool, Floats rows, ffi::Buffer<ffi::U32>
 }
 
 ffi::Future RunDequantise(ffi::ThreadPool pool, Bytes packed, FloatsOut out, int64_t bits) {
+  PreferHugePages(out);
   return OverPackedRows(pool, TheLoops().dequantise, *out, packed, bits, 0);
 }
 
@@ -135,9 +155,9 @@ JGRAPH_EXPORT XLA_FFI_Error* jgraph_attention(XLA_FFI_CallFrame*);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     jgraph_attention, RunAttention,
     ffi::Ffi::Bind().Ctx<ffi::ThreadPool>()
-        .Arg<Ints>().Arg<Ints>().Arg<Ints>()
-        .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>()
-        .Arg<Floats>().Arg<Floats>().Arg<Floats>()
+        .Arg<Ints>().Arg<Ints>().Arg<Ints>().Arg<Ints>()
+        .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>()
+        .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>()
         .Ret<Floats>().Ret<Floats>().Ret<Floats>()
         .Attr<std::string_view>("direction").Attr<bool>("loops").Attr<bool>("additive")
         .Attr<float>("scale").Attr<float>("clip"));

@@ -34,17 +34,20 @@ struct Product {
   float* out;
 };
 
-// Softmax over each receiver's entries, left unnormalised. See attention.py for the formulas.
+// Softmax over each receiver's entries. See attention.py for the formulas.
 struct Attention {
   Rows rows;
+  int64_t own_loops;                      // So many leading rows get a self-loop.
   int64_t heads, key_width, value_width;  // The widths are those of one head.
   bool additive;
   float scale, clip;  // If additive, the scale is that of negative scores only.
   const float *queries, *keys, *values;
   const float* bias;  // [slots, bias_heads], or null.
   int64_t bias_heads;
-  const float* keep;  // [slots, heads], or null.
-  float *peaks, *sums, *totals;  // Results of the forward pass. Backward: peaks and cotangents.
+  const float *keep, *loop_keep;       // [slots, heads] and [receivers, heads]; the latter may be null.
+  float *peaks, *means, *totals;       // The results of the forward pass.
+  const float *by_means, *by_totals;   // Their cotangents.
+  float* notes;  // [receivers, 3, heads]: what the receivers' pass leaves for the senders'.
   float *own_gradient, *other_gradient;  // By receiver: queries, bias. By sender: keys, values.
 };
 

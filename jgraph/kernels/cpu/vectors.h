@@ -42,6 +42,18 @@ inline Ints LaneNumbers() {
   return numbers;
 }
 
+// values[lanes[i]] in lane i, the numbers taken modulo kLanes.
+inline Floats Pick(Floats values, Ints lanes) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_permutexvar_ps(0xffff, __m512i(lanes), values);
+#elif defined(__AVX2__)
+  return _mm256_permutevar8x32_ps(values, __m256i(lanes));
+#else
+  return Floats{values[lanes[0] & 3], values[lanes[1] & 3], values[lanes[2] & 3],
+                values[lanes[3] & 3]};
+#endif
+}
+
 inline Floats Widen(Halves halves) {
 #if defined(__AVX512F__)
   return Floats(Words(_mm512_maskz_cvtepu16_epi32(0xffff, __m256i(halves))) << 16);
@@ -104,6 +116,24 @@ inline void Store(float* to, Floats values, int count) {
 
 #endif
 
+// For rows much shorter than a vector. A masked access waits for every cache line that the whole
+// vector spans, so the usual head counts get an access of their own size.
+inline Floats LoadShort(const float* from, int count) {
+#if defined(__AVX512F__)
+  if (count == 1) return _mm512_zextps128_ps512(_mm_load_ss(from));
+  if (count == 4) return _mm512_zextps128_ps512(_mm_loadu_ps(from));
+  if (count == 8) return _mm512_insertf32x8(Floats{}, _mm256_loadu_ps(from), 0);
+#endif
+  return Load(from, count);
+}
+
+inline void StoreShort(float* to, Floats values, int count) {
+  if (count == 1) *to = values[0];
+  else if (count == 4) std::memcpy(to, &values, 16);
+  else if (kLanes >= 8 && count == 8) std::memcpy(to, &values, Min(32, sizeof values));
+  else Store(to, values, count);
+}
+
 // Joins the lanes pairwise, halving the vector each time.
 template <typename Vector, typename Join>
 inline auto Reduce(Vector values, Join join) {
@@ -124,6 +154,24 @@ inline auto Total(Vector values) {
 }
 inline float Largest(Floats values) {
   return Reduce(values, [](auto a, auto b) { return a > b ? a : b; });
+}
+
+// The totals of four vectors, in a third of the instructions that they would take one by one.
+inline void StoreTotals(float* to, Floats a, Floats b, Floats c, Floats d) {
+#if defined(__AVX512F__)
+  const auto join = [](Floats x, Floats y) {
+    return _mm512_maskz_shuffle_ps(0xffff, x, y, 0x88) + _mm512_maskz_shuffle_ps(0xffff, x, y, 0xdd);
+  };
+  const Floats all = join(join(a, b), join(c, d));
+  const __m256 two = _mm512_extractf32x8_ps(all, 0) + _mm512_extractf32x8_ps(all, 1);
+#elif defined(__AVX2__)
+  const __m256 two = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+#endif
+#if defined(__AVX2__)
+  _mm_storeu_ps(to, _mm256_castps256_ps128(two) + _mm256_extractf128_ps(two, 1));
+#else
+  to[0] = Total(a), to[1] = Total(b), to[2] = Total(c), to[3] = Total(d);
+#endif
 }
 
 // e^x for x <= 0, to a relative error of about 2e-7. It is 0 below -87, and NaN for NaN.

@@ -1,0 +1,128 @@
+"""OGB, DGL's Reddit, GraphSAINT and BlogCatalog, on one small graph written in each format."""
+
+import json
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from jgraph import InputError, load
+
+X = np.arange(10, dtype=np.float32).reshape(5, 2) / 4
+Y = np.array([2, 0, 1, 1, 0])
+EDGES = np.array([[0, 1], [1, 2], [3, 1]])
+MEMBERS = {"train": [0, 3], "val": [1], "test": [2, 4]}
+MATRIX = scipy.sparse.coo_matrix((np.ones(3), EDGES.T), (5, 5))
+
+
+def write_table(path, rows, form="%g"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savetxt(path, rows, form, ",")
+
+
+def write_ogb(folder, binary=False):
+    for name, split in ("train", "train"), ("valid", "val"), ("test", "test"):
+        write_table(folder / "split" / "time" / f"{name}.csv.gz", MEMBERS[split])
+    raw = folder / "raw"
+    raw.mkdir()
+    if binary:
+        sizes = {"num_nodes_list": [5], "num_edges_list": [3]}
+        np.savez(raw / "data.npz", edge_index=EDGES.T, node_feat=X, **sizes)
+        np.savez(raw / "node-label.npz", node_label=Y[:, None].astype(np.float32))
+        return raw / "data.npz"
+    tables = {"edge": EDGES, "node-feat": X, "node-label": Y}
+    for name, rows in (tables | {"num-node-list": [5], "num-edge-list": [3]}).items():
+        write_table(raw / f"{name}.csv.gz", rows)
+    return raw / "edge.csv.gz"
+
+
+def write_reddit(folder):
+    raw = folder / "raw"
+    raw.mkdir()
+    kinds = [1, 2, 3, 1, 3]
+    np.savez(raw / "reddit_data.npz", feature=X, label=Y, node_types=kinds, node_ids=range(5))
+    scipy.sparse.save_npz(raw / "reddit_graph.npz", MATRIX)
+    return raw / "reddit_graph.npz"
+
+
+def write_graphsaint(folder, labels=Y):
+    scipy.sparse.save_npz(folder / "adj_full.npz", MATRIX.tocsr())
+    np.save(folder / "feats.npy", X.astype(np.float64))
+    classes = {str(node): labels[node].tolist() for node in (4, 2, 0, 1, 3)}
+    (folder / "class_map.json").write_text(json.dumps(classes))
+    roles = dict(zip(("tr", "va", "te"), MEMBERS.values(), strict=True))
+    (folder / "role.json").write_text(json.dumps(roles))
+    return folder / "feats.npy"
+
+
+def edges(dataset):
+    return sorted(np.stack([dataset.graph.senders, dataset.graph.receivers], 1).tolist())
+
+
+WRITERS = [write_ogb, lambda folder: write_ogb(folder, True), write_reddit, write_graphsaint]
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_the_folder_or_one_file_gives_the_graph(tmp_path, write):
+    file = write(tmp_path)
+    dataset = load(tmp_path)
+    assert load(file).digest() == dataset.digest()
+    np.testing.assert_array_equal(dataset.graph.nodes, X)
+    np.testing.assert_array_equal(dataset.labels, Y)
+    assert edges(dataset) == EDGES.tolist()
+    assert {k: np.flatnonzero(mask).tolist() for k, mask in dataset.splits.items()} == MEMBERS
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_a_truncated_file_is_named(tmp_path, write):
+    file = write(tmp_path)
+    file.write_bytes(file.read_bytes()[:-12])
+    with pytest.raises(InputError, match=f"{file.name} cannot be read"):
+        load(tmp_path)
+
+
+def test_yelps_lists_of_labels(tmp_path):
+    labels = np.tri(5, 3, dtype=int)
+    dataset = load(write_graphsaint(tmp_path, labels))
+    assert dataset.target == "multilabel"
+    np.testing.assert_array_equal(dataset.labels, labels)
+
+
+def test_ogbn_products_lists_each_edge_once(tmp_path):
+    dataset = load(write_ogb(tmp_path / "ogbn_products"))
+    assert edges(dataset) == sorted(EDGES.tolist() + EDGES[:, ::-1].tolist())
+
+
+def test_an_unpacked_table_may_be_saved_on_windows_but_not_with_a_header(tmp_path):
+    clean = load(packed := write_ogb(tmp_path))
+    packed.unlink()
+    packed.with_suffix("").write_bytes(b"\xef\xbb\xbf0,1\r\n\r\n1, 2\r\n3,1\r\n")
+    assert load(tmp_path).digest() == clean.digest()
+    packed.with_suffix("").write_text("from,to\n0,1\n1,2\n3,1\n")
+    with pytest.raises(InputError, match=r"edge\.csv: .*no header"):
+        load(tmp_path)
+
+
+def test_blogcatalog_joins_by_id(tmp_path):
+    tables = {"nodes": [3, 1, 2], "groups": [1, 2], "edges": [[1, 3]]}
+    for name, rows in (tables | {"group-edges": [[3, 1], [3, 2], [1, 2]]}).items():
+        write_table(tmp_path / f"{name}.csv", rows)
+    dataset = load(tmp_path / "edges.csv")
+    assert (edges(dataset), dataset.graph.nodes) == ([[0, 2], [2, 0]], None)
+    assert dataset.labels.tolist() == [[False, True], [False, False], [True, True]]
+    write_table(tmp_path / "edges.csv", [[1, 4]])
+    with pytest.raises(InputError, match=r"id 4 is used, but is not in nodes\.csv"):
+        load(tmp_path)
+
+
+def test_the_real_blogcatalog(real_data):
+    dataset = load(real_data / "blogcatalog")
+    assert (dataset.labels.shape, dataset.labels.sum()) == ((10_312, 39), 14_476)
+    assert dataset.graph.n_edge[0] == 2 * 333_983
+    assert dataset.splits["train"].mean() == pytest.approx(0.6, abs=0.01)
+    assert all(dataset.labels[mask].any(0).all() for mask in dataset.splits.values())
+
+
+def test_an_ogb_set_of_many_graphs_is_refused(real_data):
+    with pytest.raises(InputError, match="1513 graphs"):
+        load(real_data / "ogb" / "ogbg_molbace")
