@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from jgraph import InputError
 
 _TABLE, _PLOT = "table.csv", "plot.png"
+CURVES = "curves.csv"
 
 
 def new_folder(out: Path | None, experiment: str) -> Path:
@@ -16,7 +17,7 @@ def new_folder(out: Path | None, experiment: str) -> Path:
     if out is None:
         numbered = (Path("results") / f"{experiment}-{number}" for number in itertools.count(1))
         out = next(path for path in numbered if not path.exists())
-    for name in _TABLE, _PLOT:
+    for name in _TABLE, _PLOT, CURVES:
         if (out / name).exists():
             raise InputError(f"{out / name} exists already; choose another --out")
     try:

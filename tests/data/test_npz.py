@@ -46,3 +46,39 @@ def test_edges_run_from_the_first_row_to_the_second(tmp_path):
 def test_wrong_arrays_are_named(tmp_path, changes, message):
     with pytest.raises(InputError, match=f"g.npz.*{message}"):
         load(save_npz(tmp_path / "g.npz", **changes))
+
+
+@pytest.mark.parametrize(
+    ("y", "target", "expected"),
+    [
+        (np.eye(3)[np.arange(60) % 3], None, ("classes", 3)),
+        (np.eye(3)[np.arange(60) % 3], "multilabel", ("multilabel", 3)),
+        (np.tri(60, 4), None, ("multilabel", 4)),
+        (np.arange(60) / 2, None, ("values", 1)),
+        (np.arange(60) - 9, "values", ("values", 1)),
+    ],
+)
+def test_the_kind_of_label(tmp_path, y, target, expected):
+    dataset = load(save_npz(tmp_path / "g.npz", y=y), target=target)
+    assert (dataset.target, dataset.classes) == expected
+
+
+def test_overlapping_splits_are_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="in both the .* and the test split"):
+        load(save_npz(tmp_path / "g.npz", test_mask=np.ones(60, bool)))
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("chameleon_filtered_directed", (890, 13_584, 2325, 5)),
+        ("squirrel_filtered_directed", (2223, 65_718, 2089, 5)),
+        ("minesweeper", (10_000, 2 * 39_402, 7, 2)),
+    ],
+)
+def test_the_heterophilous_sets(real_data, name, counts):
+    path = real_data / "heterophilous" / f"{name}.npz"
+    dataset = load(path, split_index=9)
+    assert (len(dataset.labels), dataset.graph.n_edge[0], dataset.width, dataset.classes) == counts
+    with np.load(path) as arrays:
+        np.testing.assert_array_equal(dataset.splits["val"], arrays["val_masks"][9])

@@ -39,7 +39,7 @@ def test_narrower_instruction_sets(limit):
         pytest.skip("this CPU has nothing wider")
     report = "from jgraph.kernels.library import load; print(load().jgraph_instruction_set())"
     assert limit in python("-c", report, JGRAPH_CPU_ISA=limit).stdout
-    chosen = "native_loops or (tied_maxima and single and native)"
+    chosen = "(native_loops and not portable) or (tied_maxima and single and native)"
     done = python("-m", "pytest", "-q", "tests", "-k", chosen, JGRAPH_CPU_ISA=limit)
     assert done.returncode == 0, done.stdout
 

@@ -33,7 +33,7 @@ def test_rounding_is_unbiased_with_the_stated_variance(bits, kernels):
 
 @pytest.mark.parametrize("width", [3, 37, 1031])
 @pytest.mark.parametrize("bits", BITS)
-def test_native_loops_and_portable_ones_pack_levels_exactly(bits, width, kernels):
+def test_native_loops_and_plain_jax_pack_levels_exactly(bits, width, kernels):
     levels = np.random.default_rng(0).integers(2**bits, size=(5, width), dtype=np.uint8)
     levels[:, :2] = 0, 2**bits - 1
     packed, decoded = round_trip(levels * np.float32(0.5) - 3, bits)

@@ -1,0 +1,145 @@
+"""Sylvie's comparison: each exchange with and without pipelining, by score, bytes and time."""
+
+import statistics
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import tyro
+from matplotlib.figure import Figure
+from tqdm.auto import tqdm
+
+from experiments import phases
+from experiments.report import CURVES, new_folder, write_report
+from jgraph import Dataset, InputError
+from jgraph.sharding.views import Exchange
+from jgraph.tasks import nodes, options
+from jgraph.tasks.architecture import ModelName
+from jgraph.tasks.command_line import exit_status
+from jgraph.tasks.options import option
+from jgraph.training.loop import fit
+from jgraph.training.run_folder import RunFolder
+
+_UNTIMED_EPOCHS = 5
+_CURVES = ["epoch", "loss", "seconds", "val_score", "test_score", "bits", "pipelined"]
+
+
+@dataclass(frozen=True)
+class Config:
+    """Train one model on Halo under each exchange, synchronously and pipelined."""
+
+    data: str = "synthetic"
+    """The graph, as for python -m jgraph nodes."""
+    preset: str = "sylvie"
+    """The preset of python -m jgraph nodes that gives the other settings."""
+    model: ModelName | None = None
+    """By default the preset's, as are --hidden, --layers and --epochs."""
+    hidden: int | None = None
+    layers: int | None = None
+    epochs: int | None = None
+    devices: int = option(4, minimum=2)
+    """The number of parts."""
+    exchange: tuple[Exchange, ...] = ("fp32", "int8", "int1", "adaptive")
+    """Each runs without and with pipelining. For adaptive, that is only how it starts."""
+    seeds: int = option(1, minimum=1)
+    """How many runs each row is the mean of."""
+    out: Path | None = None
+    """The folder for the table, the curves and the plot; by default a new one under results/."""
+
+
+def measure(source: Dataset, settings: nodes.Config) -> tuple[dict[str, Any], pd.DataFrame]:
+    """One run's row of the table, and its curves."""
+    job = nodes.plan(source, settings)()
+    with tempfile.TemporaryDirectory() as folder:
+        progress, rows = fit(
+            job,
+            RunFolder(Path(folder)),
+            epochs=settings.epochs,
+            eval_every=settings.eval_every,
+            checkpoint_every=settings.epochs,
+            progress_bar=False,
+        )
+    curves = pd.DataFrame(rows)
+    seconds = statistics.mean(curves.seconds[min(_UNTIMED_EPOCHS, len(rows) - 1) :])
+    # The last epoch's mode is profiled, and its shares are applied to the mean epoch.
+    step, _ = job.learner.compiled(job.batch())
+    profile = phases.phase_seconds(lambda: job.learner.step(job.batch()), step.as_text() or "", 10)
+    memory: Any = step.memory_analysis()
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    row = {
+        "metric": job.objective.metric,
+        "val": progress.best_scores["val_score"],
+        "test": progress.best_scores["test_score"],
+        "sent MB": curves.bytes.mean() / 1e6,
+        "peak MB": (held + memory.temp_size_in_bytes) / 1e6,
+        "epoch ms": 1e3 * seconds,
+    }
+    scale = 1e3 * seconds / sum(profile.values())
+    return row | {f"{phase} ms": scale * part for phase, part in profile.items()}, curves[_CURVES]
+
+
+def run(config: Config) -> pd.DataFrame:
+    options.check_values(config)
+    if not config.exchange:
+        raise InputError("--exchange needs at least one value")
+    chosen = {name: getattr(config, name) for name in ("model", "hidden", "layers", "epochs")}
+    given = {name: value for name, value in chosen.items() if value is not None}
+    where = {"layout": "halo", "devices": config.devices, "progress": False}
+    base = nodes.preset(config.preset, data=config.data, **where, **given).checked()
+    source = base.load()
+    nodes.plan(source, base)  # Wrong settings are refused before a folder is made.
+    folder = new_folder(config.out, "partitioned")
+
+    rows, curves = [], []
+    runs = product(config.exchange, (False, True), range(config.seeds))
+    for exchange, pipeline, seed in tqdm(list(runs)):
+        which: dict[str, Any] = {"exchange": exchange, "pipeline": pipeline, "seed": seed}
+        row, curve = measure(source, replace(base, **which))
+        rows.append(which | row)
+        curves.append(curve.assign(**which))
+    pd.concat(curves).to_csv(folder / CURVES, index=False)
+    by_variant = pd.DataFrame(rows).drop(columns="seed").astype({"val": float, "test": float})
+    groups = by_variant.groupby(["exchange", "pipeline", "metric"], sort=False)
+    table = groups.mean().reset_index()
+    if config.seeds > 1:
+        table.insert(5, "test sd", groups.test.std().to_numpy())
+    title = (
+        f"{source}\n{base.model}, width {base.hidden}, preset {config.preset}, {base.epochs} "
+        f"epochs, {config.devices} parts, {config.seeds} seed(s)"
+    )
+    write_report(folder, title, table, _plot(table))
+    return table
+
+
+def _plot(table: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(12, 1.8 + 0.35 * len(table)), layout="constrained")
+    score, sent, times = figure.subplots(1, 3, sharey=True)
+    names = table.exchange + table.pipeline.map({False: "", True: ", pipelined"})
+    score.errorbar(table.test, names, xerr=table.get("test sd"), fmt="o")
+    score.set(xlabel=f"test {table.metric[0]}")
+    score.invert_yaxis()
+    sent.bar_label(sent.barh(names, table["sent MB"]), fmt="%.3g", padding=2)
+    sent.set(xlabel="MB sent in an epoch")
+    sent.margins(x=0.15)
+    left = 0
+    for phase in reversed(phases.WAITS + phases.WORK):
+        times.barh(names, table[f"{phase} ms"], left=left, label=phase)
+        left += table[f"{phase} ms"]
+    times.set(xlabel="milliseconds an epoch")
+    times.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+@exit_status
+def main(arguments: Sequence[str]) -> int:
+    run(tyro.cli(Config, args=arguments, prog="python -m experiments.partitioned"))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
