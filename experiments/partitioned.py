@@ -33,7 +33,7 @@ _CURVES = ["epoch", "loss", "seconds", "val_score", "test_score", "bits", "pipel
 class Config:
     """Train one model on Halo under each exchange, synchronously and pipelined."""
 
-    data: str = "synthetic"
+    data: str = "synthetic:nodes=2500,edges=8000,classes=5"
     """The graph, as for python -m jgraph nodes."""
     preset: str = "sylvie"
     """The preset of python -m jgraph nodes that gives the other settings."""
@@ -44,7 +44,7 @@ class Config:
     epochs: int | None = None
     devices: int = option(4, minimum=2)
     """The number of parts."""
-    exchange: tuple[Exchange, ...] = ("fp32", "int8", "int1", "adaptive")
+    exchange: tuple[Exchange, ...] = ("fp32", "int1", "adaptive")
     """Each runs without and with pipelining. For adaptive, that is only how it starts."""
     seeds: int = option(1, minimum=1)
     """How many runs each row is the mean of."""

@@ -73,5 +73,5 @@ def _spans(file: Path, phases: Mapping[str, str]) -> Iterator[Span]:
         if event.name.startswith("end: "):
             ends[event.name.removeprefix("end: ")].append(event.start_ns)
     for event in events:
-        if (name := dict(event.stats).get("hlo_op")) in phases:
+        if (name := str(dict(event.stats).get("hlo_op"))) in phases:
             yield event.start_ns, ends[name].popleft() if ends[name] else event.end_ns, phases[name]

@@ -66,7 +66,8 @@ class Tiling(ABC):
     ) -> tuple[PyTree, PyTree]:
         """Run `kernel` on every tile, bringing it the rows it needs, and merge its partials.
 
-        The arguments and results are pytrees of global arrays, or None.
+        The arguments and results are pytrees of global arrays, or None. Arrays that every tile
+        needs whole are bound to the kernel with `jax.tree_util.Partial`, not closed over.
         """
 
 
@@ -147,6 +148,10 @@ class Graph:
     def __repr__(self) -> str:
         layout = type(self.tiling).__name__.removesuffix("Tiling")
         return f"Graph({self.num_nodes} nodes, {self.num_edges} edges, on {layout})"
+
+
+def as_pytree(kernel: Kernel) -> Kernel:
+    return kernel if isinstance(kernel, jax.tree_util.Partial) else jax.tree_util.Partial(kernel)
 
 
 def check_rows(graph: Graph, values: PyTree, item: Item, name: str) -> None:

@@ -128,7 +128,7 @@ def python(*arguments, cwd=ROOT, **environment):
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env=os.environ | environment,
+        env=os.environ | {"XLA_FLAGS": ""} | environment,
         capture_output=True,
         text=True,
         timeout=600,

@@ -134,10 +134,10 @@ def _attend(
         return kept.astype(dtype) / (1 - rate)
 
     def kernel(
-        tile: Tile, senders: PyTree, receivers: PyTree, edges: PyTree
+        vectors: Array | None, tile: Tile, senders: PyTree, receivers: PyTree, edges: PyTree
     ) -> tuple[Partials, None]:
         keys, values = (
-            (_project(senders.astype(dtype), k), senders) if scoring.additive else senders
+            senders if vectors is None else (_project(senders.astype(dtype), vectors), senders)
         )
         (queries, loop_keep), (bias, edge_keep) = receivers, edges
         tile = tile.without_loops() if self_loops else tile
@@ -146,7 +146,8 @@ def _attend(
 
     queries, senders = (_project(v.astype(dtype), q), v) if scoring.additive else (q, (k, v))
     receivers, edges = (queries, keep(graph.node_ids, 1)), (bias, keep(graph.edge_ids, 0))
-    (_, (means, _)), _ = tiling.over_tiles(kernel, Softmax(), senders, receivers, edges)
+    bound = jax.tree_util.Partial(kernel, k if scoring.additive else None)
+    (_, (means, _)), _ = tiling.over_tiles(bound, Softmax(), senders, receivers, edges)
     return means.astype(v.dtype)
 
 

@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
 from jgraph.errors import check_option
-from jgraph.graph import Kernel, Merge, Tiling
+from jgraph.graph import Kernel, Merge, Tiling, as_pytree
 from jgraph.sharding import partition, wire
 from jgraph.sharding.layout import (
     Edges,
@@ -164,17 +164,17 @@ class GridTiling(Tiling):
     ) -> tuple[PyTree, PyTree]:
         nodes, edges = self.node_sharding.spec, self.edge_sharding.spec
         run = jax.shard_map(
-            partial(_on_device, kernel, merge),
+            partial(_on_device, merge),
             mesh=self.edge_sharding.mesh,
-            in_specs=(edges, nodes, nodes, edges),
+            in_specs=(PartitionSpec(), edges, nodes, nodes, edges),
             out_specs=(nodes, edges),
         )
-        return run(self, sender_rows, receiver_rows, edge_values)
+        return run(as_pytree(kernel), self, sender_rows, receiver_rows, edge_values)
 
 
 def _on_device(
-    kernel: Kernel,
     merge: Merge,
+    kernel: Kernel,
     tiling: GridTiling,
     senders: PyTree,
     receivers: PyTree,
@@ -182,7 +182,7 @@ def _on_device(
 ) -> tuple[PyTree, PyTree]:
     tiling = jax.tree.map(lambda table: table[0], tiling)
     # Done once here, this transposes to a single all-reduce of the gradients along the row.
-    senders, receivers = vary((senders, receivers), tiling.axes)
+    kernel, senders, receivers = vary((kernel, senders, receivers), tiling.axes)
     share = tiling.diagonal.slot_count
     own_values = jax.tree.map(lambda values: values[:share], edge_values)
     partials, outputs = kernel(tiling.diagonal, senders, receivers, own_values)

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int, PyTree
 
 from jgraph.errors import check_option
-from jgraph.graph import Kernel, Merge, Tiling
+from jgraph.graph import Kernel, Merge, Tiling, as_pytree
 from jgraph.sharding import partition, wire
 from jgraph.sharding.layout import (
     Edges,
@@ -111,13 +111,18 @@ class HaloTiling(Tiling):
     ) -> tuple[PyTree, PyTree]:
         halo = None if self.send_list is None else jax.tree.map(self.halo_rows, sender_rows)
 
-        def on_device(tiles: Tile, own: PyTree, halo: PyTree, *others: PyTree) -> PyTree:
+        def on_device(
+            kernel: Kernel, tiles: Tile, own: PyTree, halo: PyTree, *others: PyTree
+        ) -> PyTree:
             if halo is not None:
                 own = jax.tree.map(lambda *blocks: jnp.concatenate(blocks), own, halo)
             return kernel(jax.tree.map(lambda table: table[0], tiles), own, *others)
 
         arguments = self.tiles, sender_rows, halo, receiver_rows, edge_values
-        return self.on_each_part(on_device, *arguments)
+        mesh, spec = self.node_sharding.mesh, self.node_sharding.spec
+        specs = PartitionSpec(), *[spec] * len(arguments)
+        run = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=spec)
+        return run(as_pytree(kernel), *arguments)
 
     def halo_rows(self, rows: Array) -> Array:
         """For each part, the other parts' rows that it reads, list after list."""

@@ -63,8 +63,8 @@ def stacked_tiles(
 ) -> tuple[Tile, np.ndarray]:
     """One tile for each list of edges in `members`, padded alike and stacked, and their edge ids.
 
-    `owns` says, by position, which of them own their receivers. There is always a spare slot. So no array is empty, and an edge array that never went through
-    `put_edges` has the wrong length and is noticed.
+    `owns` says, by position, which of them own their receivers. There is always a spare slot. So no
+    array is empty, and an edge array that skipped `put_edges` has the wrong length and is noticed.
     """
     slots = 1 + max(map(len, members))
     tiles, edge_ids = [], []

@@ -52,6 +52,8 @@ def shard(graph: GraphsTuple, layout: Layout | None = None, *, padded: bool = Fa
     graph_mask = np.asarray(_graph_mask(n_node)) if padded else np.ones(len(n_node), bool)
     nodes = int(n_node[graph_mask].sum())
     if padded:
+        if np.sum(np.asarray(graph.n_edge)) != edge_count:
+            raise InputError(f"n_edge is {graph.n_edge}, but there are {edge_count} senders")
         real = int(np.asarray(graph.n_edge)[graph_mask].sum())
         senders, receivers = senders[:real], receivers[:real]
         check_ids(senders, receivers, nodes)
@@ -114,11 +116,6 @@ def _lengths(graph: GraphsTuple, node_values: Any = None) -> tuple[int, int]:
     if shapes[0] != shapes[1] or len(shapes[0]) != 1:
         raise InputError(f"senders and receivers must be vectors of one length, not {shapes}")
     check_size(nodes, shapes[0][0])
-    if (
-        not isinstance(graph.n_edge, jax.core.Tracer)
-        and np.sum(np.asarray(graph.n_edge)) != shapes[0][0]
-    ):
-        raise InputError(f"n_edge is {graph.n_edge}, but there are {shapes[0][0]} senders")
     return nodes, shapes[0][0]
 
 

@@ -14,7 +14,7 @@ def bytes_sent(function: Callable[..., Any], *args: Any) -> int:
 
     It is traced and not run. Only collectives inside `shard_map` count, which are those of the
     graph operations, padding included; the reductions that XLA adds for the loss and for the
-    parameters' gradients do not. An all-reduce counts as a ring. A `scan` counts every step, a
+    dense layers' gradients do not. An all-reduce counts as a ring. A `scan` counts every step, a
     `while_loop` only one, and a conditional the mean of its branches.
     """
     jaxpr = jax.make_jaxpr(function)(*args).jaxpr

@@ -28,7 +28,7 @@ def test_graphsage_equals_its_formula(norm):
     mean = a / np.maximum(a.sum(1, keepdims=True), 1)
 
     def apply(layer, h):
-        own = h @ layer.own.kernel[...] + layer.own.bias[...]
+        own = h @ layer.own.kernel[...] + (0 if layer.own.bias is None else layer.own.bias[...])
         return own + mean @ h @ layer.neighbours.kernel[...]
 
     h, axis = apply(model.layers[0], GRAPH.nodes), 1 if norm == "layer" else 0
