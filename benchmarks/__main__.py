@@ -17,11 +17,13 @@ import jgraph
 from benchmarks.cases import CASES, CLASSES, FEATURES
 
 Library = Literal["jgraph", "pyg", "jraph"]
+Allocator = Literal["tuned", "default", "huge-pages"]
 
-# With these glibc keeps freed memory, which spares the page faults of mapping it again.
+# Tuned, glibc keeps freed memory, which spares the page faults of mapping it again.
 _ALLOCATORS = {
     "tuned": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)},
     "default": {},
+    "huge-pages": {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"},
 }
 _FULL_SIZE = tuple(name for name in CASES if "tiny" not in name)
 
@@ -29,7 +31,7 @@ _FULL_SIZE = tuple(name for name in CASES if "tiny" not in name)
 def main(
     cases: tuple[str, ...] = _FULL_SIZE,
     libraries: tuple[Library, ...] = ("jgraph", "pyg", "jraph"),
-    allocators: tuple[Literal["tuned", "default"], ...] = ("tuned", "default"),
+    allocators: tuple[Allocator, ...] = ("tuned", "default"),
     steps: int = 7,
 ) -> None:
     """Print step time, peak memory and their ratios to jgraph's. Needs Linux.
@@ -80,7 +82,11 @@ def _save_graph(case: str, path: Path) -> jgraph.Dataset:
 
 
 def _measure(library: str, case: str, data: Path, steps: int, allocator: str) -> dict[str, float]:
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("MALLOC_")}
+    inherited = {
+        key: value
+        for key, value in os.environ.items()
+        if not key.startswith(("MALLOC_", "GLIBC_TUNABLES"))
+    }
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.worker", library, case, str(data), str(steps)],
         cwd=Path(__file__).parent.parent,

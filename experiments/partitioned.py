@@ -122,6 +122,7 @@ def _plot(table: pd.DataFrame) -> Figure:
     names = table.exchange + table.pipeline.map({False: "", True: ", pipelined"})
     score.errorbar(table.test, names, xerr=table.get("test sd"), fmt="o")
     score.set(xlabel=f"test {table.metric[0]}")
+    score.locator_params("x", nbins=4)
     score.invert_yaxis()
     sent.bar_label(sent.barh(names, table["sent MB"]), fmt="%.3g", padding=2)
     sent.set(xlabel="MB sent in an epoch")

@@ -8,6 +8,8 @@ from jgraph.__main__ import main
 from jgraph.tasks import nodes
 from tests.support import python, save_npz
 
+NO_SPLIT = dict.fromkeys(["train_mask", "val_mask", "test_mask"])
+
 
 def test_the_main_job_on_cora(real_data, tmp_path):
     cora = real_data / "planetoid" / "ind.cora.x"
@@ -31,6 +33,9 @@ def refusal(capsys, *flags):
         ({"edge_index": np.array([[0], [60]])}, "id 60, which is out of range"),
         ({"x": np.where(np.arange(60)[:, None] == 7, np.nan, 1)}, "NaN, first at node 7"),
         ({"train_mask": np.zeros(60, bool)}, "no training nodes"),
+        ({"y": np.arange(60) % 2 * 2 - 1} | NO_SPLIT, "every labelled node of g has class 1"),
+        ({"y": np.where(np.eye(60, 3), np.nan, 1)}, "rows of 0 and 1 with NaN"),
+        ({"y": 1.7e9 + np.arange(60) / 7}, "float32 cannot tell the targets apart"),
     ],
 )
 def test_wrong_data_ends_with_one_message(tmp_path, capsys, changes, message):
@@ -63,15 +68,17 @@ def test_a_missing_or_truncated_file_ends_with_one_message(tmp_path, capsys):
         ("--heads 2", "--heads needs --model gat"),
         ("--model gat --heads 3", "3 heads do not divide the hidden width 64"),
         ("--model appnp --layers 3", "--layers needs --model"),
-        ("--dense-layers 2", "0 to 1 dense layers"),
+        ("--dense-layers 2", "--dense-layers 2 fills all --layers 2"),
         ("--layers 1 --hidden 9", "--hidden needs a hidden layer"),
         ("--inductive --node-inputs embeddings", "--inductive cannot go with"),
         ("--use-pp --node-inputs embeddings", "--use-pp cannot go with"),
+        ("--model gat --no-input-dropout --dropout 0.9", "--dropout needs --input-dropout"),
+        ("--layout halo --devices 1 --exchange int1", "more than one device"),
         ("--metric rmse", "--metric rmse does not suit"),
         ("--split-index 1", "no split 1"),
         ("--schedule cosine --warmup 200", "--schedule would never start"),
-        ("--dropout 1", "dropout rate"),
-        ("--epochs 0", "--epochs must be finite and at least 1"),
+        ("--dropout 1", "--dropout must be at least 0 and below 1"),
+        ("--epochs 0", "--epochs must be at least 1"),
         ("--lr nan", "--lr must be"),
         ("--split 0.9 0.2 0.2", "--split"),
     ],
@@ -112,3 +119,11 @@ jax.config.update("jax_num_cpu_devices", 4)
 print(len(take_devices(2)), jax.device_count())
 """
     assert python("-c", code, JAX_PLATFORMS="cpu").stdout.split() == ["2", "4"]
+
+
+def test_outputs_that_overflow_end_the_run_before_they_are_scored_or_saved(tmp_path, capsys):
+    data, out = save_npz(tmp_path / "g.npz", y=np.arange(60) % 2), tmp_path / "run"
+    assert main(f"nodes --data {data} --devices 1 --lr 1e30 --epochs 1 --out {out}".split()) == 1
+    assert "not finite at epoch 1" in capsys.readouterr().err
+    assert not (out / "result.json").exists()
+    assert not any((out / "checkpoints").iterdir())

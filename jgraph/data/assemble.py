@@ -85,12 +85,19 @@ def _labels(labels: np.ndarray, nodes: int, target: Target | None) -> np.ndarray
     if np.isinf(table).any():
         raise InputError(f"node {np.argwhere(np.isinf(table))[0, 0]} has an infinite label")
     binary = ((table == 0) | (table == 1)).all()
+    if (
+        table.shape[1] > 1
+        and target != "values"
+        and not binary
+        and np.isin(np.nan_to_num(table), (0, 1)).all()
+    ):
+        raise InputError("the labels are rows of 0 and 1 with NaN among them; each needs a value")
     whole = table.dtype.kind != "f" or np.array_equal(table, np.floor(table), equal_nan=True)
     one_hot = table.shape[1] > 1 and binary and (table.sum(1) <= 1).all()
     could_be_classes = one_hot or (whole and table.shape[1] == 1)
     target = target or ("classes" if could_be_classes else "multilabel" if binary else "values")
     if target == "values":
-        return table.astype(np.float32)
+        return _values(table)
     if target == "multilabel":
         if not binary:
             raise InputError("multilabel targets must all be 0 or 1")
@@ -106,6 +113,17 @@ def _labels(labels: np.ndarray, nodes: int, target: Target | None) -> np.ndarray
             "from 0. For regression, pass --target values"
         )
     return np.maximum(classes, -1).astype(np.int32)
+
+
+def _values(table: np.ndarray) -> np.ndarray:
+    known = table[labelled(table)].astype(np.float64)
+    with np.errstate(over="ignore"):
+        rounding = np.abs(known.astype(np.float32) - known)
+    if len(known) and (np.ptp(known, axis=0) > 0).dot(rounding.max(0) > 0.01 * known.std(0)):
+        raise InputError(
+            "float32 cannot tell the targets apart; subtract their mean, or scale them"
+        )
+    return table.astype(np.float32)
 
 
 def _masks(

@@ -2,11 +2,13 @@
 
 import functools
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 from flax import nnx
+from flax.errors import TraceContextError
 
 from jgraph.errors import InputError
 from jgraph.graph import Graph
@@ -79,6 +81,10 @@ def lossy(
         if views is None:
             views = Views(graphs[0], lossiness, lambda view: _dry_run(step, *on(view)))
             views.resume(first_epoch, {}, dict)
+            if views.exchanges_nothing and not lossiness.is_exact:
+                warnings.warn(
+                    "this step exchanges no rows through its graph argument", stacklevel=2
+                )
         elif graphs[0].node_ids is not views.graph.node_ids:
             raise InputError("a lossy step keeps to the graph of its first call; wrap it again")
         views.graph = graphs[0]
@@ -110,7 +116,13 @@ def _dry_run(step: Callable[..., Any], args: Any, kwargs: Any) -> None:
         positional, named = tree.unflatten(traced.get(i, x) for i, x in enumerate(leaves))
         step(*positional, **named)
 
-    run(state, arrays)
+    try:
+        run(state, arrays)
+    except TraceContextError as error:
+        raise InputError(
+            "with pipelining, pass the model and the optimiser to the lossy step as arguments, "
+            "and do not bind them with partial or cached_partial"
+        ) from error
 
 
 def _as_loss(found: Any) -> float:

@@ -52,6 +52,7 @@ class Lossiness:
                 "must be at least 0 and below 1",
             ),
             ("sync_every", self.sync_every is None or self.sync_every >= 1, "must be at least 1"),
+            ("seed", self.seed >= 0, "must be at least 0"),
             ("sample_rate", not self.may_pipeline, f"cannot go with {stale}"),
             ("sync_every", self.may_pipeline, f"needs {stale}"),
             ("smoothing", self.may_pipeline, f"needs {stale}"),
@@ -115,6 +116,11 @@ class Views:
         return self.controller.pipelining and not (due or self._must_refill or self._exact)
 
     @property
+    def exchanges_nothing(self) -> bool:
+        """Whether it is known that no row is lossy: no edge is cut, or the dry run sent none."""
+        return self._exact or (self.lossiness.may_pipeline and not self._stale)
+
+    @property
     def fewest_bits(self) -> int:
         """This epoch's bits for a value, or with bit groups those of the lowest."""
         name = self.lossiness.exchange
@@ -155,22 +161,27 @@ class Views:
     def snapshot(self) -> tuple[dict[str, Any], dict[str, jax.Array]]:
         """A JSON record, and the buffers, which fit only the partition that the record names."""
         adaptive = self.lossiness.exchange == "adaptive"
-        record = {"controller": asdict(self.controller) if adaptive else None, "partition": None}
+        record: dict[str, Any] = {
+            "controller": asdict(self.controller) if adaptive else None,
+            "start": [self.lossiness.base_bits, self.lossiness.pipeline],
+            "partition": None,
+        }
         if not self._stale:
             return record, {}
         tables = np.asarray(self.graph.node_ids).tobytes() + self._send_list.tobytes()
         buffers = {name: ref[...] for name, ref in zip(_BUFFERS, self._stale, strict=True)}
         partition = f"{hashlib.sha256(tables).hexdigest()}-{self._width}"
-        return record | {"partition": partition}, buffers  # type: ignore[operator]
+        return record | {"partition": partition}, buffers
 
     def resume(
         self, epoch: int, record: dict[str, Any], read: Callable[[Any], dict[str, jax.Array]]
     ) -> None:
         """Go on from a snapshot. If its buffers do not fit, a synchronous epoch refills them."""
         self.epoch = epoch
-        if self.lossiness.exchange == "adaptive" and record.get("controller"):
-            self.controller = Controller(**record["controller"])
         now, like = self.snapshot()
+        # A controller that is told to start otherwise than before does start anew.
+        if now["controller"] and record.get("controller") and record["start"] == now["start"]:
+            self.controller = Controller(**record["controller"])
         self._must_refill = epoch > 0 and record.get("partition") != now["partition"]
         if like and epoch > 0 and not self._must_refill:
             buffers = read(like)

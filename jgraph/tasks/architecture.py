@@ -9,7 +9,7 @@ from jgraph import models
 from jgraph.layers.gcn import SenderDegree
 from jgraph.layers.order import Order
 from jgraph.models.stack import Activation, Norm
-from jgraph.tasks.options import option
+from jgraph.tasks.options import flag, option
 
 ModelName = Literal["gcn", "graphsage", "gat", "gin", "appnp", "dagnn", "jknet"]
 MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}
@@ -24,7 +24,7 @@ class ModelSettings:
     """The width of the hidden layers."""
     layers: int = option(2, minimum=1, model=[*_STACKS, "gin", "jknet"])
     """How many layers there are. appnp and dagnn have --hops instead."""
-    dropout: float = option(0.5, minimum=0)
+    dropout: float = option(0.5, minimum=0, below=1)
     """The share of values that is dropped in training."""
     dense_layers: int = option(0, minimum=0, model=_STACKS)
     """gcn, graphsage, gat: how many of the last layers ignore the edges."""
@@ -42,11 +42,11 @@ class ModelSettings:
     """gat: what follows each hidden layer."""
     input_dropout: bool = option(True, model=["gat"])
     """gat: whether --dropout applies to the attention layers' inputs, or only to dense layers'."""
-    attention_dropout: float = option(0.0, minimum=0, model=["gat"])
+    attention_dropout: float = option(0.0, minimum=0, below=1, model=["gat"])
     """gat: the share of attention weights that is dropped."""
     hops: int = option(12, minimum=1, model=["appnp", "dagnn"])
     """appnp, dagnn: how many times to propagate."""
-    order: Order = option("auto", free=True, model=["gcn", "graphsage", "gin", "jknet"])
+    order: Order = option("auto", model=["gcn", "graphsage", "gin", "jknet"])
     """Whether a layer aggregates before or after its weights. auto sends the narrower rows."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The type of the activations. Parameters and sums stay float32."""
@@ -60,6 +60,13 @@ class ModelSettings:
         }
         return MODELS[self.model](in_width, self.hidden, out_width, **options, rngs=rngs)
 
-    @property
-    def has_hidden_layer(self) -> bool:
-        return self.layers > 1 or self.model not in _STACKS
+    def unused_by_model(self) -> dict[str, str]:
+        """The settings that were changed but that this model never reaches, with the reasons."""
+        reasons = {}
+        if self.layers == 1 and self.model in _STACKS:
+            names = "hidden", "norm", "heads", "average_heads", "activation"
+            reasons = dict.fromkeys(names, "needs a hidden layer, and --layers 1 has none")
+        if self.dropout and not (self.input_dropout or self.dense_layers):
+            reasons["dropout"] = "needs --input-dropout or --dense-layers"
+        changed = (name for name in reasons if getattr(self, name) != getattr(ModelSettings, name))
+        return {name: f"{flag(name)} {reasons[name]}" for name in changed}

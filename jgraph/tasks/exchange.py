@@ -8,7 +8,7 @@ from jgraph.tasks.options import flag, option
 
 
 def _on_halo(default: Any) -> Any:
-    return option(default, free=True, layout=["halo"])
+    return option(default, free="until finished", layout=["halo"])
 
 
 @dataclass(frozen=True, kw_only=True)

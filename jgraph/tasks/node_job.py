@@ -1,6 +1,7 @@
 """What the `nodes` task hands to the training loop."""
 
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -84,6 +85,8 @@ class NodeJob:
             "bytes": step.bytes_sent,
         }
         row |= {"bits": self.views.fewest_bits, "pipelined": int(self.views.pipelined)}
+        if not (step.bytes_sent or self.views.lossiness.is_exact):
+            warnings.warn("the lossy flags do nothing: this step exchanges no rows", stacklevel=1)
         self.views.advance(lambda: step.loss, step.seconds)
         return row
 

@@ -35,12 +35,23 @@ class Config(ExchangeSettings, RunSettings, ModelSettings, DataSettings):
         super().__post_init__()
         self.check_data_settings()
 
+    def without_effect(self) -> dict[str, str]:
+        reasons = self.unused_by_model()
+        if self.node_inputs == "embeddings":
+            reasons.pop("hidden", None)  # It is their width.
+        return reasons | options.without_effect(self)
+
     def checked(self) -> "Config":
         """These settings on this machine, if all of them can go together."""
         config = self.on_this_machine()
-        if reasons := options.without_effect(config):
+        if reasons := config.without_effect():
             raise InputError("; ".join(reasons.values()))
-        config.lossiness(config.seed)
+        if config.dense_layers >= config.layers:
+            raise InputError(
+                f"--dense-layers {config.dense_layers} fills all --layers {config.layers}"
+            )
+        if not config.lossiness(config.seed).is_exact and config.devices == 1:
+            raise InputError("--exchange, --pipeline and --sample-rate need more than one device")
         return config
 
 
@@ -50,7 +61,7 @@ def preset(name: str, /, **settings: Any) -> Config:
     common = PRESETS[name]["*"]
     model: Any = settings.get("model", common.get("model", Config.model))
     config = Config(**common | PRESETS[name].get(model, {}) | settings)
-    pointless = set(options.without_effect(config)) - set(settings)
+    pointless = set(config.without_effect()) - set(settings)
     return replace(config, **{name: getattr(Config, name) for name in pointless})
 
 
@@ -73,12 +84,6 @@ def plan(source: Dataset, config: Config) -> Callable[[], NodeJob]:
             raise InputError("--use-pp cannot go with learned embeddings, which change each epoch")
         width = config.hidden
         embeddings = jax.random.normal(rngs.params(), (len(dataset.labels), width)) * width**-0.5
-    elif not config.has_hidden_layer and (
-        unused := [
-            n for n in ("hidden", "norm", "heads") if getattr(config, n) != getattr(Config, n)
-        ]
-    ):
-        raise InputError(f"--{unused[0]} needs a hidden layer, and --layers 1 has none")
     known = dataset.labels[dataset.splits["train"]]
     moments = transforms.moments(known) if dataset.target == "values" else None
     model = NodeModel(config.make_model(width, dataset.classes, rngs), embeddings, moments)

@@ -12,7 +12,8 @@ def option(
     default: Any = dataclasses.MISSING,
     *,
     minimum: float | None = None,
-    free: bool = False,
+    below: float = math.inf,
+    free: bool | Literal["until finished"] = False,
     **needs: Collection[Any],
 ) -> Any:
     """A field of a settings dataclass.
@@ -20,10 +21,12 @@ def option(
     Args:
         default: its default, if it has one.
         minimum: its lowest allowed value.
-        free: whether it may change when a run is resumed.
+        below: the value that it must stay under.
+        free: whether it may change when a run is resumed. One that changes the numbers is free
+            only until the run is finished, or the stored result would pass for its own.
         needs: for other settings, the values under which this one has any effect.
     """
-    metadata = {"minimum": minimum, "free": free, "needs": needs}
+    metadata = {"minimum": minimum, "below": below, "free": free, "needs": needs}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -33,12 +36,14 @@ def flag(name: str) -> str:
 
 def check_values(settings: Any) -> None:
     for field in dataclasses.fields(settings):
-        value, minimum = getattr(settings, field.name), field.metadata.get("minimum")
+        value = getattr(settings, field.name)
         if get_origin(field.type) is Literal:
             check_option(flag(field.name), value, get_args(field.type))
-        if minimum is not None and value is not None and not minimum <= value < math.inf:
+        minimum, below = field.metadata.get("minimum"), field.metadata.get("below", math.inf)
+        if minimum is not None and value is not None and not minimum <= value < below:
+            upper = "finite" if below == math.inf else f"below {below}"
             raise InputError(
-                f"{flag(field.name)} must be finite and at least {minimum}, not {value}"
+                f"{flag(field.name)} must be at least {minimum} and {upper}, not {value}"
             )
 
 
@@ -58,7 +63,8 @@ def without_effect(settings: Any) -> dict[str, str]:
     return reasons
 
 
-def fixed_defaults(settings: Any) -> dict[str, Any]:
+def fixed_defaults(settings: Any, finished: bool) -> dict[str, Any]:
     """The defaults of the settings that must stay the same when a run is resumed."""
+    free = (True,) if finished else (True, "until finished")
     fields = dataclasses.fields(settings)
-    return {field.name: field.default for field in fields if not field.metadata.get("free")}
+    return {field.name: field.default for field in fields if field.metadata.get("free") not in free}

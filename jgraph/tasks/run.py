@@ -1,6 +1,7 @@
 """The settings and the result that all tasks share, and running a job under them."""
 
 import statistics
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -25,7 +26,7 @@ class RunSettings(PlacementSettings):
     """The run's folder. If it holds this run already, training resumes."""
     epochs: int = option(200, minimum=1, free=True)
     """Train until this many epochs are done."""
-    seed: int = option(0, minimum=0)
+    seed: int = option(0, minimum=0, below=2**32)
     """Seeds the parameters and dropout."""
     lr: float = option(0.01, minimum=0)
     """Adam's peak learning rate."""
@@ -48,8 +49,6 @@ class RunSettings(PlacementSettings):
             raise InputError(
                 f"--schedule would never start: --warmup {self.warmup} takes all epochs"
             )
-        if self.seed >= 2**32:
-            raise InputError(f"--seed must be below 2^32, not {self.seed}")
 
     def make_optimizer(self) -> optax.GradientTransformation:
         rate = optimizer.learning_rate(self.lr, self.schedule, self.warmup, self.epochs)
@@ -86,20 +85,13 @@ def train(task: str, settings: RunSettings, data: Dataset, make_job: Callable[[]
         "kernels": kernels.active(),
         "settings": asdict(settings),
     }
-    with folder.claim(record, options.fixed_defaults(settings)):
-        saved, finished = folder.saved_epochs(), None
-        if folder.result.exists():
-            with reading(folder.result):
-                finished = Result(**read_json(folder.result))
-        done = max(saved, finished.epochs if finished else 0)
-        if finished and finished.epochs == done == settings.epochs:
+    with folder.claim(record, options.fixed_defaults(settings, finished=False)):
+        saved = folder.saved_epochs()
+        if finished := _finished(folder, saved, settings.epochs):
+            folder.check_same_run(record, options.fixed_defaults(settings, finished=True))
+            if settings.progress:
+                print(f"{folder.path} is finished already. Its result:", file=sys.stderr)
             return finished
-        if settings.epochs < done:
-            raise InputError(
-                f"{folder.path} has done {done} epochs, over --epochs {settings.epochs}"
-            )
-        if finished and not saved:
-            raise InputError(f"{folder.path} has a result but no checkpoint to go on from")
         if saved < settings.epochs:
             write_json(folder.settings, record)
         job = make_job()
@@ -111,11 +103,10 @@ def train(task: str, settings: RunSettings, data: Dataset, make_job: Callable[[]
             checkpoint_every=settings.checkpoint_every,
             progress_bar=settings.progress,
         )
-        # If only the result was missing, the earlier command's devices did the training.
-        trained, timed = (
-            read_json(folder.settings),
-            [row for row in rows if (row["epoch"] or 0) > saved] or rows,
-        )
+        # If only the result was missing, it was the earlier command that did the training.
+        trained = read_json(folder.settings)
+        timed = [row for row in rows if (row["epoch"] or 0) > saved] or rows
+        seconds, sent = ([row[name] or 0 for row in timed] for name in ("seconds", "bytes"))
         result = Result(
             data=data.name,
             metric=job.objective.metric,
@@ -124,15 +115,27 @@ def train(task: str, settings: RunSettings, data: Dataset, make_job: Callable[[]
             test_score=progress.best_scores.get("test_score"),
             best_epoch=progress.best_epoch,
             epochs=progress.epoch,
-            epoch_seconds=statistics.median(row["seconds"] or 0 for row in timed)
-            if timed
-            else None,
-            bytes_per_epoch=round(statistics.mean(row["bytes"] or 0 for row in timed))
-            if timed
-            else None,
+            epoch_seconds=statistics.median(seconds) if timed else None,
+            bytes_per_epoch=round(statistics.mean(sent)) if timed else None,
             layout=trained["settings"]["layout"],
             devices=trained["settings"]["devices"],
             kernels=trained["kernels"],
         )
         write_json(folder.result, asdict(result))
         return result
+
+
+def _finished(folder: RunFolder, saved: int, epochs: int) -> Result | None:
+    """The stored result, if it is that of `epochs`. Refuses where training would lose work."""
+    stored = None
+    if folder.result.exists():
+        with reading(folder.result):
+            stored = Result(**read_json(folder.result))
+    done = max(saved, stored.epochs if stored else 0)
+    if stored and stored.epochs == done == epochs:
+        return stored
+    if epochs < done:
+        raise InputError(f"{folder.path} has done {done} epochs, more than --epochs {epochs}")
+    if stored and not saved:
+        raise InputError(f"{folder.path} has a result but no checkpoint to go on from")
+    return None

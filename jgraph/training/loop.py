@@ -100,6 +100,8 @@ def fit(
                 progress.epoch = epoch
                 if epoch % eval_every == 0 or epoch == epochs:
                     scores = job.evaluate()
+                    if not all(math.isfinite(score or 0) for score in scores.values()):
+                        raise _diverged("the evaluation is not finite", epoch, saved_epoch)
                     row |= scores
                     if _improves(scores, progress.best_scores, job.objective):
                         progress.best_epoch, progress.best_scores = epoch, scores

@@ -30,6 +30,11 @@ def choose(dataset: Dataset, metric: Metric | None) -> Objective:
     labels, one_sided = dataset.labels, _split_without_both_outcomes(dataset)
     scores: dict[str, Measure]
     if dataset.target == "classes":
+        if np.ptp(labels[labels >= 0]) == 0:
+            raise InputError(
+                f"every labelled node of {dataset.name} has class {labels.max()}. "
+                "Number the classes from 0: a negative label means that there is none"
+            )
         loss, scores = cross_entropy, {"accuracy": accuracy}
         if dataset.classes == 2:
             ranking: dict[str, Measure] = {"roc_auc": two_class_roc_auc}
@@ -93,7 +98,8 @@ def roc_auc(scores: Float[Array, "rows"], positive: Bool[Array, "rows"], mask: A
     negative = mask & ~positive
     ordered = jnp.sort(jnp.where(negative, scores, jnp.inf))
     below = sum(jnp.searchsorted(ordered, scores, side) / 2 for side in ("left", "right"))
-    return jnp.mean(below / negative.sum(), where=mask & positive)
+    shares = jnp.where(jnp.isfinite(scores), below / negative.sum(), jnp.nan)
+    return jnp.mean(shares, where=mask & positive)
 
 
 def two_class_roc_auc(logits: Array, labels: Array, mask: Array) -> Array:

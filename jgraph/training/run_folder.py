@@ -47,7 +47,7 @@ class RunFolder:
             except OSError as error:
                 raise InputError(f"cannot write to --out {self.path}: {error.strerror}") from error
             if self.settings.exists():
-                self._check_same_run(*json.loads(json.dumps([record, fixed], default=str)))
+                self.check_same_run(record, fixed)
             yield
 
     def saved_epochs(self) -> int:
@@ -55,7 +55,8 @@ class RunFolder:
         names = (path.name for path in self.checkpoints.glob("*"))
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
-    def _check_same_run(self, record: dict[str, Any], fixed: Mapping[str, Any]) -> None:
+    def check_same_run(self, record: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
+        record, fixed = json.loads(json.dumps([record, fixed], default=str))
         with reading(self.settings):
             stored = read_json(self.settings)
             if not isinstance(stored, dict) or set(record) - set(stored):

@@ -301,3 +301,23 @@ def test_misuse_is_named(graph):
         step(WEIGHTS[:2], graph)
     with pytest.raises(InputError, match="graph of its first call"):
         step(WEIGHTS, shard(PLAIN, layout("halo4")))
+
+
+def test_a_step_that_ignores_its_view_or_binds_its_model_is_pointed_out(graph):
+    with pytest.warns(UserWarning, match="exchanges no rows"):
+        lossy(jax.jit(lambda view: aggregate(graph, view.nodes)), pipeline=True)(graph)
+    model = jgraph.models.GCN(8, 4, 2, dropout=0.5, rngs=nnx.Rngs(0))
+    bound = nnx.cached_partial(nnx.jit(lambda model, graph: model(graph)), model)
+    with pytest.raises(InputError, match="cached_partial"):
+        lossy(bound, pipeline=True)(graph)
+
+
+def test_resuming_keeps_the_controller_unless_its_start_has_changed(graph):
+    def views(base_bits):
+        return Views(graph, Lossiness(exchange="adaptive", base_bits=base_bits), lambda _: None)
+
+    before, same, changed = views(1), views(1), views(8)
+    before.controller.base_bits = 2
+    for after in same, changed:
+        after.resume(12, before.snapshot()[0], dict)
+    assert (same.fewest_bits, changed.fewest_bits) == (2, 8)

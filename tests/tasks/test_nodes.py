@@ -227,6 +227,8 @@ def test_a_lossy_run_resumes_exactly_and_refills_its_buffers_on_another_mesh(dat
     whole = curve(tmp_path / "whole")[columns]
     assert whole.equals(curve(tmp_path / "same")[columns])
     assert whole.bits.nunique() > 1
+    with pytest.raises(InputError, match=r"base-bits 4 \(now 2\)"):
+        train(data, tmp_path / "same", "halo4", epochs=24, **settings | {"base_bits": 2})
     train(data, tmp_path / "other", "halo3", epochs=9, **settings)
     assert list(curve(tmp_path / "other").pipelined) == [1] * 7 + [0, 1]
     assert train(data, tmp_path / "other", "single", epochs=10, lr=0.05, dropout=0.0).epochs == 10
@@ -283,5 +285,6 @@ def test_every_preset_builds_every_model(data, name):
     for model in MODELS:
         config = nodes.preset(name, data=data, model=model, layout="single").checked()
         assert config.model == model
+        assert nodes.preset(name, data=data, layers=1, model="gcn").without_effect() == {}
         network = nnx.eval_shape(lambda config=config: config.make_model(6, 3, nnx.Rngs(0)))
         assert isinstance(network, MODELS[model])
