@@ -48,7 +48,7 @@ class Learner:
         self._trees: list[Any] = [jax.tree.structure(group) for group in variables]
         self._names = [_names(group) for group in variables]
         params, buffers = self._arrays(model)
-        self._everywhere: Sharding = jax.sharding.SingleDeviceSharding(jax.devices()[0])
+        self._everywhere: Sharding = jax.device_put(0).sharding
         if sharding is not None:
             self._everywhere = NamedSharding(sharding.mesh, PartitionSpec())
         initial = State(params, buffers, jax.jit(optimizer.init)(params))
