@@ -11,21 +11,29 @@ from jgraph.errors import InputError
 
 
 def read_table(path: Path, dtype: DTypeLike, columns: int | None = None) -> np.ndarray:
-    """A comma-separated file with no header, which may also stand gzipped under `path`.gz."""
+    """A table of numbers with no header, which may also stand gzipped under `path`.gz."""
     import pandas as pd
 
     path = path if path.exists() else path.with_name(f"{path.name}.gz")
+    ids = np.issubdtype(dtype, np.integer)
     with reading(path):
         try:
-            table = pd.read_csv(path, header=None, dtype=dtype).to_numpy()
+            first_line = pd.read_csv(path, header=None, sep="\0", nrows=1, dtype=str).iat[0, 0]
+            separator = next((mark for mark in ";\t" if mark in str(first_line)), ",")
+            frame = pd.read_csv(path, header=None, sep=separator, dtype=float if ids else dtype)
         except pd.errors.EmptyDataError:
-            return np.zeros((0, columns or 1), dtype)
+            raise InputError("it is empty") from None
         except ValueError as error:
-            expected = f"{np.dtype(dtype)} numbers, separated by commas, with no header"
-            raise InputError(f"expected {expected} ({str(error).strip()})") from error
-        if columns not in (None, table.shape[1]):
-            raise InputError(f"expected {columns} comma-separated columns, not {table.shape[1]}")
-        return table
+            raise InputError(
+                f"expected only numbers, with no header ({str(error).strip()})"
+            ) from error
+        if ids:  # In other tables, a row of nothing is a node without a label.
+            frame = frame.dropna(how="all").dropna(how="all", axis=1)
+            if len(wrong := frame[~((frame % 1 == 0) & (frame.abs() < 2**53)).all(axis=1)]):
+                raise InputError(f"expected whole numbers, but a row is {wrong.iloc[0].tolist()}")
+        if columns not in (None, frame.shape[1]):
+            raise InputError(f"expected {columns} columns, not {frame.shape[1]}")
+        return frame.to_numpy(dtype)
 
 
 def has_table(path: Path) -> bool:

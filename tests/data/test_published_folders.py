@@ -93,11 +93,17 @@ def test_ogbn_products_lists_each_edge_once(tmp_path):
     assert edges(dataset) == sorted(EDGES.tolist() + EDGES[:, ::-1].tolist())
 
 
-def test_an_unpacked_table_may_be_saved_on_windows_but_not_with_a_header(tmp_path):
+def test_an_unpacked_table_may_be_saved_in_other_ways_but_not_with_a_header(tmp_path):
     clean = load(packed := write_ogb(tmp_path))
     packed.unlink()
     packed.with_suffix("").write_bytes(b"\xef\xbb\xbf0,1\r\n\r\n1, 2\r\n3,1\r\n")
     assert load(tmp_path).digest() == clean.digest()
+    packed.with_suffix("").write_text("0;1;\n;;\n1;2;\n3;1;\n")
+    assert load(tmp_path).digest() == clean.digest()
+    for text, message in ("", "it is empty"), ("0,1\n1,\n3,1", r"a row is \[1.0, nan\]"):
+        packed.with_suffix("").write_text(text)
+        with pytest.raises(InputError, match=message):
+            load(tmp_path)
     packed.with_suffix("").write_text("from,to\n0,1\n1,2\n3,1\n")
     with pytest.raises(InputError, match=r"edge\.csv: .*no header"):
         load(tmp_path)
