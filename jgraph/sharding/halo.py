@@ -119,10 +119,7 @@ class HaloTiling(Tiling):
             return kernel(jax.tree.map(lambda table: table[0], tiles), own, *others)
 
         arguments = self.tiles, sender_rows, halo, receiver_rows, edge_values
-        mesh, spec = self.node_sharding.mesh, self.node_sharding.spec
-        specs = PartitionSpec(), *[spec] * len(arguments)
-        run = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=spec)
-        return run(as_pytree(kernel), *arguments)
+        return self.on_each_part(on_device, *arguments, whole=(as_pytree(kernel),))
 
     def halo_rows(self, rows: Array) -> Array:
         """For each part, the other parts' rows that it reads, list after list."""
@@ -135,6 +132,11 @@ class HaloTiling(Tiling):
         axis = self.node_sharding.spec[0]
         return self.on_each_part(lambda lists: wire.all_to_all(lists, axis), sent)
 
-    def on_each_part(self, function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    def on_each_part(
+        self, function: Callable[..., PyTree], *arguments: PyTree, whole: tuple[PyTree, ...] = ()
+    ) -> PyTree:
+        """Call `function(*whole, *arguments)` with each part's share of the `arguments`."""
         mesh, spec = self.node_sharding.mesh, self.node_sharding.spec
-        return jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec)(*arguments)
+        specs = (PartitionSpec(),) * len(whole) + (spec,) * len(arguments)
+        run = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=spec)
+        return run(*whole, *arguments)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from jgraph.data import Dataset, load, transforms
-from jgraph.data.dataset import Target
+from jgraph.data.dataset import SPLITS, Target
 from jgraph.errors import InputError
 from jgraph.tasks.options import option
 
@@ -70,13 +70,15 @@ class DataSettings:
         """The graph to train on first, then any others. Each keeps the splits scored on it."""
         parts = [dataset]
         if self.inductive:
-            train, val, _ = (dataset.splits[name] for name in ("train", "val", "test"))
-            seen = {"train": train, "val": train | val, "test": train | True}
-            parts = [
-                transforms.induced(replace(dataset, splits={name: dataset.splits[name]}), members)
-                for name, members in seen.items()
-                if dataset.splits[name].any()
-            ]
+            train, val = dataset.splits["train"], dataset.splits["val"]
+            subgraphs = {"train": train, "val": train | val}
+            parts = []
+            for name in SPLITS:
+                if dataset.splits[name].any():
+                    part = replace(dataset, splits={name: dataset.splits[name]})
+                    parts.append(
+                        transforms.induced(part, subgraphs[name]) if name in subgraphs else part
+                    )
         if not dataset.width and (self.inductive or self.node_inputs == "degrees"):
             return [transforms.with_degree_features(part) for part in parts]
         return parts
