@@ -15,7 +15,7 @@ from torch_geometric.nn import GINConv
 from torch_geometric.utils import scatter
 
 from jgraph.data.batches import Graphs
-from jgraph.data.dataset import input_width
+from jgraph.data.dataset import Dataset, input_width
 from jgraph.tasks import graphs
 from jgraph.training import objectives
 from jgraph.training.optimizer import learning_rate
@@ -57,18 +57,23 @@ class GIN(nn.Module):
         return scatter(output, batch.batch, 0, batch.num_graphs, self.reduce)
 
 
-def train(config: graphs.Config) -> tuple[str, float | None, float | None, float | None]:
-    """The metric, its best validation score, that epoch's test score, and an epoch's seconds."""
-    torch.manual_seed(config.seed)
-    dataset = config.prepare(config.load(), config.seed)
-    objective, everything = objectives.choose(dataset, config.metric), Graphs(dataset.graph)
+def as_data(dataset: Dataset) -> list[Any]:
+    everything = Graphs(dataset.graph)
 
-    def example(index: Any) -> Any:
+    def example(index: int) -> Any:
         graph: Any = everything.take(np.array([index]))
         ends = torch.tensor(np.stack([graph.senders, graph.receivers]), dtype=torch.long)
         return Data(torch.tensor(graph.nodes), ends, y=int(dataset.labels[index]))
 
-    splits = {name: [*map(example, np.flatnonzero(mask))] for name, mask in dataset.splits.items()}
+    return [example(index) for index in range(len(everything))]
+
+
+def train(config: graphs.Config) -> tuple[str, float | None, float | None, float | None]:
+    """The metric, its best validation score, that epoch's test score, and an epoch's seconds."""
+    torch.manual_seed(config.seed)
+    dataset = config.prepare(config.load(), config.seed)
+    objective, every = objectives.choose(dataset, config.metric), as_data(dataset)
+    splits = {k: [every[i] for i in np.flatnonzero(mask)] for k, mask in dataset.splits.items()}
     loader = DataLoader(splits["train"], config.batch_size, shuffle=True)
     model = GIN(input_width(dataset.graph.nodes), dataset.classes, config)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=config.weight_decay, fused=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jgraph import InputError
+from jgraph.training.run_folder import folder_for
 
 _TABLE, _PLOT = "table.csv", "plot.png"
 CURVES = "curves.csv"
@@ -17,14 +17,7 @@ def new_folder(out: Path | None, experiment: str) -> Path:
     if out is None:
         numbered = (Path("results") / f"{experiment}-{number}" for number in itertools.count(1))
         out = next(path for path in numbered if not path.exists())
-    for name in _TABLE, _PLOT, CURVES:
-        if (out / name).exists():
-            raise InputError(f"{out / name} exists already; choose another --out")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write to --out {out}: {error.strerror}") from error
-    return out
+    return folder_for(out, [_TABLE, _PLOT, CURVES])
 
 
 def write_report(folder: Path, title: str, table: pd.DataFrame, figure: Figure) -> None:

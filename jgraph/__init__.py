@@ -1,6 +1,6 @@
 """Sharded graph learning in JAX: write a model once, choose its sharding at run time."""
 
-from jgraph import data, kernels, layers, models, sharding
+from jgraph import data, federated, kernels, layers, models, sharding
 from jgraph.data import Dataset, load
 from jgraph.errors import InputError
 from jgraph.graph import Graph
@@ -25,6 +25,7 @@ __all__ = [
     "attend_dense",
     "data",
     "dropout",
+    "federated",
     "gather",
     "kernels",
     "layers",

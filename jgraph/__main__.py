@@ -8,13 +8,14 @@ from typing import Any
 
 import tyro
 
-from jgraph.tasks import evaluate, graphs, nodes, presets, pretrain
+from jgraph.tasks import evaluate, federated, graphs, nodes, presets, pretrain
 from jgraph.tasks.command_line import exit_status, parse_with_preset
 
 _TASKS: dict[str, Any] = {
     "nodes": (nodes, presets.PRESETS),
     "graphs": (graphs, presets.GRAPH_PRESETS),
     "pretrain": (pretrain, presets.PRETRAIN_PRESETS),
+    "federated": (federated, presets.FEDERATED_PRESETS),
     "evaluate": (evaluate, None),
 }
 _USAGE = """usage: python -m jgraph TASK [--help] ...
@@ -23,7 +24,8 @@ tasks:
   nodes      train a model to predict labels for the nodes of one graph
   graphs     train a model to predict a label for each of many graphs
   pretrain   train one encoder on several graphs, without their labels
-  evaluate   score a pretrained encoder on any graphs, or save its embeddings"""
+  federated  train one model on simulated clients, with images or graphs
+  evaluate   score a pretrained encoder on any graphs, or a federated run"""
 
 
 @exit_status

@@ -1,7 +1,5 @@
 """Cora, Citeseer and Pubmed, in the files and splits of Yang, Cohen and Salakhutdinov (2016)."""
 
-import collections
-import pickle
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ import scipy.sparse
 from jgraph.data.assemble import Arrays
 from jgraph.data.cache import cache_folder
 from jgraph.data.checks import reading
+from jgraph.data.pickles import read_pickle
 from jgraph.data.transforms import undirected
 from jgraph.errors import InputError
 
@@ -84,27 +83,7 @@ def _read_part(path: Path) -> Any:
     with reading(path):
         if path.suffix == ".index":
             return np.array(path.read_text("utf-8-sig").split(), np.int64)
-        with path.open("rb") as file:
-            value = _ContainersOnly(file, encoding="latin1").load()
+        value = read_pickle(path)
         if scipy.sparse.issparse(value):
             value.check_format(full_check=True)  # SciPy's loops trust the indices.
         return value
-
-
-class _ContainersOnly(pickle.Unpickler):
-    """Builds arrays, CSR matrices and adjacency lists. A pickle can name nothing else to call."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        allowed = {
-            ("numpy", "ndarray"): np.ndarray,
-            ("numpy", "dtype"): np.dtype,
-            ("numpy", "_reconstruct"): np.empty(0).__reduce__()[0],
-            ("scipy", "csr_matrix"): scipy.sparse.csr_matrix,
-            ("collections", "defaultdict"): collections.defaultdict,
-            ("__builtin__", "list"): list,
-            ("builtins", "list"): list,
-        }
-        # NumPy and SciPy have moved these between their submodules since the files were written.
-        if (key := (module.partition(".")[0], name)) not in allowed:
-            raise InputError(f"it asks for {module}.{name}, which is no NumPy or SciPy container")
-        return allowed[key]

@@ -11,6 +11,7 @@ from typing import get_args
 from jgraph.data import (
     archives,
     blogcatalog,
+    cifar,
     graphsaint,
     malnet,
     npz,
@@ -23,11 +24,12 @@ from jgraph.data import (
 )
 from jgraph.data.assemble import Arrays, assemble
 from jgraph.data.checks import reading
+from jgraph.data.cifar import Images
 from jgraph.data.dataset import Dataset, Target
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs
 from jgraph.errors import InputError, check_option
 
-Reader = Callable[[Path], Arrays | GraphArrays]
+Reader = Callable[[Path], Arrays | GraphArrays | Images]
 
 _SIZE = re.compile(r"(nodes|edges|features|classes|seed)=(\d+(?:_\d+)*)")
 _PART_OF_A_SET = re.compile(
@@ -46,6 +48,7 @@ _FOLDERS: dict[str, Reader] = {
     "adjedges.txt*": text_graphs.read_tridnr,
     "entity2text.txt*": text_graphs.read_triples,
     "train.tsv*": text_graphs.read_triples,
+    **dict.fromkeys(cifar.MARKERS, cifar.read),
 }
 """A file by which each kind of folder is known."""
 _NO_SET = ".", "__MACOSX", "split_info"
@@ -68,6 +71,15 @@ def load(
     Raises:
         InputError: naming the file and what is wrong with it.
     """
+    dataset = load_graphs_or_images(source, target, split_index)
+    if isinstance(dataset, Images):
+        raise InputError(f"{source} holds images, which only python -m jgraph federated takes")
+    return dataset
+
+
+def load_graphs_or_images(
+    source: str | os.PathLike[str], target: Target | None, split_index: int
+) -> Dataset | Images:
     check_option("target", target, (None, *get_args(Target)))
     path = Path(os.path.expanduser(source))
     name, _, sizes = os.fspath(source).lower().partition(":")
@@ -88,6 +100,10 @@ def load(
         read, place = _reader(place, path.parent)
         with reading(place):
             arrays = read(place)
+            if isinstance(arrays, Images):
+                if split_index or target not in (None, "classes"):
+                    raise InputError("CIFAR has one split, and its labels are classes")
+                return arrays
             if isinstance(arrays, GraphArrays):
                 return assemble_graphs(arrays, target, split_index)
             return assemble(arrays, target, split_index)

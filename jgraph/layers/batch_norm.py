@@ -1,12 +1,15 @@
 """Batch normalisation over the real nodes of all devices."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jgraph.graph import Graph, check_rows
+from jgraph.kernels.opaque import with_slope_of
 from jgraph.kernels.operands import sum_type
 from jgraph.sharding.shard import AnyGraph
 
@@ -42,19 +45,28 @@ class BatchNorm(nnx.Module):
         chex.assert_shape(x, (None, len(self.scale[...])))
         if isinstance(graph, Graph):
             check_rows(graph, x, "nodes", "x")
-        real = graph.node_mask[:, None] if isinstance(graph, Graph) else jnp.ones((len(x), 1), bool)
-        rows = jnp.where(real, x, 0).astype(sum_type(x))
+        real = graph.node_mask if isinstance(graph, Graph) else jnp.ones(len(x), bool)
+        return self._normalised(x, real)
+
+    def _normalised(self, x: Array, real: Bool[Array, "rows"]) -> Array:
+        real = real[:, None]
+        wide, shift = x.astype(sum_type(x)), self.bias[...]
         if self.use_running_average:
-            mean, var = self.mean[...], self.var[...]
+            centred, var = jnp.where(real, wide - self.mean[...], 0), self.var[...]
+            drift: Any = 0
         else:
             count = jnp.maximum(real.sum(), 1)
-            mean = rows.sum(0) / count
-            var = jnp.square(jnp.where(real, rows - mean, 0)).sum(0) / count
+            mean = jax.lax.stop_gradient(jnp.where(real, wide, 0).sum(0) / count)
+            centred = jnp.where(real, wide - mean, 0)
+            # The mean's derivatives enter through this vector of zeros. The gradient then takes
+            # two sums and one pass over the rows, where the plain formula takes twice as many.
+            drift = with_slope_of(centred.sum(0) / count, jnp.zeros_like(mean))
+            var = jnp.square(centred).sum(0) / count - jnp.square(drift)
             for running, batch in (self.mean, mean), (self.var, var):
                 change = (1 - self.momentum) * (jax.lax.stop_gradient(batch) - running[...])
                 running[...] += change.astype(jnp.float32)
         scale = self.scale[...] * jax.lax.rsqrt(var + self.epsilon)
-        normalised = jnp.where(real, (rows - mean) * scale + self.bias[...], 0)
+        normalised = jnp.where(real, centred * scale + (shift - drift * scale), 0)
         return normalised.astype(jnp.result_type(x, float))
 
     def set_view(self, use_running_average: bool | None = None) -> None:

@@ -11,12 +11,13 @@ from jgraph.layers.gcn import SenderDegree
 from jgraph.layers.order import Order
 from jgraph.models.stack import Activation, Norm
 from jgraph.tasks.attention import TRANSFORMERS
-from jgraph.tasks.options import flag, option
+from jgraph.tasks.options import if_changed, option
 
 ModelName = Literal["gcn", "graphsage", "gat", "gin", "appnp", "dagnn", "jknet", "graphormer", "gt"]
 MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}
 _STACKS = "gcn", "graphsage", "gat"
 MESSAGE_PASSING = *_STACKS, "gin", "appnp", "dagnn", "jknet"
+LAYERED = *_STACKS, "gin", "jknet", *TRANSFORMERS
 _ATTENDING = "gat", *TRANSFORMERS
 
 
@@ -26,7 +27,7 @@ class ModelSettings:
     """The network."""
     hidden: int = option(64, minimum=1)
     """The width of the hidden layers."""
-    layers: int = option(2, minimum=1, model=[*_STACKS, "gin", "jknet", *TRANSFORMERS])
+    layers: int = option(2, minimum=1, model=LAYERED)
     """How many layers there are. appnp and dagnn have --hops instead."""
     dropout: float = option(0.5, minimum=0, below=1)
     """The share of values that is dropped in training."""
@@ -83,5 +84,4 @@ class ModelSettings:
             reasons = dict.fromkeys(names, "needs a hidden layer, and --layers 1 has none")
         if self.dropout and not (self.input_dropout or self.dense_layers):
             reasons["dropout"] = "needs --input-dropout or --dense-layers"
-        changed = (name for name in reasons if getattr(self, name) != getattr(type(self), name))
-        return {name: f"{flag(name)} {reasons[name]}" for name in changed}
+        return if_changed(self, reasons)

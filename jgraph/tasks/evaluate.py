@@ -1,7 +1,5 @@
-"""Scoring a saved encoder on any graphs, and saving its embeddings."""
+"""Scoring a saved encoder on any graphs and saving its embeddings, or scoring a federated run."""
 
-import contextlib
-import os
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -9,18 +7,16 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from jgraph.data.checks import reading
 from jgraph.errors import InputError
 from jgraph.models.encoder import Encoder
-from jgraph.tasks import options, pretrain
+from jgraph.tasks import federated, options, pretrain
 from jgraph.tasks.corpus import CorpusSettings
 from jgraph.tasks.embedder import Embedder
 from jgraph.tasks.evaluation import EvaluationSettings, Scores
 from jgraph.tasks.options import option
 from jgraph.tasks.placement import PlacementSettings
-from jgraph.training.checkpoints import Checkpoints
-from jgraph.training.learner import assign
-from jgraph.training.run_folder import RunFolder, write_json
+from jgraph.tasks.saved import SavedRun
+from jgraph.training.run_folder import folder_for, write_json
 
 __all__ = ["Config", "Result", "run"]
 
@@ -29,10 +25,13 @@ _EMBEDDINGS = "embeddings-{}.npz"
 
 @dataclass(frozen=True, kw_only=True)
 class Config(EvaluationSettings, PlacementSettings, CorpusSettings):
-    """Score a pretrained encoder, frozen, on graphs that it need never have seen."""
+    """Score a pretrained encoder, frozen, on graphs that it need never have seen.
+
+    A federated run is scored on the data that it was trained on.
+    """
 
     run: Path | None = None
-    """The folder of a pretrain run. Without it, the features themselves are scored."""
+    """The folder of a pretrain or federated run. Without it, the features themselves are scored."""
     text_encoder: str | None = option(None, run=[None])
     """As for pretrain, as are the next two. With --run they are that run's."""
     centre: bool = option(True, run=[None])
@@ -59,8 +58,14 @@ class Result:
 
 
 def run(config: Config) -> Result:
-    saved = None if config.run is None else RunFolder(config.run)
-    trained = None if saved is None else _stored_settings(saved)
+    saved = None if config.run is None else SavedRun(config.run)
+    if saved is not None and saved.task == "federated":
+        return _of_federated(saved, config)
+    if saved is not None and saved.task != "pretrain":
+        raise InputError(
+            f"{saved.path} holds a run of the task {saved.task}, not of pretrain or federated"
+        )
+    trained = None if saved is None else saved.settings(pretrain.Config)
     config = _checked(config, trained)
     with config.use_kernels():
         corpus, layout = config.load(), config.make_layout()
@@ -85,10 +90,7 @@ def run(config: Config) -> Result:
         raise InputError(
             f"there is nothing to score in {corpus.name}. To save embeddings, pass --embeddings"
         )
-    result = Result(None if saved is None else str(saved.path), scores)
-    if out is not None:
-        write_json(out / "result.json", asdict(result))
-    return result
+    return _stored(Result(None if saved is None else str(saved.path), scores), out)
 
 
 def _checked(config: Config, trained: pretrain.Config | None) -> Config:
@@ -106,43 +108,33 @@ def _checked(config: Config, trained: pretrain.Config | None) -> Config:
 
 
 def _new_folder(out: Path, graphs: int) -> Path:
-    out = Path(os.path.expanduser(out))
-    for name in "settings.json", "result.json", *map(_EMBEDDINGS.format, range(graphs)):
-        if os.path.exists(out / name):
-            raise InputError(f"{out / name} exists already; choose another --out")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write to --out {out}: {error.strerror}") from error
-    return out
+    return folder_for(
+        out, ["settings.json", "result.json", *map(_EMBEDDINGS.format, range(graphs))]
+    )
 
 
-def _stored_settings(folder: RunFolder) -> pretrain.Config:
-    path, record = folder.path, folder.record()
-    if record["task"] != "pretrain":
-        raise InputError(f"{path} holds a run of the task {record['task']}, not of pretrain")
-    with reading(folder.settings):
-        known = {field.name for field in fields(pretrain.Config)}
-        stored: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in record["settings"].items()
-            if name in known
-        }
-        config = pretrain.Config(**stored)
-    if config.seeds > 1:
-        raise InputError(f"{path} pools several seeds; give one, as {path / f'seed-{config.seed}'}")
-    return config
-
-
-def _stored_encoder(folder: RunFolder, trained: pretrain.Config) -> Encoder:
-    """That of the best probe, or the latest if none has been made."""
-    if not folder.saved_epochs():
-        raise InputError(f"{folder.path} has no checkpoint yet")
-    with contextlib.closing(Checkpoints(folder.checkpoints)) as checkpoints:
-        record: Any = checkpoints.record()
-        arrays = checkpoints.arrays("arrays")
-    encoder = Encoder(record["job"]["in_width"], trained.design(len(trained.data)), nnx.Rngs(0))
-    which = "best" if record["progress"]["best_epoch"] else "latest"
-    assign(encoder, nnx.Param, arrays, f"{which}.params.encoder.")
-    assign(encoder, nnx.BatchStat, arrays, f"{which}.buffers.encoder.")
+def _stored_encoder(saved: SavedRun, trained: pretrain.Config) -> Encoder:
+    width = saved.checkpoint["job"]["in_width"]
+    saved.restore(
+        encoder := Encoder(width, trained.design(len(trained.data)), nnx.Rngs(0)), "encoder."
+    )
     return encoder
+
+
+def _of_federated(saved: SavedRun, config: Config) -> Result:
+    applies = "run", "data", "out", "progress", "kernels", "edge_chunk"
+    others = (field.name for field in fields(config) if field.name not in applies)
+    reasons = options.if_changed(config, dict.fromkeys(others, "is not for a federated run"))
+    if reasons or len(config.data) != 1:
+        raise InputError("; ".join(reasons.values()) or "a federated run takes one --data")
+    out = None if config.out is None else _new_folder(config.out, 0)
+    with config.use_kernels():
+        name, scores = federated.saved_scores(saved, config.data[0])
+    known = {key: score for key, score in scores.items() if score is not None}
+    return _stored(Result(str(saved.path), {name: known}), out)
+
+
+def _stored(result: Result, out: Path | None) -> Result:
+    if out is not None:
+        write_json(out / "result.json", asdict(result))
+    return result

@@ -46,7 +46,7 @@ class GraphDataSettings(SourceSettings):
 
     def prepare(self, dataset: Dataset, seed: int) -> Dataset:
         dataset = self.with_fold(dataset, self.fold or 0, seed)
-        dataset = self._with_split(dataset, seed)
+        dataset = self.with_split(dataset, seed)
         graph: Any = dataset.graph
         nodes = int(graph.n_node.sum())
         if self.undirected:

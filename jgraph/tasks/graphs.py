@@ -7,13 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 from flax import nnx
 
 from jgraph.data import Dataset
-from jgraph.data.dataset import input_width
 from jgraph.errors import InputError
-from jgraph.layers.features import FeatureEncoder
 from jgraph.layers.path_bias import HOPS, BiasKind
 from jgraph.ops.aggregate import Reduce
 from jgraph.tasks.architecture import MESSAGE_PASSING, ModelName
@@ -22,7 +19,7 @@ from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.batcher import Batcher
 from jgraph.tasks.graph_data import GraphDataSettings
 from jgraph.tasks.options import changed, option
-from jgraph.tasks.predictor import Predictor
+from jgraph.tasks.predictor import Predictor, Signature
 from jgraph.tasks.presets import GRAPH_PRESETS, from_preset
 from jgraph.tasks.run import Result, RunSettings, mean_fields, repeated, train
 from jgraph.tasks.settings import Settings
@@ -108,7 +105,7 @@ def plan(source: Dataset, config: Config) -> Callable[[], BatchJob]:
     dataset = config.prepare(source, config.seed)
     objective = objectives.choose(dataset, config.metric)
     graph: Any = dataset.graph if HOPS[config.path_bias] else dataset.graph._replace(edges=None)
-    model = _model(replace(dataset, graph=graph), config)
+    model = make_model(Signature.of(replace(dataset, graph=graph)), config)
     if config.model in TRANSFORMERS:
         graph = model.network.prepare(graph)
         config = config.suited_to(graph)
@@ -129,30 +126,14 @@ def plan(source: Dataset, config: Config) -> Callable[[], BatchJob]:
     return make_job
 
 
-def _model(dataset: Dataset, config: Config) -> Predictor:
-    graph: Any = dataset.graph
-    rngs, width = nnx.Rngs(config.seed), input_width(graph.nodes)
-    if config.model in TRANSFORMERS:
-        extra: dict[str, Any] = {"level": "graphs"}
-        if config.model == "graphormer":
-            ends = graph.senders, graph.receivers
-            extra |= {
-                "max_degree": max(int(np.bincount(end).max(initial=1)) for end in ends),
-                "path_bias": config.path_bias,
-                "edge_width": None if graph.edges is None else input_width(graph.edges),
-                "max_distance": config.max_distance,
-            }
-        return Predictor(config.make_model(width, dataset.classes, rngs, **extra), dataset)
-    encoder = None
-    if not isinstance(width, tuple) and (reason := config.unused_by_model().get("hidden")):
+def make_model(signature: Signature, config: Config) -> Predictor:
+    if not isinstance(signature.width, tuple) and (
+        reason := config.unused_by_model().get("hidden")
+    ):
         raise InputError(reason)
-    if isinstance(width, tuple):
-        start = nnx.initializers.normal((config.hidden * len(width)) ** -0.5)
-        encoder = FeatureEncoder(
-            width, config.hidden, embedding_init=start, dtype=config.dtype, rngs=rngs
-        )
-    network = config.make_model(config.hidden if encoder else width, dataset.classes, rngs)
-    return Predictor(network, dataset, encoder=encoder, reduce=config.pool)
+    biases = {"path_bias": config.path_bias, "max_distance": config.max_distance}
+    options = biases if config.model == "graphormer" else {}
+    return Predictor(signature, config, nnx.Rngs(config.seed), config.pool, **options)
 
 
 def _metric_of_all_folds(source: Dataset, config: Config, folds: int) -> Any:

@@ -44,7 +44,7 @@ class DataSettings(SourceSettings):
 
     def prepare(self, dataset: Dataset, seed: int) -> Dataset:
         """The whole graph, as it is tested on. It has no features if they are to be learned."""
-        dataset = self._with_split(dataset, seed)
+        dataset = self.with_split(dataset, seed)
         if self.undirected:
             dataset = transforms.with_both_directions(dataset)
         if self.add_self_loops:

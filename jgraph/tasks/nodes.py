@@ -5,12 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-import jax
 import numpy as np
 from flax import nnx
 
 from jgraph.data import Dataset, sequences, transforms
-from jgraph.data.dataset import input_width
 from jgraph.errors import InputError
 from jgraph.tasks.architecture import MESSAGE_PASSING
 from jgraph.tasks.attention import TRANSFORMERS
@@ -20,7 +18,7 @@ from jgraph.tasks.exchange import ExchangeSettings
 from jgraph.tasks.node_data import DataSettings
 from jgraph.tasks.node_job import NodeJob
 from jgraph.tasks.options import option
-from jgraph.tasks.predictor import Predictor
+from jgraph.tasks.predictor import Predictor, Signature
 from jgraph.tasks.presets import PRESETS, from_preset
 from jgraph.tasks.run import Result, train
 from jgraph.tasks.settings import Settings
@@ -87,7 +85,9 @@ def plan(source: Dataset, config: Config) -> Callable[[], Any]:
     if config.model in TRANSFORMERS:
         model, graphs, config = _transformer(dataset, graphs, config)
     else:
-        model = _message_passing(dataset, graphs[0].width, config)
+        if config.use_pp and not graphs[0].width:
+            raise InputError("--use-pp cannot go with learned embeddings, which change each epoch")
+        model = _model(dataset, graphs[0], config)
     layout, batcher = config.make_layout(), None
     if config.seq_len is not None or config.attention == "hybrid" or config.is_clustered:
         batcher = Batcher(graphs[0], layout, 1, config, config.seed)
@@ -113,15 +113,9 @@ def plan(source: Dataset, config: Config) -> Callable[[], Any]:
     return make_job
 
 
-def _message_passing(dataset: Dataset, width: int, config: Config) -> Predictor:
-    rngs, embeddings = nnx.Rngs(config.seed), None
-    if not width:
-        if config.use_pp:
-            raise InputError("--use-pp cannot go with learned embeddings, which change each epoch")
-        width = config.hidden
-        embeddings = jax.random.normal(rngs.params(), (len(dataset.labels), width)) * width**-0.5
-    network = config.make_model(width, dataset.classes, rngs)
-    return Predictor(network, dataset, embeddings=embeddings)
+def _model(dataset: Dataset, trained_on: Dataset, config: Config) -> Predictor:
+    signature = Signature.of(transforms.with_features(dataset, trained_on.graph.nodes))
+    return Predictor(signature, config, nnx.Rngs(config.seed))
 
 
 def _transformer(
@@ -135,11 +129,11 @@ def _transformer(
         raise InputError("--reform replaces edges, so it cannot keep the data's edge weights")
     if len(graphs) > 1 and (config.attention == "hybrid" or config.is_clustered):
         graphs = [sequences.joined(graphs)]
-    width = input_width(graphs[0].graph.nodes)
-    network = config.make_model(width, dataset.classes, nnx.Rngs(config.seed))
+    model = _model(dataset, graphs[0], config)
+    network = model.network
     graphs = [sequences.with_tokens(one, network.prepare(one.graph)) for one in graphs]
     for one in graphs:
         config = config.suited_to(one.graph)
     config.check_full_attention(1, max(int(np.max(one.graph.n_node)) for one in graphs))
     network.attention = config.scored_attention
-    return Predictor(network, dataset), graphs, config
+    return model, graphs, config

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from jgraph.errors import InputError, check_option
@@ -68,6 +68,12 @@ def without_effect(settings: Any) -> dict[str, str]:
                 }.get(wanted, f"needs {flag(other)} {wanted}, not {actual}")
                 reasons[field.name] = f"{flag(field.name)} {complaint}"
     return reasons
+
+
+def if_changed(settings: Any, reasons: Mapping[str, str]) -> dict[str, str]:
+    """Of settings that have no effect, those that were changed, each as its flag and the reason."""
+    changed = (name for name in reasons if getattr(settings, name) != getattr(type(settings), name))
+    return {name: f"{flag(name)} {reasons[name]}" for name in changed}
 
 
 def fixed_defaults(settings: Any, finished: bool) -> dict[str, Any]:

@@ -17,12 +17,29 @@ LayoutName = Literal["auto", "single", "halo", "grid", "sequence", "batch"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlacementSettings:
+class DeviceSettings:
+    devices: int | None = option(None, minimum=1, free=True)
+    """How many devices to use; by default all. Without accelerators, CPU devices are made."""
+    kernels: choice.Name = option("auto", free=True)
+    """auto takes the native kernels on a CPU, and warns if they are missing."""
+    edge_chunk: int = option(choice.EDGE_CHUNK, minimum=1, free=True, kernels=["portable"])
+    """How many edges the portable kernels take at a time."""
+
+    def device_count(self, single: bool) -> int:
+        """This starts JAX."""
+        if single and self.devices not in (None, 1):
+            raise InputError(f"--layout single runs on one device, not --devices {self.devices}")
+        return len(take_devices(1 if single else self.devices))
+
+    def use_kernels(self) -> AbstractContextManager[Any]:
+        return kernels.use(self.kernels, edge_chunk=self.edge_chunk)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacementSettings(DeviceSettings):
     layout: LayoutName = option("auto", free=True)
     """auto is single on one device. On more: batch for many graphs, and for one graph halo, or
     sequence under dense or block attention."""
-    devices: int | None = option(None, minimum=1, free=True)
-    """How many devices to use; by default all. Without accelerators, CPU devices are made."""
     partitioner: halo.Partitioner = option("metis", free=True, layout=["halo"])
     """halo: how nodes are dealt to devices."""
     partition_objective: partition.Objective = option(
@@ -35,16 +52,10 @@ class PlacementSettings:
     """grid: send only the rows that a tile reads."""
     permutation: grid.Permutation | None = option(None, free=True, layout=["grid"])
     """grid: how nodes are dealt to blocks; by default random, or metis with --sparse-exchange."""
-    kernels: choice.Name = option("auto", free=True)
-    """auto takes the native kernels on a CPU, and warns if they are missing."""
-    edge_chunk: int = option(choice.EDGE_CHUNK, minimum=1, free=True, kernels=["portable"])
-    """How many edges the portable kernels take at a time."""
 
     def on_this_machine(self) -> Self:
         """These settings with `auto` and the device count decided. This starts JAX."""
-        if self.layout == "single" and self.devices not in (None, 1):
-            raise InputError(f"--layout single runs on one device, not --devices {self.devices}")
-        devices = len(take_devices(1 if self.layout == "single" else self.devices))
+        devices = self.device_count(self.layout == "single")
         if self.layout == "grid" and devices % self.replication:
             raise InputError(
                 f"--replication {self.replication} does not divide the {devices} devices"
@@ -69,6 +80,3 @@ class PlacementSettings:
         if self.layout in ("sequence", "batch"):
             return Sequence(mesh) if self.layout == "sequence" else Batch(mesh)
         return Halo(mesh, partitioner=self.partitioner, objective=self.partition_objective)
-
-    def use_kernels(self) -> AbstractContextManager[Any]:
-        return kernels.use(self.kernels, edge_chunk=self.edge_chunk)

@@ -180,3 +180,27 @@ PRETRAIN_PRESETS: dict[str, Preset] = {
         "bgrl": _HALF | _ALL_FEATURES | {"warmup": 1000},
     },
 }
+
+_CIFAR10 = {"model": "wideresnet", "rounds": 300}
+_CIFAR100 = {"model": "resnet", "rounds": 650}
+_DCT = {"split_factor": 4}
+_SMALL = {"clients": 4, "slow_start": 2, "checkpoint_every": 50}
+
+FEDERATED_PRESETS: dict[str, Preset] = {
+    "cifar10-fedavg": {"*": _CIFAR10},
+    "cifar10-feddct": {"*": _CIFAR10 | _DCT},
+    "cifar100-fedavg": {"*": _CIFAR100},
+    "cifar100-feddct": {"*": _CIFAR100 | _DCT},
+    "cifar100-scaling": {"*": _CIFAR10 | _DCT | {"rounds": 650, "clients": 96}},
+    "cifar10-small": {
+        "*": _SMALL
+        | {"model": "wideresnet", "layers": 10, "hidden": 32, "batch_size": 16, "rounds": 16}
+        | {"lr": 0.05, "augment": "none", "mixup": 0.0, "erase_p": 0.0, "co_warmup": 4},
+    },
+    "nci1": {"*": _SMALL | {"model": "gin", "rounds": 100, "lr": 0.05}},
+    "cora": {
+        "*": _SMALL
+        | {"model": "gcn", "unit_rows": True, "rounds": 200, "aggregation": "weighted"}
+        | {"lr": 1.0, "weight_decay": 5e-4},
+    },
+}

@@ -15,7 +15,7 @@ from jgraph.models.graphmae import GraphMAE
 from jgraph.models.graphmae2 import GraphMAE2
 from jgraph.models.self_supervised import SelfSupervised
 from jgraph.models.stack import Norm
-from jgraph.tasks.options import flag, option
+from jgraph.tasks.options import flag, if_changed, option
 
 ObjectiveName = Literal["graphmae", "graphmae2", "grace", "bgrl"]
 EdgeMode = Literal["random", "directed_to_undirected"]
@@ -91,8 +91,7 @@ class EncoderSettings:
         reasons = {} if self._mixture(graphs) else dict.fromkeys(names, lack)
         if not any(one.edge_rate for one in self.changes(graphs)):
             reasons["teacher_nodrop"] = "needs a --drop-edge-rate above 0"
-        changed = (name for name in reasons if getattr(self, name) != getattr(type(self), name))
-        return {name: f"{flag(name)} {reasons[name]}" for name in changed}
+        return if_changed(self, reasons)
 
     def changes(self, graphs: int) -> tuple[Changes, ...]:
         def each(name: str, default: Any) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 import optax
 
@@ -21,13 +21,39 @@ from jgraph.training.run_folder import FORMAT, RunFolder, read_json, write_json
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSettings(PlacementSettings):
+class FolderSettings:
     out: Path = option(Path("run"), free=True)
     """The run's folder. If it holds this run already, training resumes."""
-    epochs: int = option(200, minimum=1, free=True)
-    """Train until this many epochs are done."""
     seed: int = option(0, minimum=0, below=2**32)
     """Seeds the parameters, dropout, shuffling, and any split that a flag draws."""
+    eval_every: int = option(1, minimum=1, free=True)
+    """Evaluate after this many epochs, and after the last."""
+    checkpoint_every: int = option(100, minimum=1, free=True)
+    """Save after this many epochs or a minute, whichever is first, and after the last."""
+    progress: bool = option(True, free=True)
+    """Describe the data and show a progress bar, on standard error."""
+
+    kept_checkpoints: ClassVar[int] = 2
+    unit: ClassVar[str] = "epochs"
+
+    if TYPE_CHECKING:  # A field or a property of each task's settings.
+
+        @property
+        def epochs(self) -> int: ...
+
+    def __post_init__(self) -> None:
+        options.check_values(self)
+
+    @property
+    def keeps_best(self) -> bool:
+        """Whether the result is that of the best evaluation, and not of the last."""
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(FolderSettings, PlacementSettings):
+    epochs: int = option(200, minimum=1, free=True)
+    """Train until this many epochs are done."""
     optimizer: Optimizer = "adam"
     """adam adds the weight decay to the gradient, and adamw to the update."""
     lr: float = option(0.01, minimum=0)
@@ -44,20 +70,6 @@ class RunSettings(PlacementSettings):
     """polynomial: the step at which the rate stops falling; by default the last."""
     decay_power: float = option(1.0, minimum=1e-3, schedule=["polynomial"])
     """polynomial: the power of the share of steps that is left."""
-    eval_every: int = option(1, minimum=1, free=True)
-    """Evaluate after this many epochs, and after the last."""
-    checkpoint_every: int = option(100, minimum=1, free=True)
-    """Save after this many epochs or a minute, whichever is first, and after the last."""
-    progress: bool = option(True, free=True)
-    """Describe the data and show a progress bar, on standard error."""
-
-    def __post_init__(self) -> None:
-        options.check_values(self)
-
-    @property
-    def keeps_best(self) -> bool:
-        """Whether the result is that of the best evaluation, and not of the last."""
-        return True
 
     def learning_rate(self, steps: int, unit: str) -> optax.Schedule:
         """For a run of so many `steps`, which are called `unit`."""
@@ -109,7 +121,7 @@ class Data(Protocol):
 Outcome = TypeVar("Outcome", bound=Result)
 
 
-def _describe(task: str, settings: RunSettings, data: Data) -> dict[str, Any]:
+def _describe(task: str, settings: FolderSettings, data: Data) -> dict[str, Any]:
     """What settings.json holds."""
     return {
         "format": FORMAT,
@@ -122,7 +134,7 @@ def _describe(task: str, settings: RunSettings, data: Data) -> dict[str, Any]:
 
 def train(
     task: str,
-    settings: RunSettings,
+    settings: FolderSettings,
     data: Data,
     make_job: Callable[[], Job],
     kind: type[Outcome],
@@ -130,12 +142,12 @@ def train(
 ) -> Outcome:
     """Start, resume or report the run in `settings.out`.
 
-    `more(job)` gives the fields that this `kind` of result adds, for the best epoch's model.
+    `more(job)` gives the fields of the result that the task adds, for the best epoch's model.
     """
     folder, record = RunFolder(settings.out), _describe(task, settings, data)
     with folder.claim(record, options.fixed_defaults(settings, finished=False)):
         saved = folder.saved_epochs()
-        if finished := _finished(folder, saved, settings.epochs, kind):
+        if finished := _finished(folder, saved, settings, kind):
             folder.check_same_run(record, options.fixed_defaults(settings, finished=True))
             if settings.progress:
                 print(f"{folder.path} is finished already. Its result:", file=sys.stderr)
@@ -151,12 +163,13 @@ def train(
             checkpoint_every=settings.checkpoint_every,
             progress_bar=settings.progress,
             keeps_best=settings.keeps_best,
+            kept_checkpoints=settings.kept_checkpoints,
         )
         # If only the result was missing, it was the earlier command that did the training.
         trained = read_json(folder.settings)
         timed = [row for row in rows if (row["epoch"] or 0) > saved] or rows
         seconds, sent = ([row[name] or 0 for row in timed] for name in ("seconds", "bytes"))
-        result = kind(
+        common: dict[str, Any] = dict(  # noqa: C408
             data=data.name,
             metric=job.objective.metric,
             train_score=progress.best_scores.get("train_score"),
@@ -169,14 +182,14 @@ def train(
             layout=trained["settings"]["layout"],
             devices=trained["settings"]["devices"],
             kernels=trained["kernels"],
-            **more(job),
         )
+        result = kind(**common | more(job))
         write_json(folder.result, asdict(result))
         return result
 
 
 def repeated(
-    task: str, settings: RunSettings, data: Data, run_each: Callable[[Path], Outcome]
+    task: str, settings: FolderSettings, data: Data, run_each: Callable[[Path], Outcome]
 ) -> Outcome:
     """Hold `settings.out` while `run_each` trains in folders under it, and store its summary."""
     folder, record = RunFolder(settings.out), _describe(task, settings, data)
@@ -200,9 +213,11 @@ def mean_fields(results: Sequence[Result]) -> dict[str, Any]:
     return fields
 
 
-def _finished(folder: RunFolder, saved: int, epochs: int, kind: type[Outcome]) -> Outcome | None:
-    """The stored result, if it is that of `epochs`. Refuses where training would lose work."""
-    stored = None
+def _finished(
+    folder: RunFolder, saved: int, settings: FolderSettings, kind: type[Outcome]
+) -> Outcome | None:
+    """The stored result, if the run is done. Refuses where training would lose work."""
+    stored, epochs, unit = None, settings.epochs, settings.unit
     if folder.result.exists():
         with reading(folder.result):
             stored = kind(**read_json(folder.result))
@@ -210,7 +225,7 @@ def _finished(folder: RunFolder, saved: int, epochs: int, kind: type[Outcome]) -
     if stored and stored.epochs == done == epochs:
         return stored
     if epochs < done:
-        raise InputError(f"{folder.path} has done {done} epochs, more than --epochs {epochs}")
+        raise InputError(f"{folder.path} has done {done} {unit}, more than --{unit} {epochs}")
     if stored and not saved:
         raise InputError(f"{folder.path} has a result but no checkpoint to go on from")
     return None

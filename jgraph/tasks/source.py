@@ -2,11 +2,15 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from jgraph.data import Dataset, load, transforms
+from jgraph.data.cifar import Images
 from jgraph.data.dataset import Level, Target
 from jgraph.errors import InputError
 from jgraph.tasks.options import option
+
+Labelled = TypeVar("Labelled", Dataset, Images)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +45,7 @@ class SourceSettings:
             warnings.warn(message, stacklevel=1)
         return dataset
 
-    def _with_split(self, dataset: Dataset, seed: int) -> Dataset:
+    def with_split(self, dataset: Labelled, seed: int) -> Labelled:
         if self.split is not None:
             splits = transforms.stratified_split(dataset.labels, self.split, seed)
             dataset = replace(dataset, splits=splits)

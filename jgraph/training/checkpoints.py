@@ -11,15 +11,15 @@ from jgraph.errors import InputError
 
 
 class Checkpoints:
-    """The two newest checkpoints of a run, each a JSON record and named trees of arrays.
+    """The `kept` newest checkpoints of a run, each a JSON record and named trees of arrays.
 
     Arrays are stored under their dotted path in the tree, as NumPy arrays with no sharding.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, kept: int = 2) -> None:
         import orbax.checkpoint as ocp
 
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, enable_async_checkpointing=False)
+        options = ocp.CheckpointManagerOptions(max_to_keep=kept, enable_async_checkpointing=False)
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
         self._args = ocp.args
 

@@ -1,30 +1,17 @@
 """A model and its optimiser, as plain arrays and a compiled step."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
 from flax import nnx
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Array, PyTree
 
 from jgraph.sharding import bytes_sent
-
-
-class State(NamedTuple):
-    """Dicts from a variable's path, such as `layers.0.bias`, to its array.
-
-    They are several times quicker to pass to a compiled function than NNX's own state, and make
-    checkpoints that do not depend on Flax's version.
-    """
-
-    params: dict[str, Array]
-    buffers: dict[str, Array]
-    """Batch statistics and random streams."""
-    optimizer: PyTree
+from jgraph.training.holder import Holder, State
 
 
 class Step(NamedTuple):
@@ -34,7 +21,7 @@ class Step(NamedTuple):
     bytes_sent: int
 
 
-class Learner:
+class Learner(Holder):
     """Minimises `loss(model, *batch)`, with the state copied to all devices of `sharding`.
 
     `after(model)` ends each step, and may change the buffers.
@@ -49,23 +36,14 @@ class Learner:
         after: Callable[[Any], None] | None = None,
     ) -> None:
         self._optimizer, self._loss, self._after = optimizer, loss, after
-        self._structure, *variables = nnx.split(model, nnx.Param, ...)
-        self._trees: list[Any] = [jax.tree.structure(group) for group in variables]
-        self._names = [_names(group) for group in variables]
-        params, buffers = self._arrays(model)
+        super().__init__(model)
         self._everywhere: Sharding = jax.device_put(0).sharding
         if sharding is not None:
             self._everywhere = NamedSharding(sharding.mesh, PartitionSpec())
-        initial = State(params, buffers, jax.jit(optimizer.init)(params))
-        self.state: State = jax.device_put(initial, self._everywhere)
+        initial = self.state._replace(optimizer=jax.jit(optimizer.init)(self.state.params))
+        self.state = jax.device_put(initial, self._everywhere)
         self._jitted = jax.jit(self._step, out_shardings=self._everywhere)
         self._compiled: dict[Any, tuple[jax.stages.Compiled, int]] = {}
-
-    def model(self, params: dict[str, Array], buffers: dict[str, Array]) -> Any:
-        """A new module that holds these arrays."""
-        groups = zip(self._trees, self._names, (params, buffers), strict=True)
-        variables = [tree.unflatten(arrays[n] for n in names) for tree, names, arrays in groups]
-        return nnx.merge(self._structure, *variables)
 
     def compiled(self, *batch: PyTree) -> tuple[jax.stages.Compiled, int]:
         """The step for batches of this shape, and the bytes that its graph operations send."""
@@ -106,20 +84,3 @@ class Learner:
             self._after(moved := self.model(params, buffers))
             buffers = self._arrays(moved)[1]
         return State(params, buffers, optimizer), value
-
-    def _arrays(self, model: nnx.Module) -> list[dict[str, Array]]:
-        groups = zip(self._names, nnx.state(model, nnx.Param, ...), strict=True)
-        return [dict(zip(names, jax.tree.leaves(group), strict=True)) for names, group in groups]
-
-
-def assign(model: nnx.Module, kind: type, arrays: Mapping[str, Any], prefix: str) -> None:
-    """Set the model's variables of a `kind` from a checkpoint's arrays."""
-    variables = nnx.state(model, kind)
-    stored = [jnp.asarray(arrays[prefix + name]) for name in _names(variables)]
-    nnx.update(model, jax.tree.unflatten(jax.tree.structure(variables), stored))
-
-
-def _names(variables: Any) -> list[str]:
-    paths = [path for path, _ in jax.tree.leaves_with_path(variables)]
-    dotted = (jax.tree_util.keystr(path, simple=True, separator=".") for path in paths)
-    return [name.removesuffix(".value") for name in dotted]

@@ -14,7 +14,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from jgraph.training.checkpoints import Checkpoints
-from jgraph.training.learner import Learner
+from jgraph.training.holder import Holder
 from jgraph.training.objectives import Objective
 from jgraph.training.plot import plot_curves
 from jgraph.training.run_folder import Row, RunFolder
@@ -30,8 +30,10 @@ class DivergedError(FloatingPointError):
 class Job(Protocol):
     """What a task hands to the loop."""
 
-    learner: Learner
     objective: Objective
+
+    @property
+    def learner(self) -> Holder: ...
 
     @property
     def columns(self) -> Sequence[str]:
@@ -71,6 +73,7 @@ def fit(
     checkpoint_every: int,
     progress_bar: bool,
     keeps_best: bool = True,
+    kept_checkpoints: int = 2,
 ) -> tuple[Progress, list[Row]]:
     """Train up to `epochs`, from the folder's newest checkpoint if it has one.
 
@@ -79,7 +82,7 @@ def fit(
     """
     learner, progress, columns = job.learner, Progress(), [*_COLUMNS, *job.columns]
     best = {"params": learner.state.params, "buffers": learner.state.buffers}
-    with contextlib.closing(Checkpoints(folder.checkpoints)) as checkpoints:
+    with contextlib.closing(Checkpoints(folder.checkpoints, kept_checkpoints)) as checkpoints:
         if record := checkpoints.record():
             arrays = checkpoints.tree("arrays", {"latest": learner.state, "best": best})
             learner.state, best = arrays["latest"], arrays["best"]
@@ -133,7 +136,7 @@ def _improves(scores: Row, best: Row, objective: Objective) -> bool:
     return rank(scores) > rank(best)
 
 
-def _finite(learner: Learner) -> bool:
+def _finite(learner: Holder) -> bool:
     floats = [x for x in jax.tree.leaves(learner.state) if jnp.issubdtype(x.dtype, jnp.floating)]
     return all(np.isfinite(np.asarray(leaf)).all() for leaf in floats)
 

@@ -117,6 +117,19 @@ class RunFolder:
             csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n").writerow(row)
 
 
+def folder_for(out: Path, names: Sequence[str]) -> Path:
+    """The folder `out`, made if need be, in which none of these files exists yet."""
+    out = Path(os.path.expanduser(out))
+    for name in names:
+        if os.path.exists(out / name):
+            raise InputError(f"{out / name} exists already; choose another --out")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write to --out {out}: {error.strerror}") from error
+    return out
+
+
 def read_json(path: Path) -> Any:
     with reading(path):
         return json.loads(path.read_bytes())

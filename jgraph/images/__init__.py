@@ -1,0 +1,1 @@
+"""Networks and augmentations for the small images of federated training."""

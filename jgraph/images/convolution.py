@@ -1,0 +1,84 @@
+"""A convolution with its BatchNorm."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.custom_batching import sequential_vmap
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+from jgraph.layers import BatchNorm
+
+Pixels = Float[Array, "images height width channels"]
+
+
+class Convolution(nnx.Module):
+    """Without a bias, and followed by BatchNorm over the images that the mask keeps."""
+
+    def __init__(
+        self, widths: tuple[int, int], size: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        # JAX's generator would be compiled for each shape, which takes longer than a small run.
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
+        kernel = rng.normal(0, (2 / widths[1]) ** 0.5 / size, (size, size, *widths))
+        self.kernel = nnx.Param(jax.device_put(kernel.astype(np.float32)))
+        self.norm = BatchNorm(widths[1])
+        self.stride, self.dtype = stride, dtype
+
+    def __call__(self, x: Pixels, mask: Bool[Array, "images"]) -> Pixels:
+        x, kernel = x.astype(self.dtype), self.kernel[...].astype(self.dtype)
+        if len(kernel) > 1:
+            x = convolve(x, kernel, self.stride)
+        else:
+            x = (x.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+        real = jnp.repeat(mask, x.shape[1] * x.shape[2])
+        return self.norm._normalised(x.reshape(len(real), -1), real).reshape(x.shape)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def convolve(x: Pixels, kernel: Array, stride: int) -> Pixels:
+    """Padded with zeros, by half the kernel on each side."""
+    same = partial(_plain, stride=stride, padding=(len(kernel) // 2,) * 2)
+    return jax.lax.platform_dependent(x, kernel, cpu=sequential_vmap(same), default=same)
+
+
+def _backward(stride: int, saved: tuple[Pixels, Array], slope: Pixels) -> tuple[Pixels, Array]:
+    """XLA's CPU backend is quick only for ungrouped convolutions with their axes in one order.
+
+    It brings others into that order, but not inside a loop, where they are 15 to 40 times slower.
+    """
+    size, side = len(saved[1]), saved[0].shape[1]
+    half, unread = size // 2, (side - 1) % stride
+
+    def by_jax(x: Pixels, kernel: Array, slope: Pixels) -> Any:
+        return jax.vjp(partial(_plain, stride=stride, padding=(half, half)), x, kernel)[1](slope)
+
+    def in_order(x: Pixels, kernel: Array, slope: Pixels) -> Any:
+        # The barriers keep the transpositions out of the convolutions, and of what comes before.
+        x, slope = jax.lax.optimization_barrier((x, slope))
+        mirrored, by_channel, as_kernel = jax.lax.optimization_barrier(
+            (kernel[::-1, ::-1].swapaxes(2, 3), x.swapaxes(0, 3), jnp.moveaxis(slope, 0, 2))
+        )
+        by_x = _plain(slope, mirrored, padding=(half, half + unread), lhs_dilation=(stride,) * 2)
+        by_kernel = _plain(
+            by_channel, as_kernel, padding=(half, half - unread), rhs_dilation=(stride,) * 2
+        )
+        return by_x, jnp.moveaxis(jax.lax.optimization_barrier(by_kernel), 0, 2)
+
+    return jax.lax.platform_dependent(*saved, slope, cpu=sequential_vmap(in_order), default=by_jax)
+
+
+convolve.defvjp(lambda x, kernel, stride: (convolve(x, kernel, stride), (x, kernel)), _backward)
+
+
+def _plain(
+    x: Pixels, kernel: Array, padding: tuple[int, int], stride: int = 1, **more: Any
+) -> Array:
+    axes = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride,) * 2, [padding] * 2, dimension_numbers=axes, **more
+    )

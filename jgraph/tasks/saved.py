@@ -1,0 +1,52 @@
+"""Opening a run folder to use its model."""
+
+import contextlib
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from flax import nnx
+
+from jgraph.data.checks import reading
+from jgraph.errors import InputError
+from jgraph.training.checkpoints import Checkpoints
+from jgraph.training.holder import assign
+from jgraph.training.run_folder import RunFolder
+
+Stored = TypeVar("Stored")
+
+
+class SavedRun:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.folder = RunFolder(Path(path))
+        self.path, self._record = self.folder.path, self.folder.record()
+        self.task: str = self._record["task"]
+        self.data_digest: str = self._record["data_digest"]
+        if not self.folder.saved_epochs():
+            if inner := sorted(self.path.glob("*/settings.json")):
+                raise InputError(f"{self.path} pools several runs; give one, as {inner[0].parent}")
+            raise InputError(f"{self.path} has no checkpoint yet")
+        with contextlib.closing(Checkpoints(self.folder.checkpoints)) as checkpoints:
+            self.checkpoint: Any = checkpoints.record()
+            self._arrays = checkpoints.arrays("arrays")
+
+    def settings(self, kind: type[Stored]) -> Stored:
+        with reading(self.folder.settings):
+            return from_json(kind, self._record["settings"])
+
+    def restore(self, model: nnx.Module, part: str = "") -> None:
+        """Give `model` the best epoch's variables, or the latest if none has been scored."""
+        which = "best" if self.checkpoint["progress"]["best_epoch"] else "latest"
+        with reading(self.folder.checkpoints):
+            assign(model, nnx.Param, self._arrays, f"{which}.params.{part}")
+            statistics = nnx.Not(nnx.Any(nnx.Param, nnx.RngState))
+            assign(model, statistics, self._arrays, f"{which}.buffers.{part}")
+
+
+def from_json(kind: Any, record: dict[str, Any]) -> Any:
+    """A dataclass of the fields that it still has. Lists become tuples again."""
+    known = {field.name for field in fields(kind)} & set(record)
+    return kind(
+        **{k: tuple(record[k]) if isinstance(record[k], list) else record[k] for k in known}
+    )
