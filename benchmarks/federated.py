@@ -40,7 +40,7 @@ def main(
         for case in cases:
             print(_seconds(data, case, devices, rounds, only))
         return
-    rows = []
+    rows: list[Any] = []
     for case in cases:
         for way in "torch", "scan", "vmap":
             flags = f"--cases {case} --devices {devices} --rounds {rounds} --only {way}".split()

@@ -2,7 +2,6 @@
 
 import statistics
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -15,7 +14,7 @@ import tyro
 from matplotlib.figure import Figure
 from tqdm.auto import tqdm
 
-from experiments.report import new_folder, write_report
+from experiments.report import new_folder, train_aside, write_report
 from jgraph import Dataset, InputError
 from jgraph.data import community_graph
 from jgraph.sharding.mesh import take_devices
@@ -23,8 +22,6 @@ from jgraph.tasks import nodes, options
 from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.command_line import exit_status
 from jgraph.tasks.options import option
-from jgraph.training.loop import fit
-from jgraph.training.run_folder import RunFolder
 
 Kind = Literal["sparse", "reformed", "hybrid", "flash", "full"]
 _PROBED_LENGTHS = {"linear": (16_384, 32_768), "quadratic": (1024, 2048, 3072)}
@@ -62,15 +59,7 @@ class Config:
 
 def measure(source: Dataset, settings: nodes.Config) -> dict[str, Any]:
     job = nodes.plan(source, settings)()
-    with tempfile.TemporaryDirectory() as folder:
-        progress, rows = fit(
-            job,
-            RunFolder(Path(folder)),
-            epochs=settings.epochs,
-            eval_every=5,
-            checkpoint_every=settings.epochs,
-            progress_bar=False,
-        )
+    progress, rows = train_aside(job, settings.epochs, 5)
     return {
         "metric": job.objective.metric,
         "val": progress.best_scores["val_score"],

@@ -2,7 +2,6 @@
 
 import statistics
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -15,15 +14,13 @@ from matplotlib.figure import Figure
 from tqdm.auto import tqdm
 
 from experiments import phases
-from experiments.report import CURVES, new_folder, write_report
+from experiments.report import CURVES, new_folder, train_aside, write_report
 from jgraph import Dataset, InputError
 from jgraph.sharding.views import Exchange
 from jgraph.tasks import nodes, options
 from jgraph.tasks.architecture import ModelName
 from jgraph.tasks.command_line import exit_status
 from jgraph.tasks.options import option
-from jgraph.training.loop import fit
-from jgraph.training.run_folder import RunFolder
 
 _UNTIMED_EPOCHS = 5
 _CURVES = ["epoch", "loss", "seconds", "val_score", "test_score", "bits", "pipelined"]
@@ -55,15 +52,7 @@ class Config:
 def measure(source: Dataset, settings: nodes.Config) -> tuple[dict[str, Any], pd.DataFrame]:
     """One run's row of the table, and its curves."""
     job = nodes.plan(source, settings)()
-    with tempfile.TemporaryDirectory() as folder:
-        progress, rows = fit(
-            job,
-            RunFolder(Path(folder)),
-            epochs=settings.epochs,
-            eval_every=settings.eval_every,
-            checkpoint_every=settings.epochs,
-            progress_bar=False,
-        )
+    progress, rows = train_aside(job, settings.epochs, settings.eval_every)
     curves = pd.DataFrame(rows)
     seconds = statistics.mean(curves.seconds[min(_UNTIMED_EPOCHS, len(rows) - 1) :])
     # The last epoch's mode is profiled, and its shares are applied to the mean epoch.

@@ -1,7 +1,6 @@
 """GraphAlign's comparison: raw features, one graph, plain joint and aligned joint training."""
 
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import tyro
 from matplotlib.figure import Figure
 from tqdm.auto import tqdm
 
-from experiments.report import new_folder, write_report
+from experiments.report import new_folder, train_aside, write_report
 from jgraph import InputError
 from jgraph.models.encoder import Encoder
 from jgraph.tasks import options, pretrain
@@ -20,8 +19,6 @@ from jgraph.tasks.command_line import exit_status
 from jgraph.tasks.corpus import Aligned
 from jgraph.tasks.options import option
 from jgraph.tasks.pretrain_model import ObjectiveName
-from jgraph.training.loop import fit
-from jgraph.training.run_folder import RunFolder
 
 Method = Literal["raw", "untrained", "one", "joint", "aligned"]
 _SYNTHETIC = tuple(f"synthetic:nodes=1000,edges=8000,classes=5,seed={seed}" for seed in range(3))
@@ -83,9 +80,7 @@ def encoder_of(method: Method, graphs: list[Aligned], settings: pretrain.Config)
         return None
     job, epochs = pretrain.plan(graphs, replace(settings, probe=False))(), settings.epochs or 1
     if method != "untrained":
-        with tempfile.TemporaryDirectory() as folder:
-            rarely: dict[str, Any] = {"eval_every": epochs, "checkpoint_every": epochs}
-            fit(job, RunFolder(Path(folder)), epochs=epochs, **rarely, progress_bar=False)
+        train_aside(job, epochs, eval_every=epochs)
     return job.encoder
 
 

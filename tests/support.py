@@ -179,3 +179,18 @@ def save_graphs(path, sizes=(3, 7, 1, 5, 4, 6) * 4, **changes):
     } | changes
     np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
     return str(path)
+
+
+def save_cifar(folder, classes=10):
+    """120 images in the binary version. There are three classes, each bright in its channel."""
+    labels = np.arange(120) % 3
+    pixels = np.random.default_rng(0).integers(100, size=(120, 32, 32, 3), dtype=np.uint8)
+    pixels += 150 * np.eye(3, dtype=np.uint8)[labels, None, None]
+    heads = [labels // 2, labels] if classes == 100 else [labels]
+    records = np.column_stack([*heads, pixels.transpose(0, 3, 1, 2).reshape(120, -1)])
+    names = [f"data_batch_{i}" for i in range(1, 6)] + ["test_batch"]
+    names = names if classes == 10 else ["train", "test"]
+    folder.mkdir(exist_ok=True)
+    for name, part in zip(names, np.split(records, len(names)), strict=True):
+        part.astype(np.uint8).tofile(folder / f"{name}.bin")
+    return pixels, labels

@@ -1,10 +1,12 @@
-"""Generated graphs with communities and a heavy-tailed degree distribution."""
+"""Generated graphs: one with communities and heavy-tailed degrees, or a set of small ones."""
 
 import numpy as np
 
 from jgraph.data.assemble import Arrays, assemble
+from jgraph.data.batches import starts
 from jgraph.data.checks import check_size
 from jgraph.data.dataset import Dataset
+from jgraph.data.graph_sets import GraphArrays, assemble_graphs
 from jgraph.data.transforms import undirected
 from jgraph.errors import InputError
 
@@ -75,3 +77,14 @@ def _edges(rng: np.random.Generator, ids: np.ndarray, count: int) -> tuple[np.nd
             np.concatenate([senders, ids[first]]), np.concatenate([receivers, ids[second]]), nodes
         )
     return senders, receivers
+
+
+def graph_set(graphs: int = 1200, classes: int = 6, seed: int = 0) -> Dataset:
+    """Rings of 8 to 16 nodes, whose noisy features lean towards their graph's class."""
+    rng = np.random.default_rng(seed)
+    n_node, labels = rng.integers(8, 17, graphs), rng.integers(classes, size=graphs)
+    ids, first = np.arange(n_node.sum()), np.repeat(starts(n_node), n_node)
+    ends = undirected(ids, first + (ids - first + 1) % np.repeat(n_node, n_node), len(ids))
+    features = rng.normal(0.7 * np.eye(classes)[np.repeat(labels, n_node)])
+    arrays = GraphArrays("synthetic graphs", n_node, features, *ends, None, labels, {})
+    return assemble_graphs(arrays, None, 0)

@@ -5,6 +5,8 @@ import sys
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from flax import nnx
+
 from jgraph.data import Dataset
 from jgraph.data.cifar import Images
 from jgraph.data.sources import load_graphs_or_images
@@ -49,6 +51,7 @@ def run(config: Config) -> Result:
     with config.use_kernels(), contextlib.ExitStack() as stack:
         source = load(config)
         examples = plan(source, config)
+        examples.make_member(nnx.Rngs(0))  # Wrong sizes are refused before a folder is made.
 
         def make_job() -> FederatedJob:
             job = FederatedJob(examples)

@@ -129,17 +129,22 @@ _ALL_FEATURES = {"drop_feature_rate": (0.0,)}
 _ALONE = _GRAPHALIGN | {"epochs": 10}
 _ARXIV_VIEWS = _HALF | {"probe_lr": 0.005}
 
-_CORA_MASKING = {"mask_rate": 0.6, "replace_rate": 0.05, "probe_lr": 0.1}
+_CORA_MASKING: dict[str, Any] = {
+    "model": "gcn",
+    "norm": "none",
+    "dropout": 0.4,
+    "optimizer": "adam",
+}
+_CORA_MASKING |= {"mask_rate": 0.7, "replace_rate": 0.05, "gamma": 3.0}
+_CORA_MASKING |= {"probe_lr": 0.01, "probe_weight_decay": 1e-4}
 _CORA_VIEWS = {"model": "gcn", "dropout": 0.0, "weight_decay": 1e-5, "probe_lr": 0.01}
 
 PRETRAIN_PRESETS: dict[str, Preset] = {
     "cora": {
         "*": {"sampling": "whole", "residual": "never", "epochs": 80, "lr": 0.003}
         | {"eval_every": 20, "probe_epochs": 300},
-        "graphmae": _CORA_MASKING | {"model": "gcn", "dropout": 0.5, "probe_weight_decay": 1e-3},
-        "graphmae2": _CORA_MASKING
-        | {"norm": "none", "dropout": 0.4, "attention_dropout": 0.1, "latent_weight": 0.1}
-        | {"epochs": 60, "probe_weight_decay": 0.0},
+        "graphmae": _CORA_MASKING | {"weight_decay": 6e-4, "epochs": 120},
+        "graphmae2": _CORA_MASKING | {"weight_decay": 1.8e-3, "epochs": 100, "latent_weight": 0.1},
         "grace": _CORA_VIEWS
         | {"layers": 3, "norm": "none", "head_width": 64, "temperature": 0.4, "lr": 0.002}
         | {"drop_feature_rate": (0.4,), "probe_weight_decay": 0.0},

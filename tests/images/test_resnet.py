@@ -1,0 +1,48 @@
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from jgraph.images.convolution import Convolution, convolve
+from jgraph.images.resnet import ResNet, member_width
+from tests.support import assert_close, normal
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes", "widths", "counts"),
+    [
+        ("wideresnet", (16, 10), [128, 96, 64, 48, 32, 16], [10_963_162, 2_749_786]),
+        ("resnet", (110, 100), [16, 12, 8, 6, 4, 3], [1_170_868, 303_564]),
+    ],
+)
+def test_members_have_the_published_sizes(family, sizes, widths, counts):
+    assert [member_width(family, widths[0], 2**power) for power in range(6)] == widths
+    for width, count in zip(widths[:3:2], counts, strict=True):
+        model = ResNet(family, sizes[0], width, sizes[1], rngs=nnx.Rngs(0))
+        assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param))) == count
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_convolution_and_its_gradients_are_those_of_jax(stride):
+    def reference(x, kernel, stride):
+        axes = "NHWC", "HWIO", "NHWC"
+        return jax.lax.conv_general_dilated(x, kernel, [stride] * 2, [(1, 1)] * 2, None, None, axes)
+
+    def with_gradients(way):
+        def one(x, kernel):
+            y, back = jax.vjp(lambda *inputs: way(*inputs, stride), x, kernel)
+            return y, back(normal(2, *y.shape))
+
+        return jax.jit(jax.vmap(one))(normal(0, 2, 3, 6, 6, 4), normal(1, 2, 3, 3, 4, 5))
+
+    assert_close(with_gradients(convolve), with_gradients(reference))
+
+
+def test_masked_images_stay_out_of_the_statistics():
+    x, layers = (
+        normal(0, 4, 4, 4, 3),
+        [Convolution((3, 2), 3, 1, "float32", nnx.Rngs(0)) for _ in "ab"],
+    )
+    call = nnx.jit(Convolution.__call__)
+    assert_close(call(layers[0], x, np.arange(4) < 2)[:2], call(layers[1], x[:2], np.ones(2, bool)))
+    assert_close(layers[0].norm.var[...], layers[1].norm.var[...])

@@ -1,0 +1,137 @@
+import json
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from flax import nnx
+from scipy.special import log_softmax
+
+import jgraph
+from jgraph.__main__ import main
+from jgraph.data import transforms
+from jgraph.tasks import federated
+from jgraph.tasks.architecture import MODELS
+from jgraph.tasks.federated_job import FederatedJob
+from jgraph.tasks.presets import FEDERATED_PRESETS
+from jgraph.tasks.saved import SavedRun
+from tests.support import assert_close, save_cifar, save_graphs, save_npz
+
+SMALL = {"clients": 2, "hidden": 8, "slow_start": 0, "progress": False, "devices": 1}
+
+
+def make_job(data, **settings):
+    config = federated.Config(data=str(data), **SMALL | settings)
+    return FederatedJob(federated.plan(federated.load(config), config))
+
+
+def test_split_training_learns_images_with_the_updates_of_splitnet(tmp_path):
+    save_cifar(tmp_path)
+    settings = {"model": "resnet", "layers": 11, "hidden": 5, "split_factor": 2, "batch_size": 5}
+    settings |= {"rounds": 3, "augment": "none", "lr": 0.05}
+    split, whole = (make_job(tmp_path, **settings, devices=devices) for devices in (2, 1))
+    assert split.config.make_mesh().shape == {"clients": 1, "members": 2}
+    start, work = split.learner.state.params, split.inputs(0)[0]
+    short = work._replace(mask=work.mask * (np.arange(work.mask.shape[1]) < 2)[:, None])
+    for job in split, whole:
+        job.learner.run(short, *job.inputs(39)[1:])
+    assert_close(split.learner.state[:2], jax.device_get(whole.learner.state[:2]), 1e-4)
+    moved = split.learner.state.params["rows.stem.kernel"] - start["rows.stem.kernel"]
+    assert np.all(np.abs(moved).max((1, 2, 3, 4)) > 1e-6)
+    for round in 2, 3:
+        whole.train(round)
+    result = federated._tested(whole)
+    assert result["test_score"] > 0.9 and len(result["members"]) == 2
+    # Twice the member and the other's stem, and 45 activations and logits on four trips each.
+    model = sum(one[0].nbytes for one in jax.tree.leaves(whole.learner.state[:2]))
+    assert result["client_traffic_bytes"] == 2 * (model + 4 * 124) + 4 * 45 * 4 * (4096 + 10)
+
+
+def test_a_run_on_graphs_learns_resumes_exactly_and_is_evaluated(tmp_path, capsys):
+    data, out = save_graphs(tmp_path / "set.npz", (3, 7, 1, 5, 4, 6) * 8), tmp_path / "run"
+    settings = {"clients": 6, "split_factor": 2, "selected": 2, "layers": 2, "batch_size": 3}
+    settings |= {"schedule": "step", "lr": 0.03, "split": (0.6, 0.2, 0.2), "co_training": "kl"}
+    config = federated.Config(data=data, out=out, rounds=2, **SMALL | settings)
+    federated.run(config)
+    result = federated.run(replace(config, rounds=7))
+    unbroken = make_job(data, rounds=7, **settings)
+    metrics = pd.read_csv(out / "metrics.csv", converters={"loss": float})
+    assert metrics.loss.tolist() == [unbroken.train(round)["loss"] for round in range(1, 8)]
+    assert result.test_score > 0.8 and metrics.best_val_score.equals(metrics.val_score.cummax())
+    assert metrics["val_top1/1"].notna().all() and list(out.glob("tensorboard/events*"))
+    assert sorted(path.name for path in (out / "checkpoints").iterdir()) == list("34567")
+    assert SavedRun(out).checkpoint["progress"]["best_epoch"] == result.best_epoch
+
+    capsys.readouterr()
+    assert main(["evaluate", "--run", str(out), "--data", data]) == 0
+    scores = json.loads(capsys.readouterr().out)["graphs"]["set"]
+    assert (scores["val_score"], scores["test_score"]) == (result.val_score, result.test_score)
+    assert main(["evaluate", "--run", str(out), "--data", save_graphs(tmp_path / "b.npz")]) == 2
+    assert "other data" in capsys.readouterr().err
+
+
+def test_a_client_trains_on_its_subgraph_alone_and_the_whole_graph_is_scored(tmp_path):
+    settings = {"dropout": 0.0, "label_smoothing": 0.1, "aggregation": "weighted", "lr": 0.3}
+    job = make_job(data := save_npz(tmp_path / "graph.npz"), rounds=20, devices=4, **settings)
+    dataset, model = jgraph.load(data), job.learner.model().first()
+    owners = jgraph.sharding.partition.metis_parts(
+        jgraph.sharding.layout.Edges(dataset.graph.senders, dataset.graph.receivers, 60),
+        2,
+        "cut",
+        0,
+    )
+    losses = []
+    for part in (transforms.induced(dataset, owners == client) for client in range(2)):
+        logs = log_softmax(jax.jit(lambda graph: model.network(graph))(part.graph), 1)
+        targets = 0.9 * np.eye(3)[part.labels] + 0.1 / 3
+        losses += list(-(targets * logs).sum(1)[part.splits["train"]])
+    rows = [job.train(round) for round in range(1, 21)]
+    assert_close(rows[0]["loss"], np.mean(losses))
+    assert job.scores("test")["test_score"] > 0.8
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_has_a_loss_on_both_kinds_of_client(tmp_path, model):
+    settings = {"model": model, "split_factor": 2, "dtype": "float16", "hidden": 12, "rounds": 1}
+    settings |= {"heads": 2, "attention": "full"} if model == "gt" else {}
+    for data, own in (save_npz, {}), (save_graphs, {"batch_size": 2}):
+        job = make_job(data(tmp_path / "data.npz"), **settings, **own)
+        (rows, mask, *_), *shared = job.inputs(0)
+
+        inputs = job.learner.model(), rows[0, 0], mask[0, 0], jax.random.key(0), *shared
+        assert nnx.eval_shape(job.loss, *inputs) == jax.ShapeDtypeStruct((), "float32")
+
+
+@pytest.mark.parametrize(
+    ("data", "flags", "message"),
+    [
+        ("images", "", "no client would take a step"),
+        ("images", "--clients 200", "200 clients but only 91"),
+        ("images", "--model gcn", "cannot take images"),
+        ("images", "--dropout 0.1", "--dropout needs --model"),
+        ("images", "--clients 1 --batch-size 4 --layers 11", "6n + 4 layers"),
+        ("images", "--magnitude 5", "--magnitude needs --augment rand"),
+        ("images", "--co-weight 1", "--co-weight needs --split-factor"),
+        ("images", "--split-factor 3", "does not divide"),
+        ("images", "--split-factor 4 --selected 6", "more than the 5 clusters"),
+        ("graphs", "--mixup 0.2", "--mixup needs --model resnet or wideresnet"),
+        ("graphs", "--partitioner random", "one graph's nodes"),
+        ("nodes", "--batch-size 4", "one subgraph"),
+        ("nodes", "--clients 31", "only 30 training nodes"),
+        ("nodes", "--target values", "one class for each"),
+    ],
+)
+def test_refusals_leave_no_folder(tmp_path, capsys, data, flags, message):
+    path = tmp_path / ("cifar" if data == "images" else "data.npz")
+    {"images": save_cifar, "graphs": save_graphs, "nodes": save_npz}[data](path)
+    out = tmp_path / "run"
+    assert main(["federated", "--data", str(path), "--out", str(out), *flags.split()]) == 2
+    assert message in capsys.readouterr().err and not out.exists()
+
+
+def test_presets_suit_their_data():
+    for name in FEDERATED_PRESETS:
+        level = {"cora": "nodes", "nci1": "graphs"}.get(name, "images")
+        config = federated.preset(name, data="").checked(level)
+        assert config.clients // config.split_factor in (4, 5, 20, 24)
