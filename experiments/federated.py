@@ -38,7 +38,7 @@ class Config:
     rounds: int | None = None
     """By default the preset's."""
     clients: int = 4
-    split_factor: int = option(2, minimum=2)
+    split_factor: int = option(4, minimum=2)
     """FedDCT's."""
     methods: tuple[Method, ...] = get_args(Method)
     """central is one client that holds everything."""

@@ -11,6 +11,7 @@ from jgraph.ops.dense import attend_dense
 from jgraph.ops.dropout import dropout
 from jgraph.ops.edges import gather, scatter
 from jgraph.ops.pool import pool
+from jgraph.prediction import predict
 from jgraph.sharding.lossy import lossy
 from jgraph.sharding.shard import shard
 
@@ -33,6 +34,7 @@ __all__ = [
     "lossy",
     "models",
     "pool",
+    "predict",
     "scatter",
     "shard",
     "sharding",

@@ -8,23 +8,27 @@ from typing import Any
 
 import tyro
 
-from jgraph.tasks import evaluate, federated, graphs, nodes, presets, pretrain
+from jgraph.tasks import evaluate, federated, graphs, links, nodes, predict, presets, pretrain
 from jgraph.tasks.command_line import exit_status, parse_with_preset
 
 _TASKS: dict[str, Any] = {
     "nodes": (nodes, presets.PRESETS),
+    "links": (links, presets.LINK_PRESETS),
     "graphs": (graphs, presets.GRAPH_PRESETS),
     "pretrain": (pretrain, presets.PRETRAIN_PRESETS),
     "federated": (federated, presets.FEDERATED_PRESETS),
+    "predict": (predict, None),
     "evaluate": (evaluate, None),
 }
 _USAGE = """usage: python -m jgraph TASK [--help] ...
 
 tasks:
   nodes      train a model to predict labels for the nodes of one graph
+  links      train a model to predict which nodes of one graph are linked
   graphs     train a model to predict a label for each of many graphs
   pretrain   train one encoder on several graphs, without their labels
   federated  train one model on simulated clients, with images or graphs
+  predict    write a run's predictions, for its own data or for new data
   evaluate   score a pretrained encoder on any graphs, or a federated run"""
 
 

@@ -7,6 +7,14 @@ class InputError(ValueError):
     """Data or settings that cannot be used. The command line prints it and exits with status 2."""
 
 
+class FileError(InputError):
+    """Names its file already."""
+
+
+def in_file(path: object, message: str) -> InputError:
+    return FileError(f"{path}: {message}")
+
+
 def check_option(name: str, value: object, allowed: Collection[object]) -> None:
     if value not in allowed:
         raise InputError(f"{name} must be one of {', '.join(map(str, allowed))}, not {value!r}")

@@ -1,7 +1,27 @@
 """Readers and generators: NumPy and SciPy in, a GraphsTuple out."""
 
+from jgraph.data.convert import (
+    from_networkx,
+    from_pyg,
+    from_scipy,
+    save,
+    to_networkx,
+    to_pyg,
+    to_scipy,
+)
 from jgraph.data.dataset import Dataset
 from jgraph.data.sources import load
 from jgraph.data.synthetic import community_graph
 
-__all__ = ["Dataset", "community_graph", "load"]
+__all__ = [
+    "Dataset",
+    "community_graph",
+    "from_networkx",
+    "from_pyg",
+    "from_scipy",
+    "load",
+    "save",
+    "to_networkx",
+    "to_pyg",
+    "to_scipy",
+]

@@ -1,14 +1,14 @@
 """Checking what a reader found for one graph, and making a `Dataset` of it."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jraph import GraphsTuple
 
 from jgraph.data.checks import check_ids, check_size, finite_floats
 from jgraph.data.dataset import Dataset, Target
-from jgraph.data.labels import checked_labels, checked_splits
+from jgraph.data.labels import checked_labels, checked_names, checked_splits, named_classes
 from jgraph.data.transforms import stratified_split
 from jgraph.errors import InputError
 
@@ -30,6 +30,11 @@ class Arrays(NamedTuple):
     ids: Sequence[str] | None = None
     pairs: np.ndarray | None = None
     """The links that the labels and splits belong to, if they are not the nodes'."""
+    target: Target | None = None
+    """What the labels are, if the reader has settled that."""
+    class_names: Sequence[str] | None = None
+    encodings: list[dict[str, Any]] | None = None
+    notes: Sequence[str] = ()
 
 
 def assemble(arrays: Arrays, target: Target | None = None, split_index: int = 0) -> Dataset:
@@ -60,7 +65,8 @@ def assemble(arrays: Arrays, target: Target | None = None, split_index: int = 0)
     )
     pairs = arrays.pairs
     count, item = (nodes, "node") if pairs is None else (len(pairs), "link")
-    labels = checked_labels(arrays.labels, count, target, item)
+    labels, class_names = named_classes(arrays.labels, arrays.class_names)
+    labels = checked_labels(labels, count, target or arrays.target, item)
     splits = arrays.splits or stratified_split(labels, DEFAULT_SHARES, seed=0)
     return Dataset(
         arrays.name,
@@ -71,6 +77,9 @@ def assemble(arrays: Arrays, target: Target | None = None, split_index: int = 0)
         texts=arrays.texts,
         ids=arrays.ids,
         pairs=pairs,
+        class_names=checked_names(class_names, labels),
+        notes=arrays.notes,
+        encodings=arrays.encodings,
     )
 
 

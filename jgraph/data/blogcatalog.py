@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from jgraph.data.assemble import Arrays
-from jgraph.data.tables import read_table
+from jgraph.data.number_files import read_table
 from jgraph.data.transforms import undirected
 from jgraph.errors import InputError
 

@@ -1,15 +1,38 @@
 """Refusing graphs that cannot be right."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from jgraph.errors import InputError
+from jgraph.errors import FileError, InputError
 
 MAX_NODES = 2**30 - 1  # A tile has two int32 bounds for each row.
 MAX_EDGES = 2**31 - 2
+MAX_UNPACKED = 2**38
+
+
+def host_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def check_unpacked(size: int, in_memory: bool) -> None:
+    limit = min(MAX_UNPACKED, host_memory()) if in_memory else MAX_UNPACKED
+    if size > limit:
+        why = "this machine's memory" if limit < MAX_UNPACKED else "the limit"
+        raise InputError(
+            f"it unpacks to {size / 2**30:,.0f} GiB, and {why} is {limit / 2**30:,.0f} GiB"
+        )
+
+
+def check_features_fit(nodes: int, width: int) -> None:
+    if (size := 4 * int(nodes) * int(width)) > host_memory():
+        raise InputError(
+            f"{nodes:,} nodes with {width:,} features take {size / 2**30:,.0f} GiB, which is more "
+            "than this machine's memory"
+        )
 
 
 def check_size(nodes: int, edges: int) -> None:
@@ -47,23 +70,19 @@ def finite_floats(values: np.ndarray, name: str, item: str) -> np.ndarray:
     return values
 
 
-class _FileError(InputError):
-    """Names its file already."""
-
-
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Name `path` in whatever goes wrong while it is parsed, unless an inner file is to blame."""
     try:
         yield
-    except _FileError:
+    except FileError:
         raise
     except FileNotFoundError as error:
-        raise _FileError(f"{error.filename or path} is missing") from error
+        raise FileError(f"{error.filename or path} is missing") from error
     except InputError as error:
-        raise _FileError(f"{path}: {error}") from error
+        raise FileError(f"{path}: {error}") from error
     except Exception as error:  # Parsers raise nearly any type on a damaged file.
-        raise _FileError(
+        raise FileError(
             f"{path} cannot be read; is it truncated, or of another format? "
             f"({type(error).__name__}: {error})"
         ) from error

@@ -41,6 +41,9 @@ class Images:
         arrays = self.pixels, self.labels, *self.splits.values()
         return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
+    def describe(self) -> str:
+        return repr(self)
+
     def __repr__(self) -> str:
         sizes = "/".join(f"{self.splits[name].sum():,}" for name in SPLITS)
         return f"{self.name}: {len(self.labels):,} images, {self.classes} classes, split {sizes}"

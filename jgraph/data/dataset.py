@@ -37,6 +37,14 @@ class Dataset:
     """What the files call each node, if not by its position."""
     pairs: np.ndarray | None = None
     """For `links`, the head and the tail that each label belongs to."""
+    class_names: Sequence[str] | None = None
+    """What the files call each class, if not by its number."""
+    notes: Sequence[str] = ()
+    """What the reader understood, and what it left out."""
+    encodings: list[dict[str, Any]] | None = None
+    """How the files' columns became features."""
+    scaling: tuple[np.ndarray, np.ndarray] | None = None
+    """The means and deviations that a task has standardised the features by, or is to."""
 
     @property
     def target(self) -> Target:
@@ -64,6 +72,10 @@ class Dataset:
             digest.update(f"{array.shape}{array.dtype}".encode())
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
+
+    def describe(self) -> str:
+        """Its sizes, and then the notes."""
+        return "\n  ".join([repr(self), *self.notes])
 
     def __repr__(self) -> str:
         sizes = "/".join(f"{self.splits[name].sum():,}" for name in SPLITS)

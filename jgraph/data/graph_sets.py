@@ -1,15 +1,15 @@
 """Checking what a reader found for a set of many graphs, and making a `Dataset` of it."""
 
 import warnings
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jraph import GraphsTuple
 
 from jgraph.data.checks import check_ids, check_size, finite_floats
 from jgraph.data.dataset import Dataset, Target, labelled
-from jgraph.data.labels import checked_labels, checked_splits
+from jgraph.data.labels import checked_labels, checked_names, checked_splits, named_classes
 from jgraph.data.transforms import stratified_split
 from jgraph.errors import InputError
 
@@ -35,6 +35,8 @@ class GraphArrays(NamedTuple):
     metric: str | None = None
     renumber_classes: bool = False
     """Whether classes may be any integers, such as -1 and 1."""
+    class_names: Sequence[str] | None = None
+    encodings: list[dict[str, Any]] | None = None
 
 
 def assemble_graphs(arrays: GraphArrays, target: Target | None, split_index: int) -> Dataset:
@@ -66,14 +68,17 @@ def assemble_graphs(arrays: GraphArrays, target: Target | None, split_index: int
         n_node=n_node.astype(np.int32),
         n_edge=np.bincount(owners, minlength=len(n_node)).astype(np.int32),
     )
-    labels, target = arrays.labels, target or arrays.target
+    (labels, names), target = (
+        named_classes(arrays.labels, arrays.class_names),
+        target or arrays.target,
+    )
     is_class = target in (None, "classes") and labels.size == len(labels)
     if arrays.renumber_classes and is_class and np.all(np.nan_to_num(labels) % 1 == 0):
-        labels = np.where(
-            np.isnan(labels.ravel()), -1, np.unique(labels.ravel(), return_inverse=True)[1]
-        )
+        distinct, places = np.unique(labels.ravel(), return_inverse=True)
+        labels = np.where(np.isnan(labels.ravel()), -1, places)
+        names = [f"{value:.0f}" for value in distinct]
     labels = checked_labels(labels, len(n_node), target, "graph")
-    if not arrays.splits and (count := np.count_nonzero(~labelled(labels))):
+    if not arrays.splits and 0 < (count := np.count_nonzero(~labelled(labels))) < len(labels):
         warnings.warn(
             f"{count:,} of {len(labels):,} graphs are left out, since a label that is NaN or a "
             "negative class is none. Number classes from 0; for regression pass --target values",
@@ -81,7 +86,11 @@ def assemble_graphs(arrays: GraphArrays, target: Target | None, split_index: int
         )
     splits = arrays.splits or stratified_split(labels, DEFAULT_SHARES, seed=0)
     masks = checked_splits(splits, labels, split_index, "graph")
-    return Dataset(arrays.name, graph, labels, masks, "graphs", arrays.metric)
+    named: dict[str, Any] = {
+        "class_names": checked_names(names, labels),
+        "encodings": arrays.encodings,
+    }
+    return Dataset(arrays.name, graph, labels, masks, "graphs", arrays.metric, **named)
 
 
 def _features(table: np.ndarray | None, rows: int, item: str) -> np.ndarray | None:

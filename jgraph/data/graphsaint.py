@@ -8,7 +8,7 @@ import numpy as np
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import reading
 from jgraph.data.labels import mask_of
-from jgraph.data.tables import read_adjacency
+from jgraph.data.number_files import read_adjacency
 from jgraph.errors import InputError
 
 _ROLES = {"train": "tr", "val": "va", "test": "te"}

@@ -1,7 +1,7 @@
 """Checking labels and splits, of nodes or of graphs."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -17,6 +17,25 @@ def mask_of(ids: np.ndarray, count: int, item: str = "node") -> np.ndarray:
     if len(wrong := ids[(ids < 0) | (ids >= count)]):
         raise InputError(f"a split has the {item} id {wrong[0]}, but there are {count} {item}s")
     return np.isin(np.arange(count), ids)
+
+
+def named_classes(
+    labels: np.ndarray, names: Sequence[str] | None
+) -> tuple[np.ndarray, Sequence[str] | None]:
+    """Labels that are strings become their alphabetical places. An empty one is none."""
+    if labels.dtype.kind not in "US" or labels.ndim != 1:
+        return labels, names
+    distinct, places = np.unique(np.append(labels.astype(str), ""), return_inverse=True)
+    return places[:-1] - 1, distinct[1:].tolist()
+
+
+def checked_names(names: Sequence[str] | None, labels: np.ndarray) -> list[str] | None:
+    """The names of the classes up to the last one that occurs, if the labels are classes."""
+    if names is None or labels.ndim != 1:
+        return None
+    if len(set(names)) < len(names) or len(names) <= labels.max():
+        raise InputError(f"the {labels.max() + 1} classes need as many names, all different")
+    return list(names[: labels.max() + 1])
 
 
 def checked_labels(labels: np.ndarray, count: int, target: Target | None, item: str) -> np.ndarray:

@@ -18,7 +18,7 @@ def read(folder: Path, beside: Path) -> GraphArrays:
     """`folder` holds TYPE/FAMILY/NAME.edgelist. The split is in it, next to it or `beside`."""
     files = sorted(path for path in folder.glob(MARKER) if not path.name.startswith("."))
     names = [path.relative_to(folder).with_suffix("").as_posix() for path in files]
-    labels = np.unique([name.partition("/")[0] for name in names], return_inverse=True)[1]
+    labels = np.array([name.partition("/")[0] for name in names])
     splits = _splits([folder, folder.parent, beside], names)
     ends, sizes = zip(*map(_graph, files), strict=True)
     n_node = np.array(sizes)

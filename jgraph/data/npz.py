@@ -1,5 +1,6 @@
-"""NumPy archives, with PyTorch Geometric's names or those of the heterophilous benchmarks."""
+"""NumPy archives, with PyG's names, those of the heterophilous benchmarks, or CSR parts."""
 
+import contextlib
 import re
 import warnings
 from pathlib import Path
@@ -8,69 +9,105 @@ from typing import Any
 import numpy as np
 
 from jgraph.data.assemble import Arrays
-from jgraph.data.checks import reading
-from jgraph.data.dataset import SPLITS
+from jgraph.data.checks import check_size
+from jgraph.data.dataset import SPLITS, Dataset
 from jgraph.data.graph_sets import GraphArrays
+from jgraph.data.matrices import Archive, dense, edge_ends, links_of
 from jgraph.data.transforms import undirected
 from jgraph.errors import InputError
 
-
-class Archive:
-    """The arrays of an .npz file, by name in any letter case. Nothing is unpickled."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            self._keys = {key.lower(): key for key in archive}
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._keys
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        with reading(self._path):
-            if name not in self:
-                raise InputError(
-                    f"it has no {name}; its arrays are {', '.join(self._keys.values())}"
-                )
-            with np.load(self._path) as archive:
-                try:
-                    return archive[self._keys[name]]
-                except ValueError as error:
-                    if "allow_pickle" not in str(error):
-                        raise
-                    raise InputError(
-                        f"{name} holds Python objects, which are not unpickled. Save it with "
-                        ".astype(str) or .astype(float)"
-                    ) from error
-
-    def get(self, name: str) -> np.ndarray | None:
-        return self[name] if name in self._keys else None
+_ADJACENCY = "adj_", "adj.", "adj_matrix.", "adj_matrix_", "adjacency_", ""
+_FEATURES = "attr_", "attr.", "attr_matrix.", "attr_matrix_", "features_", "feat_", "x_"
 
 
 def read(path: Path) -> Arrays | GraphArrays:
     archive = Archive(path)
-    if "node_labels" in archive:
+    if "node_labels" in archive and "edges" in archive:
         return _heterophilous(path, archive)
+    if "edge_index" not in archive and (adjacency := archive.matrix(*_ADJACENCY)) is not None:
+        return _of_matrices(path.stem, archive, adjacency)
+    return from_arrays(path.stem, archive)
+
+
+def from_arrays(name: str, archive: Any, nodes: int | None = None) -> Arrays | GraphArrays:
+    """From any mapping of PyG's names to arrays."""
     senders, receivers = edge_ends(archive["edge_index"], "edge_index")
-    masks = {f"{split}_mask": split for split in SPLITS} | {"valid_mask": "val"}
-    splits = {split: archive[name] for name, split in masks.items() if name in archive}
-    features, weights = archive.get("x"), archive.get("edge_weight")
+    features, weights, labels = (archive.get(key) for key in ("x", "edge_weight", "y"))
+    splits, names = _splits(archive), _strings(archive.get("class_names"))
     if len(sizes := _graph_sizes(archive)) > 1:
         if weights is not None:
             warnings.warn(
                 "a set of graphs has no edge weights, so edge_weight is unused", stacklevel=1
             )
-        by_edge = archive.get("edge_attr")
-        return GraphArrays(
-            path.stem, sizes, features, senders, receivers, by_edge, archive["y"], splits
+        by_edge, labels = (
+            archive.get("edge_attr"),
+            np.full(len(sizes), -1) if labels is None else labels,
         )
-    texts, ids = (_strings(archive.get(name)) for name in ("text", "ids"))
-    described: Any = features if texts is None else texts
-    is_unlabelled = "y" not in archive and described is not None
-    labels = np.full(len(described), -1) if is_unlabelled else archive["y"]
+        return GraphArrays(
+            name, sizes, features, senders, receivers, by_edge, labels, splits, class_names=names
+        )
+    texts, ids = (_strings(archive.get(key)) for key in ("text", "ids"))
+    if labels is None:
+        sized = next((one for one in (texts, features, ids) if one is not None), None)
+        if sized is None and nodes is None:
+            check_size(nodes := int(np.max([senders, receivers], initial=-1)) + 1, 0)
+        labels = np.broadcast_to(np.int8(-1), (nodes or 0) if sized is None else len(sized))
     if ids is not None and len(ids) != len(labels):
         raise InputError(f"there are {len(labels)} nodes but {len(ids)} ids")
-    return Arrays(path.stem, features, senders, receivers, labels, splits, weights, texts, ids)
+    return Arrays(
+        name, features, senders, receivers, labels, splits, weights, texts, ids, class_names=names
+    )
+
+
+def to_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
+    if dataset.level == "links":
+        raise InputError(f"PyG's names have no place for the relations of {dataset.name}")
+    graph: Any = dataset.graph
+    arrays = {
+        "x": graph.nodes,
+        "y": dataset.labels,
+        "edge_index": np.stack([graph.senders, graph.receivers]),
+        "edge_attr" if dataset.level == "graphs" else "edge_weight": graph.edges,
+        "text": dataset.texts,
+        "ids": dataset.ids,
+        "class_names": dataset.class_names,
+    }
+    if dataset.level == "graphs":
+        arrays["ptr"] = np.cumsum([0, *graph.n_node])
+        arrays["batch"] = np.repeat(np.arange(len(graph.n_node)), graph.n_node)
+    arrays |= {f"{split}_mask": mask for split, mask in dataset.splits.items()}
+    return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
+
+
+def _splits(archive: Any) -> dict[str, np.ndarray]:
+    masks = {f"{split}_mask": split for split in SPLITS} | {"valid_mask": "val"}
+    return {split: archive[name] for name, split in masks.items() if name in archive}
+
+
+def _of_matrices(name: str, archive: Archive, adjacency: Any) -> Arrays:
+    def rows(prefixes: tuple[str, ...], *names: str) -> Any:
+        if (matrix := archive.matrix(*prefixes)) is not None:
+            return dense(matrix)
+        return next((archive[one] for one in names if one in archive), None)
+
+    def strings(*names: str) -> list[str] | None:
+        """Published files keep these as pickles, which are passed over."""
+        with contextlib.suppress(InputError):
+            return _strings(rows((), *names))
+        return None
+
+    (senders, receivers, weights), nodes = links_of(adjacency), adjacency.shape[0]
+    features = rows(_FEATURES, "attr_matrix", "features", "x")
+    labels = rows(("labels_", "labels."), "labels", "label", "node_labels", "y")
+    labels = np.broadcast_to(np.int8(-1), nodes) if labels is None else labels
+    ids, names = strings("node_names", "ids"), strings("class_names")
+    for what, own in ("features", features), ("labels", labels), ("node names", ids):
+        if own is not None and len(own) != nodes:
+            raise InputError(f"the adjacency has {nodes} rows, but there are {len(own)} {what}")
+    ends = senders, receivers
+    return Arrays(
+        name, features, *ends, labels, _splits(archive), weights, ids=ids, class_names=names
+    )
 
 
 def _strings(array: np.ndarray | None) -> list[str] | None:
@@ -102,12 +139,3 @@ def _heterophilous(path: Path, archive: Archive) -> Arrays:
         senders, receivers = undirected(senders, receivers, len(labels))
     splits = {split: archive[f"{split}_masks"].T for split in SPLITS if f"{split}_masks" in archive}
     return Arrays(path.stem, archive.get("node_features"), senders, receivers, labels, splits)
-
-
-def edge_ends(index: np.ndarray, name: str) -> np.ndarray:
-    """[2, edges], also from a list of pairs. A 2 × 2 array is taken as it is."""
-    if not index.size:
-        return np.zeros((2, 0), np.int32)
-    if index.ndim != 2 or 2 not in index.shape:
-        raise InputError(f"{name} must be [2, edges] or [edges, 2], not {list(index.shape)}")
-    return index if len(index) == 2 else index.T

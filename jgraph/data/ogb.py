@@ -8,8 +8,8 @@ from jgraph.data.assemble import Arrays
 from jgraph.data.batches import starts
 from jgraph.data.graph_sets import GraphArrays
 from jgraph.data.labels import mask_of
-from jgraph.data.npz import Archive, edge_ends
-from jgraph.data.tables import has_table, read_table
+from jgraph.data.matrices import Archive, edge_ends
+from jgraph.data.number_files import has_table, read_table
 from jgraph.errors import InputError
 
 # These list each edge in one direction. Only OGB's own code says so, and none of their files.

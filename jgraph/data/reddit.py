@@ -4,8 +4,8 @@ from pathlib import Path
 
 from jgraph.data.assemble import Arrays
 from jgraph.data.dataset import SPLITS
-from jgraph.data.npz import Archive
-from jgraph.data.tables import read_adjacency
+from jgraph.data.matrices import Archive
+from jgraph.data.number_files import read_adjacency
 
 
 def read(folder: Path) -> Arrays:

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from jgraph.data import (
     archives,
@@ -27,6 +27,9 @@ from jgraph.data.checks import reading
 from jgraph.data.cifar import Images
 from jgraph.data.dataset import Dataset, Target
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs
+from jgraph.data.matrices import Archive
+from jgraph.data.tabular import files
+from jgraph.data.tabular.options import TableOptions
 from jgraph.errors import InputError, check_option
 
 Reader = Callable[[Path], Arrays | GraphArrays | Images]
@@ -51,55 +54,96 @@ _FOLDERS: dict[str, Reader] = {
     **dict.fromkeys(cifar.MARKERS, cifar.read),
 }
 """A file by which each kind of folder is known."""
+_COMMON_NAMES: dict[Reader, tuple[str, ...]] = {
+    text_graphs.read_cane: ("data.txt", "graph.txt", "group.txt"),
+    text_graphs.read_triples: ("train.tsv", "entity2", "dev.tsv", "valid.tsv", "test.tsv"),
+}
+_UNREAD = ".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".mat", ".gml", ".graphml"
 _NO_SET = ".", "__MACOSX", "split_info"
 
 
 def load(
-    source: str | os.PathLike[str], *, target: Target | None = None, split_index: int = 0
+    source: str | os.PathLike[str] | None = None,
+    *,
+    target: Target | None = None,
+    split_index: int = 0,
+    **tables: Any,
 ) -> Dataset:
     """Read a data set. One without a split gets a stratified one, always the same.
 
     Args:
-        source: an .npz file; the folder, the archive or any one file of a Planetoid, OGB, Reddit,
-            GraphSAINT, BlogCatalog, TU or text set; MalNet's folder or archive; `cora`, `citeseer`
-            or `pubmed`, which are downloaded; `synthetic`; or
+        source: an edge table or a sparse matrix; a folder or an archive of your own tables; an .npz
+            file; the folder, the archive or any one file of a Planetoid, OGB, Reddit, GraphSAINT,
+            BlogCatalog, TU or text set; MalNet's folder or archive; `cora`, `citeseer` or `pubmed`,
+            which are downloaded; `synthetic`; or
             `synthetic:nodes=N,edges=N,features=N,classes=N,seed=N` with any of those keys.
         target: what the labels are: `classes`, `multilabel` or `values`. By default whole numbers
             and one-hot rows are classes, other rows of 0 and 1 are multilabel, the rest values.
         split_index: which split to take, if the data has several.
+        tables: `edges`, `features`, `labels`, `id_column`, `label_column`, `edge_columns`,
+            `ignore_columns`, `categorical_columns`, `directed`, `header` and `decimal`, as the
+            command's flags of those names.
 
     Raises:
         InputError: naming the file and what is wrong with it.
     """
-    dataset = load_graphs_or_images(source, target, split_index)
-    if isinstance(dataset, Images):
-        raise InputError(f"{source} holds images, which only python -m jgraph federated takes")
-    return dataset
+    options = TableOptions(**tables)
+    options.tidy_table_options()
+    check_option("header", options.header, ("auto", "yes", "no"))
+    check_option("decimal", options.decimal, ("auto", "point", "comma"))
+    return only_graphs(read_source(source, options, target, split_index))
 
 
-def load_graphs_or_images(
-    source: str | os.PathLike[str], target: Target | None, split_index: int
+def only_graphs(found: Dataset | Images) -> Dataset:
+    if isinstance(found, Images):
+        raise InputError(f"{found.name} holds images, which only python -m jgraph federated takes")
+    return found
+
+
+def read_source(
+    source: str | os.PathLike[str] | None,
+    options: TableOptions,
+    target: Target | None = None,
+    split_index: int = 0,
+    encodings: list[dict[str, Any]] | None = None,
 ) -> Dataset | Images:
+    """With a model's `encodings`, columns become features as they did in its training data.
+
+    Its options for tables then need not apply.
+    """
+    unused = options.given_for_tables().keys() & (
+        vars(options) if encodings is None else files.ROLES
+    )
     check_option("target", target, (None, *get_args(Target)))
+    if not (source := source or options.edges):
+        raise InputError("there is no data: give --data, or --edges")
     path = Path(os.path.expanduser(source))
     name, _, sizes = os.fspath(source).lower().partition(":")
     if name == "synthetic" and not os.path.isfile(path):
+        _check_no_tables(source, unused)
         return assemble(synthetic.generate(**_sizes(sizes)), target, split_index)
-    if name in planetoid.NAMES and not sizes and not os.path.isfile(path):
+    if name in planetoid.NAMES and not sizes and not os.path.isfile(path) and not _has_tables(path):
         own_copy = path / f"ind.{name}.x"
         path = own_copy if own_copy.exists() else planetoid.download(name)
     if not os.path.exists(path):
         names = ", ".join(["synthetic", *planetoid.NAMES])
         raise InputError(f"{path} does not exist, and is not the name of a data set ({names})")
+    is_edges = options.edges is not None and path == Path(os.path.expanduser(options.edges))
     path = archives.only_one_in(path) or path
-    with (
-        archives.unpacked(path)
-        if archives.is_archive(path)
-        else contextlib.nullcontext(path) as place
-    ):
-        read, place = _reader(place, path.parent)
+    is_packed = archives.is_archive(path) and not is_edges
+    with archives.unpacked(path) if is_packed else contextlib.nullcontext(path) as place:
+        read, place = (None, place) if is_edges else _reader(place, path.parent, options)
+        if read is None:
+            if options.edges is not None and not (is_edges or place.is_dir()):
+                raise InputError(f"both --data {source} and --edges name an edge file")
+            from jgraph.data.tabular import join  # It loads pandas.
+
+            arrays: Any = join.read(place, options, target, encodings)
+        else:
+            _check_no_tables(source, unused)
         with reading(place):
-            arrays = read(place)
+            if read is not None:
+                arrays = tu.read(place, encodings) if read is tu.read else read(place)
             if isinstance(arrays, Images):
                 if split_index or target not in (None, "classes"):
                     raise InputError("CIFAR has one split, and its labels are classes")
@@ -109,33 +153,58 @@ def load_graphs_or_images(
             return assemble(arrays, target, split_index)
 
 
-def _reader(path: Path, beside: Path) -> tuple[Reader, Path]:
+def _check_no_tables(source: object, given: Collection[str]) -> None:
+    for name in sorted(given):
+        raise InputError(f"--{name.replace('_', '-')} is for tables of your own, unlike {source}")
+
+
+def _has_tables(folder: Path) -> bool:
+    return folder.is_dir() and bool(files.in_folder(folder)["edges"])
+
+
+def _reader(path: Path, beside: Path, options: TableOptions) -> tuple[Reader | None, Path]:
+    """None for a user's own tables."""
     if planetoid.FILE_NAME.fullmatch(path.name):
         return planetoid.read, path
+    has_others = options.edges or options.features or options.labels
     if path.suffix.lower() == ".npz" and not _PART_OF_A_SET.search(path.as_posix()):
-        return npz.read, path
+        return None if has_others and "edge_index" not in Archive(path) else npz.read, path
     # OGB, and PyG for the other sets, keep the files in a folder called raw.
     near = path if path.is_dir() else path.parent
     for folder in near, near.parent if near.name == "raw" else near / "raw":
         for marker, read in _FOLDERS.items():
-            if any(folder.glob(marker)):
+            is_other = read in _COMMON_NAMES and _is_not_of(path, folder, _COMMON_NAMES[read])
+            if any(folder.glob(marker)) and not is_other:
                 return read, folder
     if not path.is_dir():
-        raise InputError(
-            f"{path} is not an .npz file, a zip or tar archive, nor part of a Planetoid, OGB, "
-            "Reddit, GraphSAINT, BlogCatalog, TU or text set"
-        )
+        if path.suffix.lower() in _UNREAD:
+            raise InputError(
+                f"{path} is in a format that is not read. Save it as CSV, Parquet or .npz"
+            )
+        return None, path
     if any(path.glob(malnet.MARKER)):
         return partial(malnet.read, beside=beside), path
     found = sorted([*path.glob("ind.*.allx"), *path.glob("*.npz")])
     inside = [one for one in sorted(path.iterdir()) if not one.name.startswith(_NO_SET)]
+    roles = files.in_folder(path)
+    has_tables = any(one not in found for paths in roles.values() for one in paths)
+    if options.edges or (roles["edges"] and (has_tables or has_others or len(found) > 1)):
+        return None, path
     sets = [one for one in inside if one.is_dir() or archives.is_archive(one)]
     if not found and len(sets) == 1 and sets[0].is_dir():  # As an archive unpacks.
-        return _reader(sets[0], beside)
+        return _reader(sets[0], beside, options)
+    if has_tables and not (found or sets):
+        return None, path
     if len(found) != 1:
         names = ", ".join(file.name for file in found or sets) or "none"
         raise InputError(f"give one data set's file, not the folder {path}, which holds: {names}")
     return planetoid.read if found[0].suffix == ".allx" else npz.read, found[0]
+
+
+def _is_not_of(path: Path, folder: Path, names: tuple[str, ...]) -> bool:
+    """Whether `path` is a user's own, although some file there is named as in a text set."""
+    present = sum(any(folder.glob(f"{name}*")) for name in names)
+    return present < 2 or not (path.is_dir() or path.name.startswith(names))
 
 
 def _sizes(text: str) -> dict[str, int]:

@@ -9,7 +9,7 @@ import numpy as np
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import reading
 from jgraph.data.dataset import SPLITS
-from jgraph.data.tables import has_table, plain_or_gzipped
+from jgraph.data.number_files import has_table, plain_or_gzipped
 from jgraph.errors import InputError
 
 
@@ -96,17 +96,17 @@ def read_triples(folder: Path) -> Arrays:
         texts=[texts.get(name, "") for name in entities],
         ids=list(entities),
         pairs=table[:, :2],
+        class_names=list(relations),
     )
 
 
 def _classes(entries: list[str]) -> np.ndarray:
-    """Numbers as they are, or else names by their alphabetical place. NaN for a blank."""
+    """Numbers as they are, or else names. NaN or an empty name for a blank."""
     entries = [entry.strip() for entry in entries]
     try:
         return np.array([float(entry or "nan") for entry in entries])
     except ValueError:
-        names = {name: place for place, name in enumerate(sorted(set(entries) - {""}))}
-        return np.array([names.get(entry, np.nan) for entry in entries])
+        return np.array(entries)
 
 
 def _lines(path: Path) -> list[str]:

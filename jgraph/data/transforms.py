@@ -26,6 +26,22 @@ def undirected(
     return links.col, links.row
 
 
+def undirected_weights(
+    senders: np.ndarray, receivers: np.ndarray, weights: np.ndarray, both_ways: Any, nodes: int
+) -> np.ndarray:
+    """For the edges that `undirected` gave, the largest weight of each pair."""
+
+    def keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return second.astype(np.int64) * nodes + first
+
+    largest, wanted = np.zeros(len(both_ways[0]), np.float32), keys(*both_ways)
+    proper = np.flatnonzero(senders != receivers)
+    for given in keys(senders, receivers), keys(receivers, senders):
+        order = proper[np.argsort(given[proper])]  # A search in order stays in the cache.
+        np.maximum.at(largest, np.searchsorted(wanted, given[order]), weights[order])
+    return largest
+
+
 def stratified_split(
     labels: np.ndarray, shares: Sequence[float], seed: int
 ) -> dict[str, np.ndarray]:
@@ -76,8 +92,12 @@ def with_unit_rows(dataset: Dataset) -> Dataset:
 def standardised(dataset: Dataset) -> Dataset:
     """Give each feature mean 0 and deviation 1 over the training nodes."""
     features: Any = dataset.graph.nodes
-    mean, deviation = moments(features[dataset.splits["train"]])
-    return with_features(dataset, (features - mean) / deviation)
+    return scaled(dataset, dataset.scaling or moments(features[dataset.splits["train"]]))
+
+
+def scaled(dataset: Dataset, scaling: tuple[np.ndarray, np.ndarray]) -> Dataset:
+    features: Any = dataset.graph.nodes
+    return with_features(replace(dataset, scaling=scaling), (features - scaling[0]) / scaling[1])
 
 
 def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,15 +129,12 @@ def with_features(dataset: Dataset, features: np.ndarray | None) -> Dataset:
 def with_both_directions(dataset: Dataset) -> Dataset:
     """Each linked pair once in each direction, with the largest of its weights. Loops go."""
     graph: Any = dataset.graph
-    nodes = len(dataset.labels)
+    nodes = int(graph.n_node.sum())
     senders, receivers = undirected(graph.senders, graph.receivers, nodes)
-    weights = None
-    if graph.edges is not None:
-        weights, proper = np.zeros(len(senders), np.float32), graph.senders != graph.receivers
-        keys = receivers.astype(np.int64) * nodes + senders
-        for start, end in (graph.senders, graph.receivers), (graph.receivers, graph.senders):
-            at = np.searchsorted(keys, end[proper].astype(np.int64) * nodes + start[proper])
-            np.maximum.at(weights, at, graph.edges[proper])
+    weights = graph.edges
+    if weights is not None:
+        ends = graph.senders, graph.receivers
+        weights = undirected_weights(*ends, weights, (senders, receivers), nodes)
     return _with_edges(dataset, senders, receivers, weights)
 
 
@@ -145,6 +162,12 @@ def induced(dataset: Dataset, members: np.ndarray) -> Dataset:
     )
     weights = None if graph.edges is None else graph.edges[kept]
     return _with_edges(part, ids[graph.senders[kept]], ids[graph.receivers[kept]], weights)
+
+
+def with_kept_edges(dataset: Dataset, kept: np.ndarray) -> Dataset:
+    graph: Any = dataset.graph
+    weights = None if graph.edges is None else graph.edges[kept]
+    return _with_edges(dataset, graph.senders[kept], graph.receivers[kept], weights)
 
 
 def _with_edges(

@@ -37,7 +37,7 @@ class Federation:
         fixed: keep clusters of consecutive clients, instead of drawing them in each round.
         passes: how often a client goes through its samples in its turn.
         drop_last: leave out the partial batch that ends a pass.
-        counts: how many samples each row stands for, if not 1.
+        counts: how many samples each row stands for, if not 1. The mask then holds these.
     """
 
     shares: Sequence[np.ndarray]
@@ -56,6 +56,9 @@ class Federation:
         check_positive(
             clients=clients, batch_size=self.batch_size, cluster_size=size, passes=self.passes
         )
+        for own in map(np.asarray, self.shares):
+            if own.ndim != 1 or (own.size and (own.dtype.kind not in "iu" or own.min() < 0)):
+                raise InputError(f"a share must list row numbers from 0, not {own!r:.60}")
         if clients % size:
             raise InputError(f"{clients} clients do not make whole clusters of {size}")
         if not 1 <= self.slots <= clients // size:
@@ -66,7 +69,10 @@ class Federation:
         why = short if self.drop_last else "no training samples"
         if not self._batches.any():
             most = max(map(len, self.shares))
-            raise InputError(f"no client would take a step: all have {why}. The largest has {most}")
+            raise InputError(
+                f"no client would take a step: all have {why}. "
+                f"The largest has {most}, so take a smaller batch or fewer clients"
+            )
         if idle := np.count_nonzero(self._batches == 0):
             message = f"{idle} of the {clients} clients never take a step: they have {why}"
             warnings.warn(message, stacklevel=1)
@@ -84,9 +90,9 @@ class Federation:
         return rng.permutation(clients).reshape(-1, self.cluster_size)[: self.slots]
 
     def work(self, round: int) -> Work:
-        """Its `batches` are row numbers, [slots, steps, batch_size], with 0 where masked.
+        """Its `batches` are row numbers, [slots, steps, batch_size], of one shape in all rounds.
 
-        Every round has the same shapes.
+        Masked places repeat a row of their own step, so that no client reads another's data.
         """
         clusters, size = self.clusters(round), self.batch_size
         shape = self.slots, self.passes * np.sort(self._batches)[-self.cluster_size :].sum()
@@ -103,7 +109,9 @@ class Federation:
                     clients[slot, own], ends_pass[slot, step - 1] = client, True
         mask = rows >= 0 if self.counts is None else np.where(rows >= 0, self.counts[rows], 0)
         samples = self._samples[clusters].sum(1)
-        return Work(np.maximum(rows, 0), mask, clients, ends_pass, samples)
+        return Work(
+            np.where(rows < 0, rows[..., :1].clip(0), rows), mask, clients, ends_pass, samples
+        )
 
     @cached_property
     def _samples(self) -> np.ndarray:

@@ -17,6 +17,7 @@ from jaxtyping import Array, PyTree
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.federated.federation import Work
 from jgraph.federated.turns import Arrays, Kept, Steps, Turns, either
+from jgraph.layers.stacked import Stacked
 from jgraph.sharding import bytes_sent
 from jgraph.sharding.clients import Clients, Loop, all_finite
 from jgraph.tile import pad_to
@@ -45,7 +46,7 @@ class Rounds(Holder):
         loss: `loss(model, batch, mask, key, *shared)`, a mean over the rows that the mask keeps.
         optimizer: each slot keeps its own state of it from round to round.
         slots: how many copies a round trains.
-        mesh: the devices that share the slots; by default one.
+        mesh: one axis of devices that share the slots; by default one device.
         weighted: weigh the copies by their samples.
         rate: multiplies the updates, as a function of the round plus the share of it that is done.
         accumulate: the batches that make one update, weighted by their samples.
@@ -75,6 +76,8 @@ class Rounds(Holder):
         super().__init__(model)
         self.round = 0
         self._clients = clients = Clients.on(mesh)
+        if clients.mesh.devices.ndim > 1 + isinstance(model, Stacked):
+            raise InputError(f"the slots need a mesh of one axis, not {clients.mesh.devices.shape}")
         is_cpu = clients.mesh.devices.flat[0].platform == "cpu"
         self._loop: Loop = loop if loop != "auto" else "scan" if is_cpu else "vmap"
         self._loss, self._slots, self._accumulate, self._seed = loss, slots, accumulate, seed
@@ -111,10 +114,10 @@ class Rounds(Holder):
         seconds = time.perf_counter() - start
         self.state = self.state._replace(params=model[0], buffers=model[1])
         loss, samples, failed = np.asarray(totals).tolist()
+        self.round += 1
         if failed:
             message = f"round {self.round} leaves out {failed:.0f} of its copies: not finite"
             warnings.warn(message, stacklevel=2)
-        self.round += 1
         mean = loss / samples if samples else float("nan") if failed else None
         return Report(mean, round(samples), round(failed), seconds, sent)
 
@@ -140,6 +143,7 @@ class Rounds(Holder):
             )
         samples = mask.sum((1, 2)) if work.samples is None else work.samples
         weights = np.where(mask.any((1, 2)), samples if self._weighted else 1, 0)
+        weights = weights / (weights.sum() or 1)  # So no sum of finite changes overflows.
         by_slot = _steps(work, self._accumulate), weights.astype(np.float32)
         length = clients.padded(self._slots)
         by_slot = jax.tree.map(lambda rows: pad_to(np.asarray(rows), length), by_slot)

@@ -17,10 +17,12 @@ def share_out(
 
     `iid` deals equal shares, and the last client takes the remainder. `quantity_skew` gives each
     client shards of a random number of classes. `dirichlet` spreads each class over the clients by
-    a draw of Dirichlet(`alpha`), which may leave a client empty.
+    a draw of Dirichlet(`alpha`). Both may leave a client empty.
     """
     check_option("how", how, get_args(Sharing))
     check_positive(clients=clients)
+    if np.ndim(labels) != 1:
+        raise InputError(f"labels must be one class for each sample, not {np.shape(labels)}")
     if clients > len(labels):
         raise InputError(f"there are {clients:,} clients but only {len(labels):,} training samples")
     rng = np.random.default_rng(seed)

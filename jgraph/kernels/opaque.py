@@ -54,7 +54,10 @@ def opaque(
 
 @jax.custom_jvp
 def with_slope_of(slope: jax.Array, value: jax.Array) -> jax.Array:
-    """Exactly `value`, with the derivatives of `slope`, whose own value is never needed."""
+    """Exactly `value`, with the derivatives of `slope`, whose own value is never needed.
+
+    Under `vmap`, `value` must be batched if `slope` is.
+    """
     return value
 
 

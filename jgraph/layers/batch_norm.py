@@ -60,7 +60,7 @@ class BatchNorm(nnx.Module):
             centred = jnp.where(real, wide - mean, 0)
             # The mean's derivatives enter through this vector of zeros. The gradient then takes
             # two sums and one pass over the rows, where the plain formula takes twice as many.
-            drift = with_slope_of(centred.sum(0) / count, jnp.zeros_like(mean))
+            drift = with_slope_of(centred.sum(0) / count, 0 * mean)
             var = jnp.square(centred).sum(0) / count - jnp.square(drift)
             for running, batch in (self.mean, mean), (self.var, var):
                 change = (1 - self.momentum) * (jax.lax.stop_gradient(batch) - running[...])

@@ -1,12 +1,12 @@
 """Meshes: making them, and fitting into the caller's."""
 
 import contextlib
-import os
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jgraph.data.checks import host_memory
 from jgraph.errors import InputError
 
 
@@ -55,4 +55,4 @@ def device_memory(devices: int) -> int:
     """The bytes that each of so many devices can hold. CPU devices share the host's."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // devices
+    return host_memory() // devices

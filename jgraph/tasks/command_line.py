@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import sys
+import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -21,7 +22,9 @@ def exit_status(main: Main) -> Main:
     @functools.wraps(main)
     def guarded(arguments: Sequence[str]) -> int:
         try:
-            return main(arguments)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show
+                return main(arguments)
         except (InputError, DivergedError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 2 if isinstance(error, InputError) else 1
@@ -30,6 +33,10 @@ def exit_status(main: Main) -> Main:
             return 130
 
     return guarded
+
+
+def _show(message: Any, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def parse_with_preset(

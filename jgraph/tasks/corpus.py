@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jgraph import text
-from jgraph.data import Dataset, load, transforms
+from jgraph.data import Dataset, transforms
+from jgraph.data.sources import only_graphs, read_source
+from jgraph.data.tabular.options import TableOptions
 from jgraph.errors import InputError
 from jgraph.sampling.subgraphs import Symmetrised
 from jgraph.tasks.options import option
@@ -47,8 +49,8 @@ class Aligned:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorpusSettings:
-    data: tuple[str, ...] = option(free=True)
+class CorpusSettings(TableOptions):
+    data: tuple[str, ...] = option((), free=True)
     """One or more graphs: text sets, knowledge graphs, or anything that nodes takes."""
     text_encoder: str | None = None
     """e5, ofa, a name on the Hugging Face hub, or a folder. By default e5, if a graph has texts
@@ -60,7 +62,8 @@ class CorpusSettings:
 
     def listed_data(self) -> None:
         """From Python, `data` may be one path, or any sequence of them."""
-        given: Any = self.data
+        self.tidy_table_options()
+        given: Any = self.data or self.edges or ()
         sources = [given] if isinstance(given, str | os.PathLike) else given
         object.__setattr__(self, "data", tuple(map(os.fspath, sources)))
 
@@ -75,12 +78,19 @@ class CorpusSettings:
         is_folder = self.text_encoder not in ALIASES and os.path.isdir(folder)
         return replace(self, text_encoder=folder) if is_folder else self
 
-    def load(self) -> Corpus:
+    def load(self, encodings: list[dict[str, Any]] | None = None) -> Corpus:
+        """All tables are encoded alike: by the stored `encodings`, or else as the first is."""
         if not self.data:
             raise InputError("--data needs at least one graph")
+        if len(self.data) > 1 and (self.edges or self.features or self.labels):
+            raise InputError("--edges, --features and --labels are for one graph; give folders")
         datasets: list[Dataset] = []
         for source in self.data:
-            dataset = load(source)
+            shared = encodings or (datasets[0].encodings if datasets else None)
+            is_shared = shared and self.text_encoder is None
+            dataset = only_graphs(
+                read_source(source, self, encodings=shared if is_shared else None)
+            )
             if dataset.level == "graphs":
                 raise InputError(f"{source} is a set of small graphs: run python -m jgraph graphs")
             if any(dataset.name == other.name for other in datasets):
@@ -101,7 +111,7 @@ class CorpusSettings:
         aligned = []
         for dataset in corpus.datasets:
             if progress:
-                print(dataset, file=sys.stderr)
+                print(dataset.describe(), file=sys.stderr)
             dataset = transforms.with_features(dataset, self._features(dataset, progress))
             dataset = transforms.with_unit_rows(dataset) if self.unit_rows else dataset
             rows: Any = dataset.graph.nodes

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
+from jgraph.data.tabular.files import ROLES
 from jgraph.errors import InputError
 from jgraph.models.encoder import Encoder
 from jgraph.tasks import federated, options, pretrain
@@ -68,14 +69,18 @@ def run(config: Config) -> Result:
     trained = None if saved is None else saved.settings(pretrain.Config)
     config = _checked(config, trained)
     with config.use_kernels():
-        corpus, layout = config.load(), config.make_layout()
+        takes_columns = (
+            saved and trained and not trained.text_encoder and saved.folder.model.exists()
+        )
+        corpus = config.load(saved.intake().encodings if saved and takes_columns else None)
+        layout = config.make_layout()
         config.check_evaluation(corpus)
         out = None if config.out is None else _new_folder(config.out, len(config.data))
         if saved is None or trained is None:
             embed = Embedder(None, layout, 1, None, config.progress)
             graphs = config.with_text_encoder(corpus).align(corpus, config.progress)
         else:
-            encoder = _stored_encoder(saved, trained)
+            encoder = stored_encoder(saved, trained)
             embed = trained.embedder(encoder, layout, config.progress)
             graphs = trained.align(corpus, config.progress, encoder.in_width)
         scores = {}
@@ -113,7 +118,7 @@ def _new_folder(out: Path, graphs: int) -> Path:
     )
 
 
-def _stored_encoder(saved: SavedRun, trained: pretrain.Config) -> Encoder:
+def stored_encoder(saved: SavedRun, trained: pretrain.Config) -> Encoder:
     width = saved.checkpoint["job"]["in_width"]
     saved.restore(
         encoder := Encoder(width, trained.design(len(trained.data)), nnx.Rngs(0)), "encoder."
@@ -122,14 +127,16 @@ def _stored_encoder(saved: SavedRun, trained: pretrain.Config) -> Encoder:
 
 
 def _of_federated(saved: SavedRun, config: Config) -> Result:
-    applies = "run", "data", "out", "progress", "kernels", "edge_chunk"
+    applies = "run", "data", "out", "progress", "kernels", "edge_chunk", *ROLES
     others = (field.name for field in fields(config) if field.name not in applies)
     reasons = options.if_changed(config, dict.fromkeys(others, "is not for a federated run"))
     if reasons or len(config.data) != 1:
         raise InputError("; ".join(reasons.values()) or "a federated run takes one --data")
     out = None if config.out is None else _new_folder(config.out, 0)
     with config.use_kernels():
-        name, scores = federated.saved_scores(saved, config.data[0])
+        name, scores = federated.saved_scores(
+            saved, data=config.data[0], **{role: getattr(config, role) for role in ROLES}
+        )
     known = {key: score for key, score in scores.items() if score is not None}
     return _stored(Result(str(saved.path), {name: known}), out)
 

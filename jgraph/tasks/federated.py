@@ -5,11 +5,11 @@ import sys
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
 from flax import nnx
 
 from jgraph.data import Dataset
 from jgraph.data.cifar import Images
-from jgraph.data.sources import load_graphs_or_images
 from jgraph.errors import InputError
 from jgraph.tasks import run as running
 from jgraph.tasks.client_costs import client_costs
@@ -18,7 +18,9 @@ from jgraph.tasks.federated_job import FederatedJob
 from jgraph.tasks.federated_settings import Config
 from jgraph.tasks.graph_data import GraphDataSettings
 from jgraph.tasks.graph_examples import GraphExamples, NodeExamples
+from jgraph.tasks.intake import Intake
 from jgraph.tasks.node_data import DataSettings
+from jgraph.tasks.predictor import Signature
 from jgraph.tasks.presets import FEDERATED_PRESETS, from_preset
 from jgraph.tasks.saved import SavedRun
 from jgraph.training.boards import Boards
@@ -56,17 +58,17 @@ def run(config: Config) -> Result:
         def make_job() -> FederatedJob:
             job = FederatedJob(examples)
             if config.progress:
-                print(examples.dataset, file=sys.stderr)
+                print(examples.dataset.describe(), file=sys.stderr)
             boards = Boards(RunFolder(config.out).path, None, asdict(config))
             job.boards = stack.enter_context(contextlib.closing(boards))
             return job
 
-        return running.train("federated", examples.config, source, make_job, Result, _tested)
+        planned = running.Plan(make_job, _intake(source, examples))
+        return running.train("federated", examples.config, source, planned, Result, _tested)
 
 
 def load(config: Config) -> Dataset | Images:
-    config.check_data_settings()
-    return load_graphs_or_images(config.data, config.target, config.split_index)
+    return config.read(target=config.target, split_index=config.split_index)
 
 
 def plan(source: Dataset | Images, config: Config) -> Examples:
@@ -77,18 +79,32 @@ def plan(source: Dataset | Images, config: Config) -> Examples:
 def _examples(source: Dataset | Images, config: Config) -> Examples:
     if isinstance(source, Images):
         return ImageExamples(config.with_split(source, config.seed), config)
-    common: dict[str, Any] = {"data": config.data, "split": config.split}
-    common["undirected"] = config.undirected
-    if source.level == "graphs":
-        return GraphExamples(GraphDataSettings(**common).prepare(source, config.seed), config)
-    settings = DataSettings(**common, unit_rows=config.unit_rows)
-    return NodeExamples(settings.prepare(source, config.seed), config)
+    kind = GraphExamples if source.level == "graphs" else NodeExamples
+    return kind(data_settings(config, source.level).prepare(source, config.seed), config)
 
 
-def saved_scores(saved: SavedRun, data: str) -> tuple[str, Row]:
+def data_settings(config: Config, level: str) -> GraphDataSettings | DataSettings:
+    common: Any = {"data": config.data, "split": config.split, "undirected": config.undirected}
+    if level == "graphs":
+        return GraphDataSettings(**common)
+    return DataSettings(**common, unit_rows=config.unit_rows)
+
+
+def _intake(source: Dataset | Images, examples: Any) -> Intake:
+    if isinstance(source, Dataset):
+        known = {"signature": examples.signature, "attention": examples.config.attention}
+        return Intake.of(source, examples.dataset, **known)
+    return Intake(
+        signature=Signature("images", 3, source.classes, 0, None, 0, None),
+        class_names=None if source.class_names is None else list(source.class_names),
+        scaling=np.stack(examples.dataset.moments()).tolist(),
+    )
+
+
+def saved_scores(saved: SavedRun, **files: Any) -> tuple[str, Row]:
     """The data's name, and the scores of a run's best model on it, without training."""
     trained = saved.settings(Config)
-    config = replace(trained, data=data, layout="single", devices=1)
+    config = replace(trained, **files, layout="single", devices=1)
     source = load(config)
     if source.digest() != saved.data_digest:
         raise InputError(f"{saved.path} was trained on other data ({trained.data})")

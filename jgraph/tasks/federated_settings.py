@@ -1,6 +1,7 @@
 """The settings of the `federated` task."""
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
@@ -124,7 +125,7 @@ class ViewSettings:
     """AutoAugment's CIFAR-10 policy, or RandAugment."""
     magnitude: float = option(10.0, minimum=0, below=20, augment=["rand"])
     """rand: the operations' strength. At 10 they reach their full range."""
-    erase_p: float = _of_images(0.5, minimum=0, below=1.000001)
+    erase_p: float = _of_images(0.5, minimum=0)
     """The chance that a square inside an image is zeroed."""
     cutout: int = _of_images(0, minimum=0, below=33)
     """The side of a square that is always zeroed, and may cross the border."""
@@ -142,7 +143,7 @@ class Config(
 ):
     """Train one model on simulated clients: on images, on whole graphs, or on one graph's parts."""
 
-    data: str = option(free=True)
+    data: str = option("", free=True)
     """CIFAR-10 or CIFAR-100, or anything with classes that graphs or nodes takes."""
     model: Literal[Family, ModelName] | None = None  # type: ignore[assignment]
     """By default wideresnet for images, gin for a set of graphs, and gcn for one graph."""
@@ -166,11 +167,17 @@ class Config(
     """clients spreads a round's copies over the devices. auto is that if there are several."""
     loop: Literal["auto", Loop] = option("auto", free=True)
     """How a device runs its copies. auto is scan on a CPU, and else vmap."""
+    eval_every: int = changed(FolderSettings, "eval_every", 1)
+    """Evaluate after this many rounds, and after the last."""
     checkpoint_every: int = changed(FolderSettings, "checkpoint_every", 1)
     """Save after this many rounds or a minute, whichever is first, and after the last."""
 
     kept_checkpoints = 5
     unit = "rounds"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_data_settings()
 
     @property
     def epochs(self) -> int:  # type: ignore[override]
@@ -183,6 +190,8 @@ class Config(
             reasons |= dict.fromkeys(_BY_SAMPLE, "has no part where each client has one subgraph")
         elif level is not None:
             reasons |= dict.fromkeys(["partitioner", "unit_rows"], "is for one graph's nodes")
+        if level == "images":
+            reasons["kernels"] = "is for graphs"
         if self.attention == "sparse":
             reasons["attention_dropout"] = "has no part in sparse attention"
         else:
@@ -217,6 +226,17 @@ class Config(
             )
         if (self.selected or 0) > (clusters := self.clients // self.split_factor):
             raise InputError(f"--selected {self.selected} is more than the {clusters} clusters")
+        if self.erase_p > 1:
+            raise InputError(f"--erase-p is a chance, so at most 1, not {self.erase_p}")
+        if self.end_lr > self.lr:
+            raise InputError(f"--end-lr {self.end_lr} is above --lr {self.lr}")
+        if min(self.milestones, default=0) < 1:
+            raise InputError("--milestones needs one or more rounds, each at least 1")
+        if self.rounds <= self.slow_start:
+            message = f"--slow-start {self.slow_start} takes all {self.rounds} rounds"
+            warnings.warn(
+                f"{message}, so --lr is not reached and --schedule never starts", stacklevel=1
+            )
         devices = self.device_count(self.layout == "single")
         return replace(config, devices=devices, layout="single" if devices == 1 else "clients")
 

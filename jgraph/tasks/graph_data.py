@@ -13,7 +13,7 @@ from jgraph.tasks.source import SourceSettings
 
 @dataclass(frozen=True, kw_only=True)
 class GraphDataSettings(SourceSettings):
-    data: str = option(free=True)
+    data: str = option("", free=True)
     """A TU, OGB or MalNet set, as a folder or an archive, or an .npz file of many graphs."""
     folds: int | None = option(None, minimum=3)
     """Cross-validate: each fold is tested on in turn, and the next one validates."""
@@ -46,7 +46,9 @@ class GraphDataSettings(SourceSettings):
 
     def prepare(self, dataset: Dataset, seed: int) -> Dataset:
         dataset = self.with_fold(dataset, self.fold or 0, seed)
-        dataset = self.with_split(dataset, seed)
+        return self.transformed(self.with_split(dataset, seed))
+
+    def transformed(self, dataset: Dataset) -> Dataset:
         graph: Any = dataset.graph
         nodes = int(graph.n_node.sum())
         if self.undirected:
@@ -60,13 +62,13 @@ class GraphDataSettings(SourceSettings):
         if self.node_inputs == "degrees" or not dataset.width:
             return transforms.with_degree_features(dataset)
         is_trained = np.repeat(dataset.splits["train"], graph.n_node)
-        return transforms.with_features(dataset, _standardised(graph.nodes, is_trained))
+        if graph.nodes.dtype.kind != "f" or not is_trained.any():
+            return dataset
+        return transforms.scaled(dataset, dataset.scaling or _scaling(graph.nodes, is_trained))
 
 
-def _standardised(features: np.ndarray, is_trained: np.ndarray) -> np.ndarray:
+def _scaling(features: np.ndarray, is_trained: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Real columns get mean 0 and deviation 1 over the training graphs, unless they are 0 or 1."""
-    if features.dtype.kind != "f" or not is_trained.any():
-        return features
     mean, deviation = transforms.moments(features[is_trained])
     is_flag = ((features == 0) | (features == 1)).all(0)
-    return np.where(is_flag, features, (features - mean) / deviation)
+    return np.where(is_flag, 0, mean), np.where(is_flag, 1, deviation)

@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jgraph.data import Dataset, sequences, transforms
 from jgraph.data.batches import in_batches
 from jgraph.data.tokens import Tokens
-from jgraph.errors import InputError
+from jgraph.errors import InputError, check_heads
 from jgraph.graph import Graph
 from jgraph.models.transformer import HEADS
 from jgraph.ops.dense import SCORE_BYTES, check_scores_fit
@@ -139,6 +139,7 @@ def graph_member(config: Any, signature: Signature, rngs: nnx.Rngs) -> Predictor
     """Its width is --hidden over the root of the members, to a multiple of the heads."""
     is_transformer = config.model in TRANSFORMERS
     unit = 1 if config.average_heads else config.heads or (HEADS if is_transformer else 1)
+    check_heads(unit, config.hidden)
     if config.split_factor > 1:
         hidden = unit * max(round(config.hidden / config.split_factor**0.5 / unit), 1)
         config = replace(config, hidden=hidden)

@@ -2,7 +2,6 @@
 
 import statistics
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -18,10 +17,11 @@ from jgraph.tasks.attention import TRANSFORMERS
 from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.batcher import Batcher
 from jgraph.tasks.graph_data import GraphDataSettings
+from jgraph.tasks.intake import Intake
 from jgraph.tasks.options import changed, option
 from jgraph.tasks.predictor import Predictor, Signature
 from jgraph.tasks.presets import GRAPH_PRESETS, from_preset
-from jgraph.tasks.run import Result, RunSettings, mean_fields, repeated, train
+from jgraph.tasks.run import Plan, Result, RunSettings, mean_fields, repeated, train
 from jgraph.tasks.settings import Settings
 from jgraph.training import objectives
 from jgraph.training.optimizer import Optimizer
@@ -100,7 +100,7 @@ def run(config: Config) -> Result:
         return train("graphs", config, source, plan(source, config), Result)
 
 
-def plan(source: Dataset, config: Config) -> Callable[[], BatchJob]:
+def plan(source: Dataset, config: Config) -> Plan[BatchJob]:
     """Check the settings against the data. Calling the result gives the job."""
     dataset = config.prepare(source, config.seed)
     objective = objectives.choose(dataset, config.metric)
@@ -120,10 +120,11 @@ def plan(source: Dataset, config: Config) -> Callable[[], BatchJob]:
 
     def make_job() -> BatchJob:
         if config.progress:
-            print(dataset, file=sys.stderr)
+            print(dataset.describe(), file=sys.stderr)
         return BatchJob(batcher, model, objective, optimizer)
 
-    return make_job
+    known = {"signature": model.signature, "attention": config.scored_attention}
+    return Plan(make_job, Intake.of(source, dataset, **known))
 
 
 def make_model(signature: Signature, config: Config) -> Predictor:

@@ -11,17 +11,30 @@ from jgraph.tasks.source import SourceSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataSettings(SourceSettings):
-    inductive: bool = False
-    """Train on the training nodes' subgraph, and validate on that of training and validation."""
-    seq_len: int | None = option(None, minimum=1, inductive=[False])
-    """Cut each split's shuffled nodes into runs of this many, which keep only their own edges."""
+class InputSettings:
     node_inputs: Literal["auto", "degrees", "embeddings"] = "auto"
     """auto is the data's features; without any, learned embeddings, or degrees if --inductive."""
     unit_rows: bool = False
     """Scale each node's features so that their absolute values sum to 1."""
     standardize: bool = False
     """Give each feature mean 0 and deviation 1 over the training nodes."""
+
+    def with_inputs(self, dataset: Dataset) -> Dataset:
+        if self.node_inputs != "auto":
+            dataset = transforms.with_features(dataset, None)
+        if not dataset.width and (self.unit_rows or self.standardize):
+            raise InputError("--unit-rows and --standardize need features that come with the data")
+        if self.unit_rows:
+            dataset = transforms.with_unit_rows(dataset)
+        return transforms.standardised(dataset) if self.standardize else dataset
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(InputSettings, SourceSettings):
+    inductive: bool = False
+    """Train on the training nodes' subgraph, and validate on that of training and validation."""
+    seq_len: int | None = option(None, minimum=1, inductive=[False])
+    """Cut each split's shuffled nodes into runs of this many, which keep only their own edges."""
     undirected: bool = False
     """Take each linked pair once in both directions."""
     add_self_loops: bool = False
@@ -44,18 +57,14 @@ class DataSettings(SourceSettings):
 
     def prepare(self, dataset: Dataset, seed: int) -> Dataset:
         """The whole graph, as it is tested on. It has no features if they are to be learned."""
-        dataset = self.with_split(dataset, seed)
+        return self.transformed(self.with_split(dataset, seed))
+
+    def transformed(self, dataset: Dataset) -> Dataset:
         if self.undirected:
             dataset = transforms.with_both_directions(dataset)
         if self.add_self_loops:
             dataset = transforms.with_self_loops(dataset)
-        if self.node_inputs != "auto":
-            dataset = transforms.with_features(dataset, None)
-        if not dataset.width and (self.unit_rows or self.standardize):
-            raise InputError("--unit-rows and --standardize need features that come with the data")
-        if self.unit_rows:
-            dataset = transforms.with_unit_rows(dataset)
-        return transforms.standardised(dataset) if self.standardize else dataset
+        return self.with_inputs(dataset)
 
     def graphs(self, dataset: Dataset, seed: int) -> list[Dataset]:
         """The graph to train on first, then any others. Each keeps the splits scored on it."""

@@ -1,34 +1,28 @@
 """Predicting the labels of one graph's nodes."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-import numpy as np
-from flax import nnx
-
-from jgraph.data import Dataset, sequences, transforms
+from jgraph.data import Dataset
 from jgraph.errors import InputError
 from jgraph.tasks.architecture import MESSAGE_PASSING
-from jgraph.tasks.attention import TRANSFORMERS
 from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.batcher import Batcher
-from jgraph.tasks.exchange import ExchangeSettings
+from jgraph.tasks.intake import Intake
 from jgraph.tasks.node_data import DataSettings
 from jgraph.tasks.node_job import NodeJob
 from jgraph.tasks.options import option
-from jgraph.tasks.predictor import Predictor, Signature
 from jgraph.tasks.presets import PRESETS, from_preset
-from jgraph.tasks.run import Result, train
-from jgraph.tasks.settings import Settings
+from jgraph.tasks.run import Plan, Result, train
+from jgraph.tasks.whole_graph import WholeGraphSettings, model_for
 from jgraph.training import objectives
 
 __all__ = ["Config", "Result", "preset", "run"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(ExchangeSettings, Settings, DataSettings):
+class Config(WholeGraphSettings, DataSettings):
     """Train a model to predict classes, sets of labels or values for the nodes of one graph."""
 
     metric: objectives.Metric | None = None
@@ -47,21 +41,10 @@ class Config(ExchangeSettings, Settings, DataSettings):
         return reasons
 
     def checked(self) -> Self:
-        if self.layout == "batch":
-            raise InputError("--layout batch is for sets of many graphs; take sequence or halo")
         config = super().checked()
-        if not config.lossiness(config.seed).is_exact:
-            if config.devices == 1:
-                raise InputError(
-                    "--exchange, --pipeline and --sample-rate need more than one device"
-                )
-            if config.seq_len is not None:
-                raise InputError("a lossy exchange needs one graph for all steps, not --seq-len")
+        if config.seq_len is not None and not config.lossiness(config.seed).is_exact:
+            raise InputError("a lossy exchange needs one graph for all steps, not --seq-len")
         return config
-
-    def _sharded_layout(self) -> Literal["halo", "sequence"]:
-        is_whole = self.needs_whole_graphs or self.reorder or self.check_pattern
-        return "sequence" if is_whole else "halo"
 
 
 def preset(name: str, /, **settings: Any) -> Config:
@@ -77,17 +60,14 @@ def run(config: Config) -> Result:
         return train("nodes", config, source, plan(source, config), Result)
 
 
-def plan(source: Dataset, config: Config) -> Callable[[], Any]:
+def plan(source: Dataset, config: Config) -> Plan[Any]:
     """Check the settings against the data. Calling the result does the work of laying it out."""
     dataset = config.prepare(source, config.seed)
     objective = objectives.choose(dataset, config.metric)
     graphs = config.graphs(dataset, config.seed)
-    if config.model in TRANSFORMERS:
-        model, graphs, config = _transformer(dataset, graphs, config)
-    else:
-        if config.use_pp and not graphs[0].width:
-            raise InputError("--use-pp cannot go with learned embeddings, which change each epoch")
-        model = _model(dataset, graphs[0], config)
+    if config.use_pp and not graphs[0].width:
+        raise InputError("--use-pp cannot go with learned embeddings, which change each epoch")
+    model, graphs, config = model_for(dataset, graphs, config)
     layout, batcher = config.make_layout(), None
     if config.seq_len is not None or config.attention == "hybrid" or config.is_clustered:
         batcher = Batcher(graphs[0], layout, 1, config, config.seed)
@@ -97,7 +77,7 @@ def plan(source: Dataset, config: Config) -> Callable[[], Any]:
 
     def make_job() -> NodeJob | BatchJob:
         if config.progress:
-            print(dataset, file=sys.stderr)
+            print(dataset.describe(), file=sys.stderr)
             if (
                 config.use_pp
                 and config.layout != "halo"
@@ -110,30 +90,5 @@ def plan(source: Dataset, config: Config) -> Callable[[], Any]:
         lossiness = config.lossiness(config.seed)
         return NodeJob(graphs, model, objective, optimizer, layout, lossiness, config.use_pp)
 
-    return make_job
-
-
-def _model(dataset: Dataset, trained_on: Dataset, config: Config) -> Predictor:
-    signature = Signature.of(transforms.with_features(dataset, trained_on.graph.nodes))
-    return Predictor(signature, config, nnx.Rngs(config.seed))
-
-
-def _transformer(
-    dataset: Dataset, graphs: list[Dataset], config: Config
-) -> tuple[Predictor, list[Dataset], Config]:
-    """The model, its prepared graphs, and the settings once the pattern is checked."""
-    if not graphs[0].width:
-        ids = np.arange(len(dataset.labels), dtype=np.int32)[:, None]
-        graphs = [transforms.with_features(graphs[0], ids)]
-    if config.reform != "none" and dataset.graph.edges is not None:
-        raise InputError("--reform replaces edges, so it cannot keep the data's edge weights")
-    if len(graphs) > 1 and (config.attention == "hybrid" or config.is_clustered):
-        graphs = [sequences.joined(graphs)]
-    model = _model(dataset, graphs[0], config)
-    network = model.network
-    graphs = [sequences.with_tokens(one, network.prepare(one.graph)) for one in graphs]
-    for one in graphs:
-        config = config.suited_to(one.graph)
-    config.check_full_attention(1, max(int(np.max(one.graph.n_node)) for one in graphs))
-    network.attention = config.scored_attention
-    return model, graphs, config
+    known = {"signature": model.signature, "attention": config.scored_attention}
+    return Plan(make_job, Intake.of(source, dataset, **known))

@@ -30,7 +30,7 @@ class Signature:
     nodes: int
     edge_width: InWidth | None
     max_degree: int
-    moments: list[list[float]] | None
+    moments: tuple[tuple[float, ...], ...] | None
     """For regression, the training targets' means and deviations."""
 
     @classmethod
@@ -39,7 +39,10 @@ class Signature:
         has_edge_features = dataset.level == "graphs" and graph.edges is not None
         moments = None
         if dataset.target == "values":
-            moments = np.stack(transforms.moments(dataset.labels[dataset.splits["train"]])).tolist()
+            moments = tuple(
+                tuple(row.tolist())
+                for row in transforms.moments(dataset.labels[dataset.splits["train"]])
+            )
         return cls(
             dataset.level,
             input_width(graph.nodes) if dataset.width else 0,
@@ -85,7 +88,7 @@ class Predictor(nnx.Module):
         self.network = settings.make_model(width, signature.outputs, rngs, **options)
         self.encoder, self.embeddings = encoder, embeddings
         self.reduce = reduce if of_graphs and not is_transformer else None
-        self.is_weighted = not of_graphs
+        self.signature, self.is_weighted = signature, not of_graphs
         moments = signature.moments
         self.target = None if moments is None else nnx.Variable(jnp.array(moments, jnp.float32))
 

@@ -102,6 +102,8 @@ PRESETS: dict[str, Preset] = {
     "torchgt-products": _torchgt_nodes(**_SLIM, seq_len=870_000, epochs=500),
 }
 
+LINK_PRESETS: dict[str, Preset] = {"facebook": {"*": {"epochs": 150, "eval_every": 10}}}
+
 _SHORT = {"epochs": 40, "lr": 3e-3, "schedule": "polynomial", "warmup": 50}
 _MALNET_TRANSFORMER = {"layers": 3, "heads": 2, "node_inputs": "profile"}
 
@@ -205,7 +207,7 @@ FEDERATED_PRESETS: dict[str, Preset] = {
     "nci1": {"*": _SMALL | {"model": "gin", "rounds": 100, "lr": 0.05}},
     "cora": {
         "*": _SMALL
-        | {"model": "gcn", "unit_rows": True, "rounds": 200, "aggregation": "weighted"}
-        | {"lr": 1.0, "weight_decay": 5e-4},
+        | {"model": "gcn", "rounds": 200, "aggregation": "weighted"}
+        | {"weight_decay": 5e-3, "dropout": 0.7},
     },
 }

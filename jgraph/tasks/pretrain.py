@@ -24,6 +24,7 @@ from jgraph.tasks.corpus import Aligned, Corpus, CorpusSettings
 from jgraph.tasks.embedder import Embedder
 from jgraph.tasks.evaluation import EvaluationSettings, Scores, rounded
 from jgraph.tasks.feed import Feed, lay_out
+from jgraph.tasks.intake import Intake
 from jgraph.tasks.options import changed, option
 from jgraph.tasks.presets import PRETRAIN_PRESETS, from_preset
 from jgraph.tasks.pretrain_job import PretrainJob, Samples
@@ -248,7 +249,9 @@ def _train(corpus: Corpus, graphs: list[Aligned], config: Config) -> Result:
             }
             return {"graphs": found}
 
-        return running.train("pretrain", config, corpus, make_logging_job, Result, scores)
+        first = corpus.datasets[0]
+        planned = running.Plan(make_logging_job, Intake(encodings=first.encodings))
+        return running.train("pretrain", config, corpus, planned, Result, scores)
 
 
 def _pooled(results: list[Result]) -> Result:

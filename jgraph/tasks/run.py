@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import optax
 
@@ -13,6 +13,7 @@ from jgraph import kernels
 from jgraph.data.checks import reading
 from jgraph.errors import InputError
 from jgraph.tasks import options
+from jgraph.tasks.intake import Intake
 from jgraph.tasks.options import option
 from jgraph.tasks.placement import PlacementSettings
 from jgraph.training.loop import Job, fit
@@ -118,6 +119,20 @@ class Data(Protocol):
     def digest(self) -> str: ...
 
 
+Made = TypeVar("Made", covariant=True)
+
+
+@dataclass(frozen=True)
+class Plan(Generic[Made]):
+    """Settings that are checked against their data. Calling it does the work of making the job."""
+
+    make_job: Callable[[], Made]
+    intake: Intake
+
+    def __call__(self) -> Made:
+        return self.make_job()
+
+
 Outcome = TypeVar("Outcome", bound=Result)
 
 
@@ -136,7 +151,7 @@ def train(
     task: str,
     settings: FolderSettings,
     data: Data,
-    make_job: Callable[[], Job],
+    plan: Plan[Job],
     kind: type[Outcome],
     more: Callable[[Any], dict[str, Any]] = lambda _: {},
 ) -> Outcome:
@@ -149,12 +164,16 @@ def train(
         saved = folder.saved_epochs()
         if finished := _finished(folder, saved, settings, kind):
             folder.check_same_run(record, options.fixed_defaults(settings, finished=True))
+            if not folder.model.exists():
+                write_json(folder.model, asdict(plan.intake))
             if settings.progress:
                 print(f"{folder.path} is finished already. Its result:", file=sys.stderr)
             return finished
         if saved < settings.epochs:
             write_json(folder.settings, record)
-        job = make_job()
+        if saved < settings.epochs or not folder.model.exists():
+            write_json(folder.model, asdict(plan.intake))
+        job = plan()
         progress, rows = fit(
             job,
             folder,

@@ -10,9 +10,11 @@ from flax import nnx
 
 from jgraph.data.checks import reading
 from jgraph.errors import InputError
+from jgraph.tasks.intake import Intake
+from jgraph.tasks.predictor import Signature
 from jgraph.training.checkpoints import Checkpoints
 from jgraph.training.holder import assign
-from jgraph.training.run_folder import RunFolder
+from jgraph.training.run_folder import RunFolder, read_json
 
 Stored = TypeVar("Stored")
 
@@ -20,6 +22,8 @@ Stored = TypeVar("Stored")
 class SavedRun:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.folder = RunFolder(Path(path))
+        if not self.folder.settings.is_file():
+            raise InputError(f"{self.folder.settings} is missing, so that is no run's folder")
         self.path, self._record = self.folder.path, self.folder.record()
         self.task: str = self._record["task"]
         self.data_digest: str = self._record["data_digest"]
@@ -35,6 +39,16 @@ class SavedRun:
         with reading(self.folder.settings):
             return from_json(kind, self._record["settings"])
 
+    def intake(self) -> Intake:
+        if not self.folder.model.exists():
+            raise InputError(
+                f"{self.folder.model} is missing; the training command writes it again"
+            )
+        stored = read_json(self.folder.model)
+        with reading(self.folder.model):
+            signature = stored["signature"] and from_json(Signature, stored["signature"])
+            return Intake(**stored | {"signature": signature})
+
     def restore(self, model: nnx.Module, part: str = "") -> None:
         """Give `model` the best epoch's variables, or the latest if none has been scored."""
         which = "best" if self.checkpoint["progress"]["best_epoch"] else "latest"
@@ -47,6 +61,8 @@ class SavedRun:
 def from_json(kind: Any, record: dict[str, Any]) -> Any:
     """A dataclass of the fields that it still has. Lists become tuples again."""
     known = {field.name for field in fields(kind)} & set(record)
-    return kind(
-        **{k: tuple(record[k]) if isinstance(record[k], list) else record[k] for k in known}
-    )
+    return kind(**{name: _tuples(record[name]) for name in known})
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

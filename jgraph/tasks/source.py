@@ -1,12 +1,15 @@
 """The settings that say where labelled data is, and how it is split."""
 
+import os
 import warnings
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from jgraph.data import Dataset, load, transforms
+from jgraph.data import Dataset, transforms
 from jgraph.data.cifar import Images
 from jgraph.data.dataset import Level, Target
+from jgraph.data.sources import only_graphs, read_source
+from jgraph.data.tabular.options import TableOptions
 from jgraph.errors import InputError
 from jgraph.tasks.options import option
 
@@ -14,9 +17,23 @@ Labelled = TypeVar("Labelled", Dataset, Images)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceSettings:
-    data: str = option(free=True)
-    """A file or folder; cora, citeseer or pubmed; or synthetic."""
+class FileSettings(TableOptions):
+    data: str = option("", free=True)
+    """A file or folder; cora, citeseer or pubmed; or synthetic. --edges may stand for it."""
+
+    def settle_files(self) -> None:
+        self.tidy_table_options()
+        object.__setattr__(self, "data", os.fspath(self.data or self.edges or ""))
+
+    def read(self, **how: Any) -> Dataset | Images:
+        return read_source(self.data, self, **how)
+
+    def read_graphs(self, **how: Any) -> Dataset:
+        return only_graphs(self.read(**how))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceSettings(FileSettings):
     target: Target | None = None
     """What the labels are. By default that is told from their values."""
     split_index: int = option(0, minimum=0)
@@ -25,15 +42,16 @@ class SourceSettings:
     """Training, validation and test shares: a seeded, stratified split replaces the data's own."""
 
     def check_data_settings(self) -> None:
-        if self.split is not None and not (min(self.split) >= 0 and sum(self.split) < 1 + 1e-9):
-            raise InputError(f"--split needs shares that sum to at most 1, not {self.split}")
+        self.settle_files()
+        if self.split is not None:
+            check_shares(self.split)
         if self.split is not None and self.split_index:
             raise InputError(
                 "--split-index cannot go with --split, which replaces the data's splits"
             )
 
     def _load(self, level: Level) -> Dataset:
-        dataset = load(self.data, target=self.target, split_index=self.split_index)
+        dataset = self.read_graphs(target=self.target, split_index=self.split_index)
         if dataset.level != level:
             task = "pretrain" if dataset.level == "links" else dataset.level
             raise InputError(
@@ -50,5 +68,12 @@ class SourceSettings:
             splits = transforms.stratified_split(dataset.labels, self.split, seed)
             dataset = replace(dataset, splits=splits)
         if not dataset.splits["train"].any():
-            raise InputError(f"{self.data} has no training {dataset.level}")
+            notes: Any = getattr(dataset, "notes", ())
+            why: list[str] = [note for note in notes if note.startswith("labels")]
+            raise InputError("; ".join([f"{self.data} has no training {dataset.level}", *why]))
         return dataset
+
+
+def check_shares(shares: tuple[float, float, float]) -> None:
+    if not (min(shares) >= 0 and sum(shares) < 1 + 1e-9):
+        raise InputError(f"--split needs shares that sum to at most 1, not {shares}")

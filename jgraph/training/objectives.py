@@ -112,6 +112,10 @@ def mean_sigmoid_cross_entropy(logits: Array, labels: Array, mask: Array) -> Arr
     return masked_mean(each, present)
 
 
+def binary_cross_entropy(logits: Array, positive: Array, mask: Array) -> Array:
+    return mean_sigmoid_cross_entropy(logits[:, None], positive[:, None], mask)
+
+
 def squared_error(outputs: Array, labels: Array, mask: Array, unit: np.ndarray | int = 1) -> Array:
     labels, present = _present(labels, mask)
     return masked_mean(jnp.square((outputs - labels) / unit), present)
@@ -150,6 +154,13 @@ def average_precision(
     precisions = at_least(mask & positive) / at_least(mask)
     usable = jnp.isfinite(scores) & (mask & ~positive).any()
     return jnp.mean(jnp.where(usable, precisions, jnp.nan), where=mask & positive)
+
+
+def hits(count: int, scores: Array, positive: Bool[Array, "rows"], mask: Array) -> Array:
+    """The share of positives above the `count`-th best negative, as OGB has it. A tie loses."""
+    negatives = jnp.sort(jnp.where(mask & ~positive, scores, -jnp.inf))
+    bar = negatives[-count] if count <= len(negatives) else -jnp.inf
+    return jnp.mean(jnp.where(jnp.isfinite(scores), scores > bar, jnp.nan), where=mask & positive)
 
 
 RANKINGS = {"roc_auc": roc_auc, "average_precision": average_precision}

@@ -22,6 +22,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path = Path(os.path.expanduser(path))
         self.settings = path / "settings.json"
+        self.model = path / "model.json"
         self.metrics = path / "metrics.csv"
         self.plot = path / "metrics.png"
         self.result = path / "result.json"
@@ -35,7 +36,7 @@ class RunFolder:
         its values are their defaults, which stand in for any that an older stored run lacks.
         """
         if not os.path.exists(self.settings):
-            for taken in self.metrics, self.plot, self.result, self.checkpoints:
+            for taken in self.model, self.metrics, self.plot, self.result, self.checkpoints:
                 if os.path.exists(taken):
                     raise InputError(f"{taken} is not from a jgraph run; choose another --out")
         with contextlib.ExitStack() as stack:

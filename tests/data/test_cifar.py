@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 
 import jgraph
-from jgraph.data.sources import load_graphs_or_images
+from jgraph.data.sources import read_source
+from jgraph.data.tabular.options import TableOptions
 from tests.support import save_cifar
 
 
 def load(path):
-    return load_graphs_or_images(path, None, 0)
+    return read_source(path, TableOptions())
 
 
 @pytest.mark.parametrize("classes", [10, 100])

@@ -50,6 +50,7 @@ def test_partial_batches_are_dropped_on_request():
     ("make", "message"),
     [
         (lambda: share_out(LABELS[:3], 4), "4 clients but only 3"),
+        (lambda: Federation([LABELS == 0], 4), "row numbers"),
         (lambda: share_out(LABELS, 1, "quantity_skew"), "needs two of each"),
         (lambda: Federation(share_out(LABELS, 4), 8, selected=5), "1 to 4 clusters"),
         (lambda: Federation(share_out(LABELS, 4), 8, cluster_size=3), "whole clusters"),

@@ -170,6 +170,20 @@ def test_temporary_memory_grows_with_the_clients_only_under_vmap():
     assert temporary("scan", 32) < 1.05 * temporary("scan", 2) < temporary("vmap", 32) / 4
 
 
-def test_work_of_the_wrong_shape_is_refused():
+@pytest.mark.filterwarnings("ignore:round .* leaves out")
+def test_a_sample_that_is_nan_fails_only_its_own_client():
+    spoiled = np.where(np.arange(40)[:, None] == 0, np.nan, X)
+    assert Rounds(Line(), loss, SGD, 6).run(Federation(UNEQUAL, 4).work(0), spoiled).failed == 1
+
+
+def test_huge_changes_with_large_weights_stay_finite():
+    rounds = Rounds(Line(), lambda m, b, *_: -b * m.w[0], optax.sgd(1.0), 2, weighted=True)
+    rounds.run(Work(np.float32([[1], [1e37]]), np.full((2, 1, 1), 1), samples=np.array([99, 99])))
+    assert variables(rounds)[0][0] == pytest.approx(5e36)
+
+
+def test_wrong_work_and_meshes_are_refused():
     with pytest.raises(InputError, match=r"\[2 slots, steps, rows\]"):
         Rounds(Line(), loss, SGD, 2).run(Federation(UNEQUAL, 4).work(0))
+    with pytest.raises(InputError, match="one axis"):
+        Rounds(Line(), loss, SGD, 2, mesh=mesh(1, 3))

@@ -5,6 +5,7 @@ from flax import nnx
 
 from jgraph.images.convolution import Convolution, convolve
 from jgraph.images.resnet import ResNet, member_width
+from jgraph.layers.stacked import Stacked
 from tests.support import assert_close, normal
 
 
@@ -36,6 +37,15 @@ def test_the_convolution_and_its_gradients_are_those_of_jax(stride):
         return jax.jit(jax.vmap(one))(normal(0, 2, 3, 6, 6, 4), normal(1, 2, 3, 3, 4, 5))
 
     assert_close(with_gradients(convolve), with_gradients(reference))
+
+
+def test_deep_members_have_gradients_side_by_side():
+    members = Stacked([ResNet("wideresnet", 16, 16, 2, rngs=nnx.Rngs(seed)) for seed in (0, 1)])
+
+    def loss(members):
+        return members.each(lambda one, x: one(x, np.ones(3, bool)), normal(0, 2, 3, 8, 8, 3)).sum()
+
+    assert nnx.eval_shape(nnx.grad(loss), members).rows.stem.kernel.shape == (2, 3, 3, 3, 16)
 
 
 def test_masked_images_stay_out_of_the_statistics():

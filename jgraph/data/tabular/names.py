@@ -1,0 +1,45 @@
+"""What users usually call their files and columns."""
+
+import re
+from collections.abc import Sequence
+
+INDEX = "index"
+_END = r"(node|id|user|vertex|page|item|name)"
+SOURCE = re.compile(rf"({_END}_?)?(source|src|from|start|head|sender|u)(_?{_END})*")
+TARGET = re.compile(
+    rf"({_END}_?)?(target|tgt|dst|dest|destination|to|end|tail|receiver|v)(_?{_END})*"
+)
+_NUMBERED_END = re.compile(rf"{_END}(_?id)?_?[012ab]")
+WEIGHT = re.compile(r"(edge_?)?(weights?|w|strength)")
+NODE_ID = re.compile(r"(node_?|vertex_?)?id|node|vertex")
+ANY_ID = re.compile(r"(.*_)?(id|ids|uuid|guid)|nodeid|userid|index|idx|unnamed_\d+")
+LABEL = re.compile(r"(node_?)?(labels?|class|target)|y")
+LABEL_LIKE = re.compile(r"(.*_)?(labels?|class|target|type|category|group)(_.*)?")
+SPLIT = re.compile(r"split|set|subset")
+
+FILES = {
+    "edges": re.compile(r"edges?|edge_?list|links?|adj|adjacency|mtx"),
+    "labels": re.compile(r"labels?|targets?|class(es)?|y"),
+    "features": re.compile(r"features?|feats?|attrs?|attributes?|x|json"),
+    "nodes": re.compile(r"nodes?|vertices"),
+    "graph": re.compile(r"graph|network"),
+}
+"""A file has the first of these roles that a word of its name asks for."""
+
+
+def tidy(name: str) -> str:
+    """`Node ID`, `nodeId` and ` node_id` are one name."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])I[dD]$", "_id", name))).casefold()
+
+
+def is_usual(cell: str) -> bool:
+    patterns = SOURCE, TARGET, _NUMBERED_END, WEIGHT, NODE_ID, ANY_ID, LABEL
+    return any(pattern.fullmatch(tidy(cell)) for pattern in patterns)
+
+
+def matching(pattern: re.Pattern[str], names: Sequence[str]) -> list[str]:
+    return [name for name in names if pattern.fullmatch(name)]
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

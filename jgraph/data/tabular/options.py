@@ -1,0 +1,49 @@
+"""What a user may say about their tables."""
+
+import os
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+
+def _flag(default: Any) -> Any:
+    """A resumed run may change it, because the digest of what was read has the last word."""
+    return field(default=default, metadata={"free": True})
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    edges: str | None = _flag(None)
+    """An edge table or a sparse matrix, in place of --data or of the one in its folder."""
+    features: str | None = _flag(None)
+    """A table with a row for each node, JSON from node to feature ids, or an array."""
+    labels: str | None = _flag(None)
+    """A table or an array of labels. They may also be a column of --features."""
+    id_column: str | None = _flag(None)
+    """The column with the nodes' ids. Any column may be given by its number, from 1."""
+    label_column: str | None = _flag(None)
+    """The column with the labels."""
+    edge_columns: tuple[str, ...] = _flag(())
+    """The edge table's columns of sources, of targets and, if wanted, of weights."""
+    ignore_columns: tuple[str, ...] = _flag(())
+    """Columns that are not to be features."""
+    categorical_columns: tuple[str, ...] = _flag(())
+    """Columns that are categories, whatever they look like."""
+    directed: bool = _flag(False)
+    """Take an edge table's rows as they are. By default each pair is linked once both ways."""
+    header: Literal["auto", "yes", "no"] = _flag("auto")
+    """Whether a table's first row is a header, where it has no usual column name."""
+    decimal: Literal["auto", "point", "comma"] = _flag("auto")
+    """The decimal mark of numbers such as 1,234."""
+
+    def given_for_tables(self) -> dict[str, Any]:
+        values = ((one, getattr(self, one.name)) for one in fields(TableOptions))
+        return {one.name: value for one, value in values if value != one.default}
+
+    def tidy_table_options(self) -> None:
+        """From Python, a file may be a Path, and one column need not be in a tuple."""
+        for name, value in self.given_for_tables().items():
+            if name.endswith("_columns"):
+                value = tuple(map(str, [value] if isinstance(value, str | int) else value))
+            elif name.endswith("_column") or isinstance(value, os.PathLike):
+                value = str(value)
+            object.__setattr__(self, name, value)

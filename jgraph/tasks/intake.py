@@ -1,0 +1,87 @@
+"""What a run records of its data, so that other data can be given to its model in the same way."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from jgraph.data import Dataset, transforms
+from jgraph.errors import InputError
+from jgraph.tasks.predictor import Signature
+
+
+@dataclass(frozen=True, kw_only=True)
+class Intake:
+    """What model.json holds."""
+
+    signature: Signature | None = None
+    target: str = "classes"
+    class_names: list[str] | None = None
+    encodings: list[dict[str, Any]] | None = None
+    features: str = ""
+    """What the data came with, in words. Empty for none."""
+    scaling: list[list[float]] | None = None
+    """The means and deviations that features or pixels were standardised by."""
+    nodes_digest: str = ""
+    attention: str | None = None
+    """That which is scored with, which --check-pattern may have changed."""
+    started_in: str = field(default_factory=os.getcwd)
+    """The folder that the run's relative paths start from."""
+
+    @classmethod
+    def of(cls, source: Dataset, prepared: Dataset, **more: Any) -> Self:
+        return cls(
+            target=source.target,
+            class_names=None if source.class_names is None else list(source.class_names),
+            encodings=source.encodings,
+            features=_features(source),
+            scaling=None if prepared.scaling is None else np.stack(prepared.scaling).tolist(),
+            nodes_digest=_nodes_digest(source),
+            **more,
+        )
+
+    def admit(self, dataset: Dataset, takes_features: bool) -> Dataset:
+        """`dataset` with the stored scaling, if the model can take it. Its labels are dropped."""
+        signature: Any = self.signature
+        if (dataset.level == "graphs") != (signature.level == "graphs"):
+            wanted = "a set of graphs" if signature.level == "graphs" else "one graph"
+            raise InputError(f"the model takes {wanted}, unlike {dataset}")
+        if not (self.features and takes_features):
+            dataset = transforms.with_features(dataset, None)
+        elif _features(dataset) != self.features:
+            given = _features(dataset) or "none"
+            raise InputError(f"the model takes {self.features}, but {dataset.name} has {given}")
+        is_by_node = signature.level != "graphs" and signature.width in (0, (signature.nodes,))
+        if is_by_node and _nodes_digest(dataset) != self.nodes_digest:
+            raise InputError(
+                f"the model learned a row for each of its nodes, and {dataset.name} has others. "
+                "For new nodes, train with features or with --node-inputs degrees"
+            )
+        sizes = np.asarray(dataset.graph.n_node)
+        rows = np.arange(len(sizes) if dataset.level == "graphs" else sizes.sum(), dtype=np.int32)
+        return replace(
+            dataset,
+            labels=rows,
+            splits={"train": rows >= 0, "val": rows < 0, "test": rows < 0},
+            level=signature.level,
+            scaling=self.moments,
+        )
+
+    @property
+    def moments(self) -> Any:
+        return None if self.scaling is None else tuple(np.array(self.scaling, np.float32))
+
+
+def _features(dataset: Dataset) -> str:
+    nodes: Any = dataset.graph.nodes
+    if not dataset.width:
+        return ""
+    return f"{dataset.width:,} {'real' if nodes.dtype.kind == 'f' else 'integer'} features"
+
+
+def _nodes_digest(dataset: Dataset) -> str:
+    nodes = int(np.sum(np.asarray(dataset.graph.n_node))) if dataset.ids is None else dataset.ids
+    return hashlib.sha256(json.dumps(nodes).encode()).hexdigest()
