@@ -15,7 +15,7 @@ from jgraph.tasks.federated_job import FederatedJob
 
 CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "gin": ("nci1", "tu/NCI1.zip", {"clients": 20, "layers": 4, "hidden": 64, "batch_size": 32}),
-    "cifar": ("cifar10-small", "cifar10", {"clients": 20, "crop": False, "flip": False}),
+    "cifar": ("cifar10-small", "cifar10", {"clients": 20, "flip": False}),
 }
 """A preset, its data and its changes. GIN has three graph layers, as it counts its input too."""
 

@@ -201,8 +201,9 @@ FEDERATED_PRESETS: dict[str, Preset] = {
     "cifar100-scaling": {"*": _CIFAR10 | _DCT | {"rounds": 650, "clients": 96}},
     "cifar10-small": {
         "*": _SMALL
-        | {"model": "wideresnet", "layers": 10, "hidden": 32, "batch_size": 16, "rounds": 16}
-        | {"lr": 0.05, "augment": "none", "mixup": 0.0, "erase_p": 0.0, "co_warmup": 4},
+        | {"model": "wideresnet", "layers": 10, "hidden": 32, "batch_size": 16, "rounds": 24}
+        | {"slow_start": 1, "weight_decay": 5e-4, "eval_every": 2, "co_warmup": 4}
+        | {"crop": False, "augment": "none", "mixup": 0.0, "erase_p": 0.0},
     },
     "nci1": {"*": _SMALL | {"model": "gin", "rounds": 100, "lr": 0.05}},
     "cora": {

@@ -62,7 +62,7 @@ def test_a_damaged_tu_set_is_named_inside_its_archive(tmp_path, changes, message
 def test_an_archive_cannot_write_outside_its_folder(tmp_path):
     with tarfile.open(tmp_path / "set.tar", "w") as archive:
         archive.addfile(tarfile.TarInfo("../escaped"))
-    with pytest.raises(InputError, match="outside the destination"):
+    with pytest.raises(InputError, match="would escape"):
         load(tmp_path / "set.tar")
 
 

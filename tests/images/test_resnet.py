@@ -43,7 +43,9 @@ def test_deep_members_have_gradients_side_by_side():
     members = Stacked([ResNet("wideresnet", 16, 16, 2, rngs=nnx.Rngs(seed)) for seed in (0, 1)])
 
     def loss(members):
-        return members.each(lambda one, x: one(x, np.ones(3, bool)), normal(0, 2, 3, 8, 8, 3)).sum()
+        return members.each(
+            lambda one, x: one(x, np.ones(3, bool)), jax.numpy.ones((2, 3, 8, 8, 3))
+        ).sum()
 
     assert nnx.eval_shape(nnx.grad(loss), members).rows.stem.kernel.shape == (2, 3, 3, 3, 16)
 

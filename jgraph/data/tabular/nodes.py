@@ -153,11 +153,11 @@ def _id_column(sheet: Sheet, edge_ids: pa.Array) -> str:
         for name in dict.fromkeys(listed)
     }
     best = [name for name in overlap if overlap[name] == max(overlap.values())]
-    for group in named, usual.matching(usual.ANY_ID, best), [sheet.names[0]], best:
-        fitting = [name for name in group if name in best]
-        fitting = [name for name in fitting if not name.startswith(("index", "unnamed"))] or fitting
-        if len(fitting) == 1:
-            return fitting[0]
-        if fitting:
+    likely = [sheet.names[0], *usual.matching(usual.ANY_ID, best)]
+    proper = [name for name in likely if not name.startswith((usual.INDEX, "unnamed"))]
+    for group in named, proper, likely, best:
+        if fitting := [name for name in group if name in best]:
+            if all(sheet.table[name].equals(sheet.table[fitting[0]]) for name in fitting):
+                return fitting[0]
             break
     raise sheet.error(f"the ids may be in any of {usual.listed(best)}. Pass --id-column")

@@ -191,18 +191,21 @@ class Sheet:
 
 
 def _named_row(top: list[list[str]]) -> int | None:
-    """The first with a usual name above values that are unlike it."""
+    """The first with a usual name above values that are unlike it, if only titles are above."""
     for index, row in enumerate(top[:_MOST_TITLES]):
+        if NUMBER.fullmatch(row[0]):
+            break
         if len(row) > 1 and not any(row[1:]):
             continue
-        if any(map(NUMBER.fullmatch, row[:1])):
-            return None
         below = top[index + 1 :]
-        cells: Collection[str] = {cell for other in below for cell in other}
-        for place, cell in enumerate(row):
-            is_unlike = not any(usual.is_usual(other[place]) for other in below)
-            if usual.is_usual(cell) and is_unlike and not any(one in cells for one in row[:2]):
-                return index
+        if not set(row[:2]) & {cell for other in below for cell in other if cell}:
+            for place, cell in enumerate(row):
+                if usual.is_usual(cell) and not any(
+                    usual.is_usual(one[place]) for one in below[:3]
+                ):
+                    return index
+        if not any(" " in cell for cell in row):
+            break
     return None
 
 
