@@ -47,7 +47,8 @@ def _with_pyg(config: nodes.Config) -> tuple[float, float]:
     first, second = layers = torch.nn.ModuleList(GCNConv(*own, cached=True) for own in widths)
     optimizer = torch.optim.Adam(layers.parameters(), config.lr, weight_decay=config.weight_decay)
     features, train = data.x.to_sparse_csr(), data.train_mask
-    mean, deviation, targets, loss = 0, 1, data.y, functional.cross_entropy
+    loss: Any = functional.cross_entropy
+    mean, deviation, targets = 0, 1, data.y
     if dataset.target == "values":
         mean, deviation = map(torch.tensor, transforms.moments(dataset.labels[train.numpy()]))
         targets, loss = (targets - mean) / deviation, functional.mse_loss
@@ -66,8 +67,9 @@ def _with_pyg(config: nodes.Config) -> tuple[float, float]:
         if epoch % config.eval_every == 0 or epoch == config.epochs:
             with torch.no_grad():
                 found = (mean + deviation * outputs(False)).numpy()
-            masks = (dataset.splits[split] for split in ("val", "test"))
-            scores.append([float(objective.score(found, dataset.labels, mask)) for mask in masks])
+            masks: Any = (dataset.splits[split] for split in ("val", "test"))
+            labels: Any = dataset.labels
+            scores.append([float(objective.score(found, labels, mask)) for mask in masks])
     choose = np.argmax if objective.higher_is_better else np.argmin
     validation, test = scores[choose([own[0] for own in scores])]
     return validation, test

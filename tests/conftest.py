@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,8 +9,12 @@ import jgraph
 
 # Compiling is most of what these tests do, and their arrays are tiny.
 # The older emitters compile twice as fast, but XLA aborts on a flag that it has dropped.
-_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _EMITTERS)
+_OLD_FLAGS = " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+_OLD_FLAGS += " --xla_llvm_disable_expensive_passes=true"
+_FLAGS = "--xla_backend_optimization_level=0" + _OLD_FLAGS * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", _FLAGS)
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(50_000, 20, 100)  # JAX's caches make each full collection slow.
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
 

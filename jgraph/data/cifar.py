@@ -28,6 +28,7 @@ class Images:
     classes: int
     class_names: tuple[str, ...] | None = None
     level = "images"
+    notes = ()
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Each channel's mean and deviation over the training images, on a scale of 0 to 1."""

@@ -19,9 +19,10 @@ def from_scipy(
     adjacency: Any, features: Any = None, labels: Any = None, *, target: Target | None = None
 ) -> Dataset:
     """Entry [i, j] is an edge from i to j, with that weight."""
+    adjacency = scipy.sparse.coo_array(adjacency)
     senders, receivers, weights = links_of(adjacency)
     rows = None if features is None else np.asarray(dense(features))
-    labels = np.full(adjacency.shape[0], -1) if labels is None else np.asarray(labels)
+    labels = np.full(adjacency.shape[0], -1) if labels is None else _labels(list(labels))
     if len(labels) != adjacency.shape[0]:
         raise InputError(f"there are {adjacency.shape[0]} nodes but {len(labels)} labels")
     return assemble(Arrays("matrix", rows, senders, receivers, labels, {}, weights), target)
@@ -60,25 +61,26 @@ def from_networkx(
             raise InputError(f"the node {lacking[0]!r} has no attribute {name}")
     if label is not None and label not in present:
         raise InputError(f"no node has the attribute {label}")
-    rows = np.array([np.hstack([own[n] for n in names]) for own in attributes]) if names else None
-    given = [own.get(label or "y") for own in attributes]
-    blank = np.full(np.shape(next((one for one in given if one is not None), 0)), np.nan)
-    labels = np.array([blank if one is None else one for one in given])
-    if labels.dtype.kind == "U":
-        labels = np.array(["" if one is None else str(one) for one in given])
+    rows = [np.hstack([own[name] for name in names]) for own in attributes if names]
+    if len({len(row) for row in rows}) > 1:
+        raise InputError(f"the nodes' {', '.join(names)} differ in length")
+    if len(set(ids := [str(node) for node in nodes])) < len(ids):
+        raise InputError("two nodes are alike as strings, as 1 and '1' are")
+    labels = _labels([own.get(label or "y") for own in attributes])
     place = {node: index for index, node in enumerate(nodes)}
     edges = graph.to_directed(as_view=True).edges(data=True)
     table = np.array([(place[a], place[b], own.get(weight, 1)) for a, b, own in edges], float)
     senders, receivers, weights = table.reshape(-1, 3).T
     arrays = Arrays(
         graph.name or "graph",
-        rows,
+        np.array(rows) if names else None,
         senders.astype(np.int64),
         receivers.astype(np.int64),
         labels,
         {},
         None if np.all(weights == 1) else weights,
-        ids=[str(node) for node in nodes],
+        ids=ids,
+        target=None if label else graph.graph.get("target"),
     )
     return assemble(arrays, target)
 
@@ -90,7 +92,10 @@ def to_networkx(dataset: Dataset) -> Any:
     if dataset.level != "nodes":
         raise InputError(f"to_networkx takes one graph with labels for its nodes, not {dataset}")
     own: Any = dataset.graph
-    graph, nodes = networkx.MultiDiGraph(name=dataset.name), dataset.ids or range(own.n_node[0])
+    graph, nodes = (
+        networkx.MultiDiGraph(name=dataset.name, target=dataset.target),
+        dataset.ids or range(own.n_node[0]),
+    )
     for index, has_label in enumerate(labelled(dataset.labels)):
         label = dataset.labels[index]
         attributes = {"y": dataset.class_names[label] if dataset.class_names else label}
@@ -129,6 +134,15 @@ def to_pyg(dataset: Dataset) -> Any:
         if array.dtype.kind != "U"
     }
     return Data(**tensors, num_nodes=int(np.sum(np.asarray(dataset.graph.n_node))))
+
+
+def _labels(given: list[Any]) -> np.ndarray:
+    """Numbers or strings, among which None and NaN are no label."""
+    known = [one for one in given if one is not None and not (np.isscalar(one) and one != one)]
+    if any(isinstance(one, str) for one in known):
+        return np.array(["" if one is None or one != one else str(one) for one in given])
+    blank = np.full(np.shape(known[0]) if known else (), np.nan)
+    return np.array([blank if one is None else one for one in given])
 
 
 def save(dataset: Dataset, path: str | os.PathLike[str]) -> None:

@@ -4,17 +4,17 @@ import contextlib
 import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import check_size
-from jgraph.data.dataset import SPLITS, Dataset
+from jgraph.data.dataset import SPLITS, Dataset, Target
 from jgraph.data.graph_sets import GraphArrays
 from jgraph.data.matrices import Archive, dense, edge_ends, links_of
 from jgraph.data.transforms import undirected
-from jgraph.errors import InputError
+from jgraph.errors import InputError, check_option
 
 _ADJACENCY = "adj_", "adj.", "adj_matrix.", "adj_matrix_", "adjacency_", ""
 _FEATURES = "attr_", "attr.", "attr_matrix.", "attr_matrix_", "features_", "feat_", "x_"
@@ -33,7 +33,9 @@ def from_arrays(name: str, archive: Any, nodes: int | None = None) -> Arrays | G
     """From any mapping of PyG's names to arrays."""
     senders, receivers = edge_ends(archive["edge_index"], "edge_index")
     features, weights, labels = (archive.get(key) for key in ("x", "edge_weight", "y"))
-    splits, names = _splits(archive), _strings(archive.get("class_names"))
+    splits, kind = _splits(archive), str(archive["y_kind"].item()) if "y_kind" in archive else None
+    check_option("y_kind", kind, (None, *get_args(Target)))
+    known: Any = {"class_names": _strings(archive.get("class_names")), "target": kind}
     if len(sizes := _graph_sizes(archive)) > 1:
         if weights is not None:
             warnings.warn(
@@ -44,7 +46,7 @@ def from_arrays(name: str, archive: Any, nodes: int | None = None) -> Arrays | G
             np.full(len(sizes), -1) if labels is None else labels,
         )
         return GraphArrays(
-            name, sizes, features, senders, receivers, by_edge, labels, splits, class_names=names
+            name, sizes, features, senders, receivers, by_edge, labels, splits, **known
         )
     texts, ids = (_strings(archive.get(key)) for key in ("text", "ids"))
     if labels is None:
@@ -54,9 +56,7 @@ def from_arrays(name: str, archive: Any, nodes: int | None = None) -> Arrays | G
         labels = np.broadcast_to(np.int8(-1), (nodes or 0) if sized is None else len(sized))
     if ids is not None and len(ids) != len(labels):
         raise InputError(f"there are {len(labels)} nodes but {len(ids)} ids")
-    return Arrays(
-        name, features, senders, receivers, labels, splits, weights, texts, ids, class_names=names
-    )
+    return Arrays(name, features, senders, receivers, labels, splits, weights, texts, ids, **known)
 
 
 def to_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -71,6 +71,7 @@ def to_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
         "text": dataset.texts,
         "ids": dataset.ids,
         "class_names": dataset.class_names,
+        "y_kind": [dataset.target],
     }
     if dataset.level == "graphs":
         arrays["ptr"] = np.cumsum([0, *graph.n_node])

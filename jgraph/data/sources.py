@@ -29,7 +29,7 @@ from jgraph.data.dataset import Dataset, Target
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs
 from jgraph.data.matrices import Archive
 from jgraph.data.tabular import files
-from jgraph.data.tabular.options import TableOptions
+from jgraph.data.tabular.options import ROLES, TableOptions
 from jgraph.errors import InputError, check_option
 
 Reader = Callable[[Path], Arrays | GraphArrays | Images]
@@ -58,7 +58,6 @@ _COMMON_NAMES: dict[Reader, tuple[str, ...]] = {
     text_graphs.read_cane: ("data.txt", "graph.txt", "group.txt"),
     text_graphs.read_triples: ("train.tsv", "entity2", "dev.tsv", "valid.tsv", "test.tsv"),
 }
-_UNREAD = ".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".mat", ".gml", ".graphml"
 _NO_SET = ".", "__MACOSX", "split_info"
 
 
@@ -111,9 +110,7 @@ def read_source(
 
     Its options for tables then need not apply.
     """
-    unused = options.given_for_tables().keys() & (
-        vars(options) if encodings is None else files.ROLES
-    )
+    unused = options.given_for_tables().keys() & (vars(options) if encodings is None else ROLES)
     check_option("target", target, (None, *get_args(Target)))
     if not (source := source or options.edges):
         raise InputError("there is no data: give --data, or --edges")
@@ -177,10 +174,6 @@ def _reader(path: Path, beside: Path, options: TableOptions) -> tuple[Reader | N
             if any(folder.glob(marker)) and not is_other:
                 return read, folder
     if not path.is_dir():
-        if path.suffix.lower() in _UNREAD:
-            raise InputError(
-                f"{path} is in a format that is not read. Save it as CSV, Parquet or .npz"
-            )
         return None, path
     if any(path.glob(malnet.MARKER)):
         return partial(malnet.read, beside=beside), path

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from jgraph.data.checks import check_ids
 from jgraph.data.dataset import SPLITS, Dataset, labelled
@@ -19,11 +18,15 @@ def undirected(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each linked pair once in both directions, without self-loops, sorted by receiver."""
     check_ids(senders, receivers, nodes)
-    proper = senders != receivers
-    ends = receivers[proper], senders[proper]
-    links = scipy.sparse.csr_array((np.ones(len(ends[0]), bool), ends), (nodes, nodes))
-    links = (links + links.T).tocoo()
-    return links.col, links.row
+    # Read as one little-endian integer, a row sorts by its receiver and then by its sender.
+    rows, count = np.empty((2 * len(senders), 2), "<i4"), len(senders)
+    rows[:count, 0] = rows[count:, 1] = senders
+    rows[:count, 1] = rows[count:, 0] = receivers
+    keys = rows.view("<i8").ravel()
+    keys.sort()
+    kept = rows[:, 0] != rows[:, 1]
+    kept[1:] &= keys[1:] != keys[:-1]
+    return rows[:, 0][kept], rows[:, 1][kept]
 
 
 def undirected_weights(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from jgraph.data.tabular.files import ROLES
+from jgraph.data.tabular.options import ROLES
 from jgraph.errors import InputError
 from jgraph.models.encoder import Encoder
 from jgraph.tasks import federated, options, pretrain

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ class Intake:
     """What the data came with, in words. Empty for none."""
     scaling: list[list[float]] | None = None
     """The means and deviations that features or pixels were standardised by."""
+    is_weighted: bool = False
     nodes_digest: str = ""
     attention: str | None = None
     """That which is scored with, which --check-pattern may have changed."""
@@ -39,6 +41,7 @@ class Intake:
             encodings=source.encodings,
             features=_features(source),
             scaling=None if prepared.scaling is None else np.stack(prepared.scaling).tolist(),
+            is_weighted=_is_weighted(source),
             nodes_digest=_nodes_digest(source),
             **more,
         )
@@ -54,6 +57,10 @@ class Intake:
         elif _features(dataset) != self.features:
             given = _features(dataset) or "none"
             raise InputError(f"the model takes {self.features}, but {dataset.name} has {given}")
+        if _is_weighted(dataset) != self.is_weighted:
+            had, has = ("with", "none") if self.is_weighted else ("without", "some")
+            message = f"the model was trained {had} edge weights, and {dataset.name} has {has}"
+            warnings.warn(message, stacklevel=1)
         is_by_node = signature.level != "graphs" and signature.width in (0, (signature.nodes,))
         if is_by_node and _nodes_digest(dataset) != self.nodes_digest:
             raise InputError(
@@ -80,6 +87,10 @@ def _features(dataset: Dataset) -> str:
     if not dataset.width:
         return ""
     return f"{dataset.width:,} {'real' if nodes.dtype.kind == 'f' else 'integer'} features"
+
+
+def _is_weighted(dataset: Dataset) -> bool:
+    return dataset.level != "graphs" and dataset.graph.edges is not None
 
 
 def _nodes_digest(dataset: Dataset) -> str:

@@ -13,8 +13,7 @@ from flax import nnx
 from jgraph.data import Dataset, to_scipy, transforms
 from jgraph.data.cifar import Images
 from jgraph.data.sources import only_graphs
-from jgraph.data.tabular.files import ROLES
-from jgraph.data.tabular.options import TableOptions
+from jgraph.data.tabular.options import ROLES, TableOptions
 from jgraph.errors import InputError
 from jgraph.tasks import federated, graphs, links, nodes, options, outputs, predictions, pretrain
 from jgraph.tasks.corpus import Corpus
@@ -90,6 +89,8 @@ def table(config: Config, dataset: Dataset | None = None) -> pd.DataFrame:
         )
     with config.use_kernels():
         source = dataset or _files(config, trained, intake).read(encodings=intake.encodings or [])
+        if (flags := config.given_for_tables()) and (dataset is not None or not source.notes):
+            raise InputError(f"{options.flag(min(flags))} is for files of tables")
         if config.progress:
             print(source.describe(), file=sys.stderr)
         if intake.signature is not None and intake.signature.level == "images":

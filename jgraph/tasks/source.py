@@ -68,7 +68,7 @@ class SourceSettings(FileSettings):
             splits = transforms.stratified_split(dataset.labels, self.split, seed)
             dataset = replace(dataset, splits=splits)
         if not dataset.splits["train"].any():
-            notes: Any = getattr(dataset, "notes", ())
+            notes: Any = dataset.notes
             why: list[str] = [note for note in notes if note.startswith("labels")]
             raise InputError("; ".join([f"{self.data} has no training {dataset.level}", *why]))
         return dataset

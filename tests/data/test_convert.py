@@ -37,6 +37,15 @@ def test_an_undirected_graph_with_named_classes_is_saved(tmp_path):
     assert_close(data.to_scipy(found).toarray(), networkx.to_numpy_array(club))
 
 
+def test_whole_numbers_stay_values_and_names_may_be_objects(tmp_path):
+    values = data.from_scipy(np.eye(3), labels=[30, 41, 52], target="values")
+    data.save(values, tmp_path / "g.npz")
+    for back in jgraph.load(tmp_path / "g.npz"), data.from_networkx(data.to_networkx(values)):
+        assert back.labels.tolist() == [[30], [41], [52]]
+    named = data.from_scipy(np.eye(3), labels=np.array(["b", np.nan, "a"], object))
+    assert named.labels.tolist() == [1, -1, 0]
+
+
 def test_pyg(dataset, tmp_path):
     pytest.importorskip("torch_geometric")
     for one in dataset, jgraph.load(save_graphs(tmp_path / "set.npz")):

@@ -174,6 +174,13 @@ def test_no_id_and_no_copy_of_the_label_is_a_feature(tmp_path):
         ("#jax,#flax\n#flax,x\n# not, this\n", ["#flax", "#jax", "x"], 4),
         ("user_1,user_2\nuser_3,user_1\n", ["user_1", "user_2", "user_3"], 4),
         ("caller,callee\n1,2\n", ["1", "2"], 2),
+        ('1 2\n# the "old part\n2 3\n3 4\n', ["1", "2", "3", "4"], 6),
+        ("edge_id,date,node1,node2\n0,9,a,b\n", ["a", "b"], 2),
+        ("source,target\nshop,target\nsource,target\nx,shop\n", ["shop", "target", "x"], 4),
+        ('source, target\n"a", "b"\n"b", "c"\n', ["a", "b", "c"], 4),
+        ('"from" "to"\n"1" 10 20\n"2" 20 30\n', ["10", "20", "30"], 4),
+        ("Friends,2024\nsource,target\n1,2\n", ["1", "2"], 2),
+        ("0 1 {}\n1 2 {}\n", ["0", "1", "2"], 4),
         ("1 2 1300000000\n2 3 1300000009\n", ["1", "2", "3"], 4),
     ],
 )
@@ -235,6 +242,12 @@ def test_an_ambiguity_names_the_flag_that_settles_it(tmp_path, files, message, s
         ({"edges_csv": "1,2,1\n2,1,-2\n"}, "edges.csv: line 2: the weight .* negative"),
         ({"labels_csv": "id,y\n1,a\n5,b\n"}, "labels.csv: line 3: the node '5' is unknown"),
         ({"nodes_csv": "id,v\n1,é\n2,e\n".encode("cp1252")}, "nodes.csv: it is not UTF-8"),
+        ({"edges_csv": 'from,to\n1,2\n1,"2\n2,1\n'}, "edges.csv: the quote .* is never closed"),
+        ({"edges_csv": "1,2.0\n2,1\n"}, "edges.csv: line 1: the id '2.0' is also written 2"),
+        ({"edges_csv": "a,b,x\nb,c\nc,b\n"}, "edges.csv: line 1 has 3 fields"),
+        ({"edges_csv": "year,who,whom\n9,1,2\n"}, "any two of year, who, whom"),
+        ({"nodes_csv": "id;a;b\n1;0,5;1.100\n2;1;2\n"}, "line 2: 1.100 .* --decimal"),
+        ({"nodes_csv": ",who\n1,2\n2,1\n"}, "any of index, who. Pass --id-column"),
         ({"links_csv": "1,2\n"}, "any of edges.csv, links.csv may hold the edges. Pass --edges"),
     ],
 )
@@ -242,6 +255,34 @@ def test_a_fault_is_named(tmp_path, files, message):
     folder(tmp_path, **{"edges_csv": "1,2\n", "nodes_csv": "id,v\n1,0\n2,1\n"} | files)
     with pytest.raises(InputError, match=message):
         jgraph.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "features", "labels"),
+    [
+        ("id,v,code,y\n1,5,1,1.0\n2,6,0,0.0\n3,7,0,\n", ["v"], [1, 0, -1]),
+        ('"","id","v","y"\n"1",3,7,NA\n"2",2,6,"NA"\n"3",1,5,"b"\n', ["v"], [1, 0, -1]),
+        ("#,v,label\n1,5,b\n2,6,a\n3,7,\n", ["v"], [1, 0, -1]),
+        ("id,0,1\n1,5,0\n2,6,0\n3,7,0\n", ["0", "1"], [-1] * 3),
+        ('id,v+,v-,split\n1,5.000,"1,2",train\n2,6.000,0,NA\n3,7.000,0,\n', ["v+", "v-"], [-1] * 3),
+        ("id,v,label,class\n1,5,0,0\n2,6,0,1\n3,7,1,1\n", ["v"], [-1] * 3),
+    ],
+)
+def test_node_tables_as_r_and_pandas_write_them(tmp_path, nodes, features, labels):
+    dataset = jgraph.load(folder(tmp_path, edges_csv="1,2\n2,3\n", nodes_csv=nodes))
+    assert [one["name"] for one in dataset.encodings] == features
+    assert (dataset.graph.nodes[:, 0].tolist(), dataset.labels.tolist()) == ([5, 6, 7], labels)
+
+
+def test_parquet_with_an_index_and_lists_beside_an_array_of_labels(tmp_path):
+    table = pd.DataFrame(
+        {"deg": [2, 0, 1], "e": [[1, 2]] * 3, "odd": [[1], [], []], "topic": [*"aba"]}
+    )
+    table.rename_axis("id").to_parquet(folder(tmp_path, edges_csv="0,1\n1,2\n") / "nodes.parquet")
+    np.save(tmp_path / "y.npy", [1, 0, 1])
+    dataset = jgraph.load(tmp_path, label_column="topic")
+    assert dataset.graph.nodes.tolist() == [[2, 1, 2], [0, 1, 2], [1, 1, 2]]
+    assert jgraph.load(tmp_path, ignore_columns=("e", "topic")).width == 1
 
 
 def test_json_features_are_joined_by_id(tmp_path):

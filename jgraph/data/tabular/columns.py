@@ -1,5 +1,6 @@
 """Turning columns into features, by encodings that a run stores and applies to new data."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,7 +44,7 @@ def choose(sheet: Sheet, name: str, is_categorical: bool) -> Encoding | str:
             if pc.mean(pc.count_substring(filled, " ")).as_py() >= 0.5:
                 kind = "words"
             elif len(filled) > _FEW_ROWS:
-                return "mostly distinct, as ids are"
+                return "not numbers, and mostly distinct"
     rows, tokens = _tokens(cells, kind)
     names, places = ids.number([tokens]) if len(tokens) else (tokens, rows)
     counts = np.bincount(np.unique(places * np.int64(len(sheet)) + rows) // len(sheet))
@@ -69,6 +70,8 @@ def encode(sheet: Sheet, encodings: Sequence[Encoding], notes: list[str]) -> np.
             one["kind"] == "categories"
         ):
             notes.append(f"{one['name']}: {new:,} cell(s) of a rare or new category count as none")
+            if 2 * new > len(sheet):
+                warnings.warn(notes[-1], stacklevel=1)
     if gaps:
         notes.append(f"{gaps:,} missing number(s) count as their column's mean")
     return features
@@ -90,6 +93,11 @@ def describe(encodings: Sequence[Encoding]) -> str:
     return "; ".join(f"{kind}: {listed(names)}" for kind, names in groups.items())
 
 
+def plainly(cells: Any) -> Any:
+    """In lower case, and with `10.0` as `10`."""
+    return pc.replace_substring_regex(pc.utf8_lower(cells), r"^(-?\d+)\.0+$", r"\1")
+
+
 def _numbers(sheet: Sheet, name: str) -> np.ndarray:
     if (values := sheet.numbers(name)) is None:
         raise sheet.error(f"the column {name} must hold numbers", sheet.stray_word(name))
@@ -100,7 +108,7 @@ def _numbers(sheet: Sheet, name: str) -> np.ndarray:
 
 def _tokens(cells: Any, kind: str) -> tuple[np.ndarray, pa.Array]:
     """The categories or words in lower case, and the row of each."""
-    tokens, rows = pc.utf8_lower(cells).combine_chunks(), np.arange(len(cells))
+    tokens, rows = plainly(cells).combine_chunks(), np.arange(len(cells))
     if kind == "words":
         lists = pc.split_pattern_regex(tokens, r"[^\pL\pM\pN]+")
         tokens, rows = pc.list_flatten(lists), np.asarray(pc.list_parent_indices(lists))

@@ -39,7 +39,7 @@ class Cells(NamedTuple):
 
 
 def read_cells(path: Path) -> Cells:
-    data = read_unpacked(path).removeprefix(codecs.BOM_UTF8)
+    data = _text(path)
     lines = data[:_SAMPLE_BYTES].splitlines(True)[: -1 if len(data) > _SAMPLE_BYTES else None]
     try:
         sample = b"".join(lines[: 10 * _SAMPLE_ROWS]).decode()
@@ -52,7 +52,7 @@ def read_cells(path: Path) -> Cells:
 
     def on_odd_row(row: Any) -> str:
         nonlocal comments
-        if is_comment := row.text.lstrip()[:1] in ("#", "%"):
+        if is_comment := row.text.lstrip()[:1] in ("#", "%") and "\n" not in row.text.strip():
             comments += 1
         elif row.text.strip(f' \t"{separator}'):
             ragged.append(row.text)
@@ -66,7 +66,13 @@ def read_cells(path: Path) -> Cells:
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=b'"' in data, invalid_row_handler=on_odd_row
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                # R puts all strings in quotes, and writes a missing value as a bare NA.
+                null_values=["NA"] * bool(re.match(rb'"[^"\n]*"."', data)),
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
         )
     except pa.ArrowInvalid as error:
         if "UTF8" in str(error):
@@ -74,7 +80,10 @@ def read_cells(path: Path) -> Cells:
         for one in records(path, separator) if ragged else ():
             if one.line > first and len(one.cells) != width and not _may_be_comment(one.cells):
                 raise ragged_row(one, width) from None
-        raise
+        raise InputError(f"is a quote not closed? ({str(error)[:200]})") from None
+    table = pa.table([pc.fill_null(column, "") for column in table.columns], names)
+    if "\n" in (last := table.column(width - 1)[-1].as_py()) and data.count(b'"') % 2:
+        raise InputError(f"the quote before {last[:30]!r} is never closed")
     if separator != " " and b" " in data:
         table = pa.table([pc.utf8_trim_whitespace(column) for column in table.columns], names)
     if b"#" in data or b"%" in data:
@@ -99,7 +108,18 @@ def ragged_row(row: Record, width: int) -> InputError:
 
 def records(path: Path, separator: str) -> Iterator[Record]:
     """The slow way through a file, to name the line of something wrong."""
-    return _records(read_unpacked(path).decode("utf-8-sig", "replace"), separator)
+    return _records(_text(path).decode(errors="replace"), separator)
+
+
+def _text(path: Path) -> bytes:
+    data = read_unpacked(path).removeprefix(codecs.BOM_UTF8)
+    if data[:2] in (b"#,", b"#;"):  # The name of a column of row numbers, and no comment.
+        data = data[1:]
+    if b'"' in data:
+        data = data.replace(b', "', b',"').replace(b'; "', b';"')
+        if data.count(b'"') % 2:
+            data = re.sub(rb'(?m)^[#%]+ .*"', b"# ", data)
+    return data
 
 
 def _records(text: str, separator: str) -> Iterator[Record]:

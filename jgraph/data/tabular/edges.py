@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jgraph.data.checks import check_size, reading
 from jgraph.data.matrices import edge_ends, links_of, read_array
@@ -67,6 +68,7 @@ def from_sheet(sheet: Sheet, given: tuple[str, ...]) -> EdgeList:
     ends = places.reshape(2, -1)
     if names[0].as_py() == "":
         raise sheet.error("an edge lacks one of its ends", int((ends == 0).any(0).argmax()))
+    _check_spellings(sheet, names, ends)
     used = f"edges from {source} to {target}" + "".join(f", weighted by {w}" for w in weight)
     unused = [name for name in sheet.names if name not in (source, target, *weight)]
     sheet.notes.append(
@@ -106,22 +108,39 @@ def _columns(sheet: Sheet, given: tuple[str, ...]) -> list[str]:
     names = [name for name in sheet.names if not name.startswith((usual.INDEX, "unnamed"))]
     if len(names) < 2:
         raise sheet.error("an edge table needs two columns, between commas, semicolons or spaces")
-    if not sheet.has_header:
-        if len(names) != 3:
-            return names[:2]
-        third = sheet.numbers(names[2])
-        if third is not None:
-            return names[:2] if np.all(third > _EARLIEST_TIME) else names
     weight = usual.matching(usual.WEIGHT, names)[:1]
+    if not sheet.has_header and len(names) == 3:
+        if (third := sheet.numbers(names[2])) is not None:
+            return names[:2] if np.all(third > _EARLIEST_TIME) else names
+        if pc.all(pc.equal(sheet.strings(names[2]), "{}")).as_py():  # As NetworkX writes.
+            return names[:2]
     ends = [usual.matching(end, names) for end in (usual.SOURCE, usual.TARGET)]
-    if len(ends[0]) == len(ends[1]) == 1:
-        return [*ends[0], *ends[1], *weight]
     rest = [name for name in names if name not in weight]
-    if len(rest) > 2 and (not sheet.has_header or usual.NODE_ID.fullmatch(rest[0])):
-        raise sheet.error(
-            f"an edge's ends may be any two of {usual.listed(rest)}. Pass --edge-columns"
-        )
-    return [*rest[:2], *weight] if len(rest) > 1 else names
+    for two in (
+        [own[0] for own in ends if len(own) == 1],
+        usual.matching(usual.NUMBERED_END, names),
+        rest,
+    ):
+        if len(two) == 2:
+            return [*two, *weight]
+    if len(names) == 2:
+        return names
+    raise sheet.error(f"an edge's ends may be any two of {usual.listed(rest)}. Pass --edge-columns")
+
+
+def _check_spellings(sheet: Sheet, names: pa.Array, ends: np.ndarray) -> None:
+    """Refuse ids that a stray quote has run together, and numbers that are written in two ways."""
+    odd = pc.match_substring_regex(names, r"\n|^\d+\.0$|^\d(\.\d+)?e\+\d\d$")
+    places = np.flatnonzero(odd)
+    cells = names.take(places).to_pylist()
+    twins = pa.array(
+        [cell if "\n" in cell else f"{float(cell):.0f}" for cell in cells], pa.string()
+    )
+    if cells and len(wrong := np.flatnonzero(np.asarray(pc.is_in(twins, names)))):
+        cell, twin = cells[wrong[0]], twins[wrong[0]].as_py()
+        why = "spans lines; is a quote not closed?" if cell == twin else f"is also written {twin}"
+        row = int((ends == places[wrong[0]]).any(0).argmax())
+        raise sheet.error(f"the id {cell[:30]!r} {why}", row)
 
 
 def _weights(sheet: Sheet, name: str) -> np.ndarray:

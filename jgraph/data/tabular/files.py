@@ -6,13 +6,15 @@ from pathlib import Path
 
 from jgraph.data.archives import plain_suffix
 from jgraph.data.tabular import names as usual
-from jgraph.data.tabular.options import TableOptions
+from jgraph.data.tabular.options import ROLES, TableOptions
 from jgraph.errors import InputError, in_file
 
 ARRAYS = ".npy", ".npz", ".mtx"
 _TABLES = ".csv", ".tsv", ".tab", ".txt", ".dat", ".edges", ".edgelist", ".el", ".parquet", ".pq"
-_NO_DATA = re.compile(r"[._~]|readme|licen[cs]e|cit(ing|ation)\b", re.IGNORECASE)
-ROLES = "edges", "features", "labels"
+_NO_DATA = re.compile(
+    r"[._~]|readme|licen[cs]e|cit(ing|ation)\b|(meta\w*|config|info)\.json|.*predictions",
+    re.IGNORECASE,
+)
 
 
 def may_hold_edges(path: Path) -> bool:

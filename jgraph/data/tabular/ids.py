@@ -1,6 +1,7 @@
 """Numbering the ids that tables call their nodes by."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +19,22 @@ class Numbered(NamedTuple):
 
 def number(columns: Sequence[Any]) -> Numbered:
     """Whole numbers are sorted by value, unless one is written like `007`, and others as text."""
-    integers = [_plain_integers(column) for column in columns]
-    if all(one is not None for one in integers):
-        values, places = _ranks(np.concatenate(integers))
-        return Numbered(pc.cast(pa.array(values), pa.string()), places)
-    texts = (pa.chunked_array(pc.fill_null(pc.cast(one, pa.string()), "")) for one in columns)
-    coded = pa.chunked_array([chunk for one in texts for chunk in one.chunks]).dictionary_encode()
-    names = coded.chunks[-1].dictionary
-    order = pc.sort_indices(names).to_numpy()
-    codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded.chunks])
-    return Numbered(names.take(order), np.argsort(order).astype(np.int32)[codes])
+    with ThreadPoolExecutor() as pool:
+        integers = list(pool.map(_plain_integers, columns))
+        if are_integers := all(one is not None for one in integers):
+            if (found := _without_hashing(integers)) is not None:
+                return found
+            coded = list(pool.map(pd.factorize, integers))
+        else:
+            coded = list(pool.map(_coded_as_text, columns))
+        distinct = pa.concat_arrays([pa.array(values) for _, values in coded])
+        ranks = np.asarray(pc.rank(distinct, tiebreaker="dense")).astype(np.int32) - 1
+        own = np.split(ranks, np.cumsum([len(values) for _, values in coded])[:-1])
+        places = np.concatenate([*pool.map(np.take, own, [codes for codes, _ in coded])])
+    firsts = np.empty(ranks.max() + 1, np.int64)
+    firsts[ranks] = np.arange(len(ranks))
+    names = distinct.take(firsts)
+    return Numbered(pc.cast(names, pa.string()) if are_integers else names, places)
 
 
 def places_in(known: pa.Array, names: Any) -> np.ndarray:
@@ -41,6 +48,7 @@ def counted(first: int, count: int) -> pa.Array:
 
 def _plain_integers(column: Any) -> Any:
     try:
+        pc.cast(column[:100], pa.int64())  # A cast that fails is slow, so a short one goes first.
         values = pc.cast(column, pa.int64())
     except pa.ArrowInvalid:
         return None
@@ -53,11 +61,20 @@ def _plain_integers(column: Any) -> Any:
     return np.asarray(values)
 
 
-def _ranks(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if values.min() < 0 or values.max() > 4 * len(values):
-        places, distinct = pd.factorize(values, sort=True)
-        return distinct, places.astype(np.int32)
-    occurs = np.zeros(values.max() + 1, bool)
-    occurs[values] = True
-    places = values if occurs.all() else (occurs.cumsum(dtype=np.int32) - 1)[values]
-    return np.flatnonzero(occurs), places.astype(np.int32, copy=False)
+def _without_hashing(columns: list[np.ndarray]) -> Numbered | None:
+    """If the ids have few enough gaps to index a table."""
+    highest = max(values.max() for values in columns)
+    if min(values.min() for values in columns) < 0 or highest > 4 * sum(map(len, columns)):
+        return None
+    places = np.concatenate(columns, dtype=np.int32 if highest < 2**31 else None, casting="unsafe")
+    occurs = np.zeros(highest + 1, bool)
+    occurs[places] = True
+    if not occurs.all():
+        places = (occurs.cumsum(dtype=np.int32) - 1)[places]
+    return Numbered(pc.cast(pa.array(np.flatnonzero(occurs)), pa.string()), places)
+
+
+def _coded_as_text(column: Any) -> tuple[np.ndarray, pa.Array]:
+    coded = pa.chunked_array(pc.fill_null(pc.cast(column, pa.string()), "")).dictionary_encode()
+    codes = np.concatenate([chunk.indices.to_numpy() for chunk in coded.chunks])
+    return codes, coded.chunks[-1].dictionary

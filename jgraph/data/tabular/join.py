@@ -46,7 +46,7 @@ def read(
     tables = _node_tables(sheets, options.id_column, listed.ids)
     if listed.is_matrix and any(one.ids[0].as_py() == "0" for one in tables.values()):
         listed = replace(listed, ids=ids.counted(0, len(listed.ids)))
-    labelled, label = _label_column(tables, paths, options.label_column, stored is not None)
+    labelled, label = _label_column(tables, options.label_column, stored is not None)
 
     features = None
     if "features" in tables:
@@ -58,7 +58,7 @@ def read(
     array = None
     if paths["labels"] is not None and "labels" not in tables:
         with reading(paths["labels"]):
-            array = np.asarray(dense(read_array(paths["labels"])))
+            array = np.atleast_1d(dense(read_array(paths["labels"])))
     if features is not None:
         nodes = features.ids
     elif array is not None:
@@ -74,6 +74,7 @@ def read(
 
     labels = Labels(np.full(len(nodes), np.nan), "classes", None)
     if array is not None:
+        labels = labels._replace(values=np.zeros(len(nodes)))  # For the split, all have one.
         if not nodes.equals(_by_position(listed, len(array))):
             message = (
                 f"its {len(array):,} rows have no ids, and the nodes are not 0 to {len(array) - 1}"
@@ -93,7 +94,7 @@ def read(
         senders,
         receivers,
         labels.values if array is None else array,
-        {} if array is not None else _splits(tables, nodes, labels.values, listing, notes),
+        _splits(tables, nodes, labels.values, listing, notes),
         weights,
         None if features is None else features.texts,
         nodes.to_numpy(zero_copy_only=False).tolist(),
@@ -150,14 +151,15 @@ def _node_tables(
 
 
 def _label_column(
-    tables: dict[str, NodeTable], paths: dict[str, Any], given: str | None, is_optional: bool
+    tables: dict[str, NodeTable], given: str | None, is_optional: bool
 ) -> tuple[NodeTable | None, str | None]:
-    table = tables.get("features" if paths["labels"] is None else "labels")
+    """Beside an array of labels, it is only kept out of the features."""
+    table = tables.get("labels") or tables.get("features")
     if table is None:
         return None, None
     try:
         if given is None:
-            return table, table.label_column(paths["labels"] is not None)
+            return table, table.label_column("labels" in tables)
         if (name := table.sheet.named(given, "--label-column")) == table.id_name:
             raise table.sheet.error(f"{name} holds the ids; pass --id-column if another does")
         return table, name
@@ -197,7 +199,7 @@ def _other_features(
 ) -> _Features:
     if plain_suffix(path) != ".json":
         with reading(path):
-            rows = dense(read_array(path))
+            rows = np.atleast_1d(dense(read_array(path)))
             return _Features(_by_position(listed, len(rows)), rows)
     if stored and stored[0]["kind"] != memberships.KIND:
         raise in_file(path, f"the model takes a table with {columns.describe(stored)}")

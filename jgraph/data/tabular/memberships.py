@@ -27,6 +27,10 @@ def read(
         for node, own in pairs:
             if not (isinstance(own, list) and all(type(one) in (int, str) for one in own)):
                 raise InputError(f"the node {node!r} needs a list of whole numbers or strings")
+        if len({len(own) for _, own in pairs}) == 1 and any(len(set(o)) < len(o) for _, o in pairs):
+            raise InputError(
+                "its lists look like vectors, and not feature ids. Save them as a table"
+            )
         nodes, places = ids.number([pa.array([node for node, _ in pairs])])
         if len(nodes) < len(pairs):
             raise InputError(

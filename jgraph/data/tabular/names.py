@@ -1,20 +1,23 @@
 """What users usually call their files and columns."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 INDEX = "index"
 _END = r"(node|id|user|vertex|page|item|name)"
-SOURCE = re.compile(rf"({_END}_?)?(source|src|from|start|head|sender|u)(_?{_END})*")
+SOURCE = re.compile(rf"({_END}_?)?(source|src|from|start|head|sender|origin|u)(_?{_END})*")
 TARGET = re.compile(
-    rf"({_END}_?)?(target|tgt|dst|dest|destination|to|end|tail|receiver|v)(_?{_END})*"
+    rf"({_END}_?)?(target|tgt|dst|dest|destination|to|end|tail|receiver|recipient|v)(_?{_END})*"
 )
-_NUMBERED_END = re.compile(rf"{_END}(_?id)?_?[012ab]")
+NUMBERED_END = re.compile(rf"{_END}(_?id)?_?[012ab]")
 WEIGHT = re.compile(r"(edge_?)?(weights?|w|strength)")
 NODE_ID = re.compile(r"(node_?|vertex_?)?id|node|vertex")
 ANY_ID = re.compile(r"(.*_)?(id|ids|uuid|guid)|nodeid|userid|index|idx|unnamed_\d+")
 LABEL = re.compile(r"(node_?)?(labels?|class|target)|y")
 LABEL_LIKE = re.compile(r"(.*_)?(labels?|class|target|type|category|group)(_.*)?")
+PLAIN = re.compile(r"source|target|src|dst|from|to|(node_?)?id|label|weight")
+"""Those that are hardly ever an id."""
 SPLIT = re.compile(r"split|set|subset")
 
 FILES = {
@@ -29,11 +32,18 @@ FILES = {
 
 def tidy(name: str) -> str:
     """`Node ID`, `nodeId` and ` node_id` are one name."""
-    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])I[dD]$", "_id", name))).casefold()
+    name = re.sub(r"(?<=[a-z])I[dD]$", "_id", name)
+    return re.sub(r"[\s!-/:-@\[-`{-~]+", "_", name).strip("_").casefold()
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Tidy, unless that would make two alike, as it would `CD4+` and `CD4-`."""
+    counts = Counter(map(tidy, names))
+    return [tidy(one) if counts[tidy(one)] == 1 else one.strip().casefold() for one in names]
 
 
 def is_usual(cell: str) -> bool:
-    patterns = SOURCE, TARGET, _NUMBERED_END, WEIGHT, NODE_ID, ANY_ID, LABEL
+    patterns = SOURCE, TARGET, NUMBERED_END, WEIGHT, NODE_ID, ANY_ID, LABEL
     return any(pattern.fullmatch(tidy(cell)) for pattern in patterns)
 
 

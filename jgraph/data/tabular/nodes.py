@@ -14,7 +14,7 @@ from jgraph.data.tabular.options import TableOptions
 from jgraph.data.tabular.sheet import Sheet
 
 _SPLIT_NAMES = {"training": "train", "valid": "val", "validation": "val", "dev": "val"}
-_SPLIT_NAMES |= {"testing": "test", "": ""} | {name: name for name in SPLITS}
+_SPLIT_NAMES |= {"testing": "test"} | {name: name for name in SPLITS}
 _FEW_CLASSES, _SMALL_CLASS = 20, 5
 
 
@@ -44,6 +44,7 @@ class NodeTable:
                 "pass --id-column"
             )
         self.sheet = sheet.take(order)
+        sheet.notes.append(f"{sheet.path.name}: ids in {self.id_name}")
         self.split_name = next(
             filter(self._is_split, usual.matching(usual.SPLIT, sheet.names)), None
         )
@@ -66,12 +67,12 @@ class NodeTable:
         elif guesses[0] == ["y"] and "x" in names:  # Coordinates.
             return None
         found = next(filter(None, guesses), [])
-        if len(found) > 1 or (is_label_file and not found):
+        if is_label_file and len(found) != 1:
             raise self.sheet.error(
                 f"the label may be any of the columns {usual.listed(found or self.sheet.names)}. "
                 "Pass --label-column"
             )
-        return found[0] if found else None
+        return found[0] if len(found) == 1 else None
 
     def labels(self, name: str, target: Target | None) -> Labels:
         sheet = self.sheet
@@ -103,21 +104,24 @@ class NodeTable:
         if self.split_name is None:
             return None
         names, places = ids.number([pc.utf8_lower(self.sheet.strings(self.split_name))])
-        return np.array([_SPLIT_NAMES[name] for name in names.to_pylist()])[places]
+        return np.array([_SPLIT_NAMES.get(name, "") for name in names.to_pylist()])[places]
 
     def encodings(
         self, options: TableOptions, label: str | None, label_cells: pa.Array | None
     ) -> list[Encoding]:
         """For the columns that are features. The sheet's notes say why the others are not."""
         sheet, found = self.sheet, []
-        ignored = {sheet.named(name, "--ignore-columns") for name in options.ignore_columns}
-        chosen = {
-            sheet.named(name, "--categorical-columns") for name in options.categorical_columns
-        }
+        ignored = sheet.all_named(options.ignore_columns, "--ignore-columns")
+        chosen = sheet.all_named(options.categorical_columns, "--categorical-columns")
+        label_cells = None if label_cells is None else columns.plainly(label_cells)
         for name in self.others:
             cells = sheet.strings(name)
-            if name == label or (label_cells is not None and _agree(cells, label_cells)):
+            if name == label or (
+                label_cells is not None and _agree(columns.plainly(cells), label_cells)
+            ):
                 outcome: Encoding | str = "the label"
+            elif name not in chosen and name != "y" and usual.LABEL.fullmatch(name):
+                outcome = "named like a label"
             elif name in ignored:
                 outcome = "in --ignore-columns"
             elif name not in chosen and (usual.ANY_ID.fullmatch(name) or _agree(cells, self.ids)):
@@ -131,8 +135,8 @@ class NodeTable:
         return found
 
     def _is_split(self, name: str) -> bool:
-        values = pc.unique(pc.utf8_lower(self.sheet.strings(name)))
-        return len(values) <= len(_SPLIT_NAMES) and set(values.to_pylist()) <= set(_SPLIT_NAMES)
+        cells = pc.utf8_lower(self.sheet.strings(name))
+        return pc.any(pc.is_in(cells, pa.array(["train", "training", "test"]))).as_py()
 
 
 def _agree(cells: pa.ChunkedArray, known: pa.Array) -> bool:
@@ -148,16 +152,22 @@ def _id_column(sheet: Sheet, edge_ids: pa.Array) -> str:
         raise sheet.error("it has one column. Rows are joined by id, so give each its node's id")
     named = usual.matching(usual.NODE_ID, sheet.names)
     listed = [*named, *usual.matching(usual.ANY_ID, sheet.names), *sheet.names[:3]]
-    overlap = {
-        name: np.count_nonzero(ids.places_in(sheet.strings(name).combine_chunks(), edge_ids) >= 0)
-        for name in dict.fromkeys(listed)
+    cells = {name: sheet.strings(name).combine_chunks() for name in listed}
+    fit = {
+        name: (
+            np.count_nonzero(ids.places_in(own, edge_ids) >= 0),
+            name in named or len(own.unique()) == len(own),
+        )
+        for name, own in cells.items()
     }
-    best = [name for name in overlap if overlap[name] == max(overlap.values())]
-    likely = [sheet.names[0], *usual.matching(usual.ANY_ID, best)]
-    proper = [name for name in likely if not name.startswith((usual.INDEX, "unnamed"))]
-    for group in named, proper, likely, best:
+    best = [name for name in fit if fit[name] == max(fit.values())]
+    proper = [name for name in best if not name.startswith((usual.INDEX, "unnamed"))]
+    likely = [*sheet.names[:1], *usual.matching(usual.ANY_ID, best)]
+    for group in named, [name for name in likely if name in proper], best:
         if fitting := [name for name in group if name in best]:
-            if all(sheet.table[name].equals(sheet.table[fitting[0]]) for name in fitting):
+            if not max(fit.values())[0] or all(
+                cells[one].equals(cells[fitting[0]]) for one in fitting
+            ):
                 return fitting[0]
             break
     raise sheet.error(f"the ids may be in any of {usual.listed(best)}. Pass --id-column")

@@ -4,6 +4,14 @@ import os
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from jgraph.errors import InputError
+
+ROLES = "edges", "features", "labels"
+
+
+def _is(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default
+
 
 def _flag(default: Any) -> Any:
     """A resumed run may change it, because the digest of what was read has the last word."""
@@ -31,19 +39,21 @@ class TableOptions:
     directed: bool = _flag(False)
     """Take an edge table's rows as they are. By default each pair is linked once both ways."""
     header: Literal["auto", "yes", "no"] = _flag("auto")
-    """Whether a table's first row is a header, where it has no usual column name."""
+    """Whether a table's first row is a header, unless it has a name like source or id."""
     decimal: Literal["auto", "point", "comma"] = _flag("auto")
     """The decimal mark of numbers such as 1,234."""
 
     def given_for_tables(self) -> dict[str, Any]:
         values = ((one, getattr(self, one.name)) for one in fields(TableOptions))
-        return {one.name: value for one, value in values if value != one.default}
+        return {one.name: value for one, value in values if not _is(value, one.default)}
 
     def tidy_table_options(self) -> None:
         """From Python, a file may be a Path, and one column need not be in a tuple."""
         for name, value in self.given_for_tables().items():
             if name.endswith("_columns"):
                 value = tuple(map(str, [value] if isinstance(value, str | int) else value))
+            elif name in ROLES and not isinstance(value, str | os.PathLike):
+                raise InputError(f"{name} must be a file's path, not a {type(value).__name__}")
             elif name.endswith("_column") or isinstance(value, os.PathLike):
                 value = str(value)
             object.__setattr__(self, name, value)

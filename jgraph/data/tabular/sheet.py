@@ -20,6 +20,7 @@ from jgraph.errors import InputError, in_file
 
 MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"
 """What stands for no value among numbers. Among names only an empty cell does."""
+_UNREAD = ".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".mat", ".gml", ".graphml"
 _TOP_ROWS, _MOST_TITLES = 100, 10
 _IN_STYLE = (
     r"^[+-]?(\d*|[1-9]\d{{0,2}}([{group}' \x{{a0}}\x{{202f}}]\d{{3}})+)"
@@ -41,8 +42,11 @@ class Sheet:
     @classmethod
     def read(cls, path: Path, decimal: str) -> Self:
         with reading(path):
-            if path.suffix.lower() in (".parquet", ".pq"):
-                return cls(path, _parquet(path), None, decimal, True)
+            if {".parquet", ".pq"} & {suffix.lower() for suffix in path.suffixes}:
+                unread: list[str] = []
+                return cls(path, _parquet(path, unread), None, decimal, True, [], unread)
+            if path.suffix.lower() in _UNREAD:
+                raise InputError("that format is not read. Save it as CSV, Parquet or .npz")
             table, separator, above, comments = read_cells(path)
             notes = [f"{path.name}: left out {comments:,} comment line(s)"] * (comments > 0)
             return cls(path, table, separator, decimal, None, above, notes)
@@ -62,21 +66,12 @@ class Sheet:
         if self.has_header is not None:
             return self
         with reading(self.path):
-            top = self._top
-            row = _named_row(top)
-            if row is None:
-                row = self._unnamed_header(is_id, told)
-            for title in self.above if row is None else ():
-                if any(NUMBER.fullmatch(cell) or usual.is_usual(cell) for cell in title.cells):
-                    raise ragged_row(title, len(self.names))
+            header, body = self._header(is_id, told)
             numbered = [f"column_{index + 1}" for index in range(len(self.names))]
-            names = numbered if row is None else [usual.tidy(cell) for cell in top[row]]
-            body = self.table[0 if row is None else row + 1 :]
-            if titles := len(self.above) + (row or 0):
-                self.notes.append(f"{self.path.name}: left out {titles} line(s) above the table")
+            names = numbered if header is None else usual.distinct(header)
             columns = {}
             for index, (name, column) in enumerate(zip(names, body.columns, strict=True)):
-                is_unnamed = row is None or not name
+                is_unnamed = header is None or not name
                 if is_unnamed and not pc.max(pc.binary_length(column)).as_py():
                     continue  # A separator at the end of each line.
                 name = name or (numbered[index] if index else usual.INDEX)
@@ -85,12 +80,13 @@ class Sheet:
                 columns[name] = column
             if not len(body):
                 raise InputError("it is empty, but for its header")
-            return replace(self, table=pa.table(columns), has_header=row is not None)
+            return replace(self, table=pa.table(columns), has_header=header is not None)
 
     def find(self, given: str) -> str | None:
         """The column of this name, or else of this number."""
-        if usual.tidy(given) in self.names:
-            return usual.tidy(given)
+        for name in given.strip().casefold(), usual.tidy(given):
+            if name in self.names:
+                return name
         is_place = given.isdecimal() and 1 <= int(given) <= len(self.names)
         return self.names[int(given) - 1] if is_place else None
 
@@ -99,6 +95,12 @@ class Sheet:
             raise self.error(f"{flag} {given} is not among its columns, {usual.listed(self.names)}")
         return name
 
+    def all_named(self, given: Collection[str], flag: str) -> set[str]:
+        """A list in Parquet stands for all its places."""
+        lists = ([n for n in self.names if n.startswith(f"{usual.tidy(one)}[")] for one in given)
+        pairs = zip(given, lists, strict=True)
+        return {name for one, places in pairs for name in places or [self.named(one, flag)]}
+
     def strings(self, name: str) -> pa.ChunkedArray:
         return pc.fill_null(pc.cast(self.table[name], pa.string()), "")
 
@@ -106,7 +108,7 @@ class Sheet:
         """As float64 with NaN for missing values, unless some cell is no number."""
         column = self.table[name]
         if column.type == pa.string():
-            if not self._has_decimal_commas and (found := _floats(column)) is not None:
+            if not self._may_group_by_points and (found := _floats(column)) is not None:
                 return found
             is_missing = pc.is_in(pc.utf8_lower(column), pa.array(MISSING))
             return self._spelled_numbers(name, pc.if_else(is_missing, None, column))
@@ -140,11 +142,10 @@ class Sheet:
         return [list(row) for row in zip(*columns, strict=True)]
 
     @cached_property
-    def _has_decimal_commas(self) -> bool:
-        if self.decimal != "auto" or self.separator is None:
+    def _may_group_by_points(self) -> bool:
+        if self.decimal != "auto" or self.separator != ";":
             return self.decimal == "comma"
-        unlike_thousands = re.compile(r"[+-]?(0,\d+|\d+,(\d\d?|\d{4,}))")
-        return any(unlike_thousands.fullmatch(cell) for row in self._top for cell in row)
+        return any(re.fullmatch(r"[+-]?[\d.]+,\d+", cell) for row in self._top for cell in row)
 
     def _spelled_numbers(self, name: str, cells: pa.ChunkedArray) -> np.ndarray | None:
         readings = {}
@@ -155,26 +156,56 @@ class Sheet:
                 readings[style] = _floats(pc.replace_substring(bare, mark, "."))
         if len(readings) < 2:
             return next(iter(readings.values())) if readings else _floats(cells)
-        commas = pc.fill_null(pc.match_substring(cells, ","), False).to_numpy()
-        if self._has_decimal_commas or self.decimal == "point" or not commas.any():
-            return readings["comma" if self._has_decimal_commas else "point"]
-        if self.separator == ";":
-            return readings["comma"]
-        row = int(commas.argmax())
+        point, comma = readings.values()
+        if point is None or comma is None or self.decimal != "auto":
+            return readings.get(self.decimal, point)
+        row = int(np.argmax(np.abs(point - comma) > 0))
+        has_comma = "," in str(cells[row])
+        if np.array_equal(point, comma, equal_nan=True) or not (
+            has_comma or self._may_group_by_points
+        ):
+            return point
+        if has_comma and self.separator == ";":
+            return comma
         raise self.error(
-            f"the comma of {cells[row]} in the column {name} may mark decimals or thousands. "
-            "Pass --decimal comma or --decimal point",
+            f"{cells[row]} in the column {name} may have decimals or thousands. Pass --decimal "
+            "comma or --decimal point",
             row,
         )
 
+    def _header(self, is_id: Callable[[str, int], bool], told: str) -> tuple[Any, pa.Table]:
+        """The header's cells or None, and the rows below it."""
+        top, name = self._top, self.path.name
+        counts_rows = all(row[0] == str(number) for number, row in enumerate(top, 1))
+        if counts_rows and [len(one.cells) + 1 for one in self.above] == [len(self.names)] != [2]:
+            return ["", *self.above[0].cells], self.table  # R gives its row numbers no name.
+        if (row := _named_row(top, told == "no")) is None:
+            row = self._unnamed_header(is_id, told)
+        for title in self.above if row is None else ():
+            is_prose = len(title.cells) == 1 or self.separator == " " or " " in "".join(title.cells)
+            if not is_prose or any(NUMBER.fullmatch(c) or usual.is_usual(c) for c in title.cells):
+                raise ragged_row(title, len(self.names))
+        if titles := len(self.above) + (row or 0):
+            self.notes.append(f"{name}: left out {titles} line(s) above the table")
+        if row is None:
+            return None, self.table
+        body = self.table[row + 1 :]
+        if pc.any(again := pc.equal(body[0], top[row][0])).as_py():
+            for column, cell in zip(body.columns, top[row], strict=True):
+                again = pc.and_(again, pc.equal(column, cell))
+            if repeats := pc.sum(again).as_py():
+                self.notes.append(f"{name}: left out {repeats} repeat(s) of the header")
+                body = body.filter(pc.invert(again))
+        return top[row], body
+
     def _unnamed_header(self, is_id: Callable[[str, int], bool], told: str) -> int | None:
         top = self._top
+        if top[0][:2] == ["", "0"] and told != "no":  # As pandas saves an array.
+            return 0
         start = next((i for i, row in enumerate(top) if any(row[1:]) or len(row) == 1), 0)
         first, body = top[start], top[start + 1 :]
         if told != "auto":
             return start if told == "yes" else None
-        if first[:3] == ["", "0", "1"]:  # As pandas saves an array.
-            return start
         if NUMBER.fullmatch(first[0]) or not body or any(is_id(one, start) for one in first[:2]):
             return None
         below = list(zip(*body, strict=True))
@@ -190,21 +221,25 @@ class Sheet:
         raise self.error(f"{first[:4]} may be a header or a row. Pass --header yes or no", start)
 
 
-def _named_row(top: list[list[str]]) -> int | None:
+def _named_row(top: list[list[str]], only_plain: bool) -> int | None:
     """The first with a usual name above values that are unlike it, if only titles are above."""
     for index, row in enumerate(top[:_MOST_TITLES]):
         if NUMBER.fullmatch(row[0]):
             break
         if len(row) > 1 and not any(row[1:]):
             continue
-        below = top[index + 1 :]
-        if not set(row[:2]) & {cell for other in below for cell in other if cell}:
-            for place, cell in enumerate(row):
-                if usual.is_usual(cell) and not any(
-                    usual.is_usual(one[place]) for one in below[:3]
-                ):
-                    return index
-        if not any(" " in cell for cell in row):
+        below = [other for other in top[index + 1 :] if other != row]
+        cells = {cell for other in below for cell in other if cell}
+        if usual.PLAIN.fullmatch(usual.tidy(row[0])) and row[0] not in cells:
+            return index
+        for place, cell in enumerate(row if not set(row[:2]) & cells else ()):
+            is_name = (
+                usual.PLAIN.fullmatch(usual.tidy(cell)) if only_plain else usual.is_usual(cell)
+            )
+            if is_name and not any(usual.is_usual(one[place]) for one in below[:3]):
+                return index
+        only_plain = only_plain or not any(" " in cell for cell in row)  # Unlike a title.
+        if only_plain and index:
             break
     return None
 
@@ -228,7 +263,7 @@ def _floats(column: Any) -> np.ndarray | None:
         return None
 
 
-def _parquet(path: Path) -> pa.Table:
+def _parquet(path: Path, notes: list[str]) -> pa.Table:
     file = pyarrow.parquet.ParquetFile(path)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     cells = file.metadata.num_rows * file.metadata.num_columns
@@ -237,18 +272,24 @@ def _parquet(path: Path) -> pa.Table:
     table = file.read()
     if not len(table):
         raise InputError("it is empty")
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        kind = column.type
-        if pa.types.is_nested(kind):
-            if len(lengths := pc.unique(pc.list_value_length(column))) > 1:
-                raise InputError(f"the lists in the column {name} differ in length")
-            values = pc.list_flatten(column).to_numpy().reshape(-1, lengths[0].as_py())
-            columns |= {f"{usual.tidy(name)}_{i}": own for i, own in enumerate(values.T)}
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:  # pandas stores a range only as its bounds.
+            ids = np.arange(len(table)) * index["step"] + index["start"]
+            columns[usual.tidy(str(index["name"]))] = ids
+    for name, column in zip(usual.distinct(table.column_names), table.columns, strict=True):
+        try:
+            own = _parquet_columns(name, column)
+        except (pa.ArrowException, ValueError):
+            notes.append(f"{path.name}: the column {name} is no feature: of the type {column.type}")
             continue
-        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-        column = column if is_number else pc.fill_null(pc.cast(column, pa.string()), "")
-        is_index = name == "__index_level_0__"
-        columns = (
-            {usual.INDEX: column} | columns if is_index else columns | {usual.tidy(name): column}
-        )
+        columns = {usual.INDEX: own[name]} | columns if name == "index_level_0" else columns | own
     return pa.table(columns)
+
+
+def _parquet_columns(name: str, column: pa.ChunkedArray) -> dict[str, Any]:
+    if pa.types.is_nested(kind := column.type):
+        (length,) = pc.unique(pc.list_value_length(column)).to_pylist()
+        values = pc.list_flatten(column).to_numpy().reshape(-1, length)
+        return {f"{name}[{place}]": pa.array(own) for place, own in enumerate(values.T)}
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return {name: column if is_number else pc.fill_null(pc.cast(column, pa.string()), "")}
