@@ -16,7 +16,7 @@ import pyarrow.csv
 from jgraph.data.archives import read_unpacked
 from jgraph.errors import InputError
 
-NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+NUMBER = re.compile(r"[+-]?(\d+\.?|\d*[.,]\d+)([eE][+-]?\d+)?")
 _SEPARATORS = "\t;|, "
 """On a tie the first wins, since commas and spaces also occur inside numbers and words."""
 _COMMENT = r"^\s*[#%]+(\s|-|$)"

@@ -1,5 +1,6 @@
 """The ids, features, labels and split in a table with a row for each node."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,10 @@ class NodeTable:
     def __init__(self, sheet: Sheet, id_column: str | None, edge_ids: pa.Array) -> None:
         self.id_name = id_column or _id_column(sheet, edge_ids)
         cells = sheet.strings(self.id_name)
+        last = cells[-1].as_py()
+        if last.lower() in ("total", "sum") and pc.index(edge_ids, last).as_py() < 0 < len(sheet) - 1:
+            sheet.notes.append(f"{sheet.path.name}: left out the last row, which is a {last}")
+            sheet, cells = sheet.take(np.arange(len(sheet) - 1)), cells[:-1]
         if (blank := pc.index(cells, "").as_py()) >= 0:
             raise sheet.error(f"the id in the column {self.id_name} is missing", blank)
         self.ids, places = ids.number([cells])
@@ -86,6 +91,9 @@ class NodeTable:
                     stray,
                 )
             names, places = ids.number([cells])
+            if len(pc.utf8_lower(names).unique()) < len(names):
+                message = f"some classes in {name} differ only in letter case, and are kept apart"
+                warnings.warn(message, stacklevel=1)
             has_blank = names[0].as_py() == ""
             values = np.where(places < has_blank, np.nan, places - has_blank)
             return Labels(values, "classes", names[int(has_blank) :].to_pylist())
