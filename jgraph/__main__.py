@@ -13,7 +13,7 @@ from jgraph.tasks.command_line import exit_status, parse_with_preset
 
 _TASKS: dict[str, Any] = {
     "nodes": (nodes, presets.PRESETS),
-    "links": (links, presets.LINK_PRESETS),
+    "links": (links, None),
     "graphs": (graphs, presets.GRAPH_PRESETS),
     "pretrain": (pretrain, presets.PRETRAIN_PRESETS),
     "federated": (federated, presets.FEDERATED_PRESETS),

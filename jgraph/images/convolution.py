@@ -29,14 +29,14 @@ class Convolution(nnx.Module):
         self.norm = BatchNorm(widths[1])
         self.stride, self.dtype = stride, dtype
 
-    def __call__(self, x: Pixels, mask: Bool[Array, "images"]) -> Pixels:
+    def __call__(self, x: Pixels, mask: Bool[Array, "images"], relu: bool = False) -> Pixels:
         x, kernel = x.astype(self.dtype), self.kernel[...].astype(self.dtype)
         if len(kernel) > 1:
             x = convolve(x, kernel, self.stride)
         else:
             x = (x.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
         real = jnp.repeat(mask, x.shape[1] * x.shape[2])
-        return self.norm._normalised(x.reshape(len(real), -1), real).reshape(x.shape)
+        return self.norm._normalised(x.reshape(len(real), -1), real, relu).reshape(x.shape)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

@@ -50,9 +50,9 @@ class Block(nnx.Module):
         self.shortcut = None if keeps_shape else make((in_width, self.out_width), 1, 1)
 
     def __call__(self, x: Pixels, mask: Bool[Array, "images"]) -> Pixels:
-        h = self.path[0](x, mask)
-        for convolution in self.path[1:]:
-            h = convolution(jax.nn.relu(h), mask)
+        h = x
+        for convolution in self.path:
+            h = convolution(h, mask, relu=convolution is not self.path[-1])
         if self.stride == 2:
             x = sum(x[:, down::2, right::2] for down in (0, 1) for right in (0, 1)) / jnp.array(
                 4, x.dtype
@@ -99,7 +99,7 @@ class ResNet(nnx.Module):
         self.head = nnx.Linear(channels, classes, kernel_init=start, dtype=dtype, rngs=rngs)
 
     def __call__(self, x: Pixels, mask: Bool[Array, "images"]) -> Float[Array, "images classes"]:
-        x = jax.nn.relu(self.stem(x, mask))
+        x = self.stem(x, mask, relu=True)
         for stage in self.stages:
             x = stage(x, mask)
         return self.head(x.mean((1, 2), jnp.float32))

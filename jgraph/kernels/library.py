@@ -10,7 +10,7 @@ import jax
 
 _HERE = Path(__file__).parent
 _FILE = "libjgraph_cpu.so"
-_HANDLERS = "jgraph_product", "jgraph_attention", "jgraph_quantise", "jgraph_dequantise"
+_HANDLERS = "product", "attention", "quantise", "dequantise", "linear", "norm"
 
 
 @functools.cache
@@ -30,7 +30,7 @@ def load() -> ctypes.CDLL | str:
             return f"{found[0]} was built from other sources than those in {_HERE / 'cpu'}"
         # Registered before the backend starts, a refused handler would break all of JAX.
         jax.devices("cpu")
-        for name in _HANDLERS:
+        for name in map("jgraph_{}".format, _HANDLERS):
             handler = jax.ffi.pycapsule(getattr(library, name))
             jax.ffi.register_ffi_target(name, handler, platform="cpu")
     except (OSError, RuntimeError) as error:

@@ -1,7 +1,5 @@
 """Batch normalisation over the real nodes of all devices."""
 
-from typing import Any
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,7 +7,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from jgraph.graph import Graph, check_rows
-from jgraph.kernels.opaque import with_slope_of
+from jgraph.kernels import norm
 from jgraph.kernels.operands import sum_type
 from jgraph.sharding.shard import AnyGraph
 
@@ -40,34 +38,29 @@ class BatchNorm(nnx.Module):
         self.use_running_average = use_running_average
 
     def __call__(
-        self, graph: AnyGraph, x: Float[Array, "nodes width"]
+        self, graph: AnyGraph, x: Float[Array, "nodes width"], *, relu: bool = False
     ) -> Float[Array, "nodes width"]:
+        """`relu` applies one to the result, in the same pass."""
         chex.assert_shape(x, (None, len(self.scale[...])))
-        if isinstance(graph, Graph):
-            check_rows(graph, x, "nodes", "x")
-        real = graph.node_mask if isinstance(graph, Graph) else jnp.ones(len(x), bool)
-        return self._normalised(x, real)
+        if not isinstance(graph, Graph):
+            return self._normalised(x, jnp.ones(len(x), bool), relu)
+        check_rows(graph, x, "nodes", "x")
+        return self._normalised(x, graph.node_mask, relu, graph.tiling.node_sharding is None)
 
-    def _normalised(self, x: Array, real: Bool[Array, "rows"]) -> Array:
-        real = real[:, None]
-        wide, shift = x.astype(sum_type(x)), self.bias[...]
+    def _normalised(
+        self, x: Array, real: Bool[Array, "rows"], relu: bool = False, on_one_device: bool = True
+    ) -> Array:
+        how, wide = norm.How(self.epsilon, relu), jnp.asarray(x, sum_type(x))
         if self.use_running_average:
-            centred, var = jnp.where(real, wide - self.mean[...], 0), self.var[...]
-            drift: Any = 0
+            gain = self.scale[...] * jax.lax.rsqrt(self.var[...] + self.epsilon)
+            centred = jnp.where(real[:, None], wide - self.mean[...], 0)
+            y = norm.finished(how, centred * gain + self.bias[...], real)
         else:
-            count = jnp.maximum(real.sum(), 1)
-            mean = jax.lax.stop_gradient(jnp.where(real, wide, 0).sum(0) / count)
-            centred = jnp.where(real, wide - mean, 0)
-            # The mean's derivatives enter through this vector of zeros. The gradient then takes
-            # two sums and one pass over the rows, where the plain formula takes twice as many.
-            drift = with_slope_of(centred.sum(0) / count, 0 * mean)
-            var = jnp.square(centred).sum(0) / count - jnp.square(drift)
-            for running, batch in (self.mean, mean), (self.var, var):
-                change = (1 - self.momentum) * (jax.lax.stop_gradient(batch) - running[...])
-                running[...] += change.astype(jnp.float32)
-        scale = self.scale[...] * jax.lax.rsqrt(var + self.epsilon)
-        normalised = jnp.where(real, centred * scale + (shift - drift * scale), 0)
-        return normalised.astype(jnp.result_type(x, float))
+            inputs = norm.Inputs(wide, self.scale[...], self.bias[...])
+            y, moments = norm.normalise(how, inputs, real, on_one_device)
+            for running, batch in zip((self.mean, self.var), moments, strict=False):
+                running[...] += ((1 - self.momentum) * (batch - running[...])).astype(jnp.float32)
+        return y.astype(jnp.result_type(x, float))
 
     def set_view(self, use_running_average: bool | None = None) -> None:
         """Called by `nnx.view`."""

@@ -4,13 +4,13 @@ from functools import partial
 from typing import get_args
 
 import chex
-import jax
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jgraph.errors import check_option
 from jgraph.layers.batch_norm import BatchNorm
+from jgraph.layers.dense import dense
 from jgraph.layers.order import Order, in_order
 from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate
@@ -48,6 +48,7 @@ class GINLayer(nnx.Module):
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
         chex.assert_tree_shape_suffix(x, (self.first.in_features,))
-        h = in_order(self.order, partial(self.propagate, graph, weights=weights), self.first, x)
-        h = self.second(jax.nn.relu(self.norms[0](graph, h)))
-        return jax.nn.relu(self.norms[2](graph, jax.nn.relu(self.norms[1](graph, h))))
+        propagate = partial(self.propagate, graph, weights=weights)
+        h = in_order(self.order, propagate, self.first, x, partial(dense, graph, self.first))
+        h = dense(graph, self.second, self.norms[0](graph, h, relu=True))
+        return self.norms[2](graph, self.norms[1](graph, h, relu=True), relu=True)

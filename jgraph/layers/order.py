@@ -12,12 +12,20 @@ Order = Literal["auto", "aggregate_first", "transform_first"]
 
 
 def in_order(
-    order: Order, propagate: Callable[[Array], Array], linear: nnx.Linear, x: Array | Aggregated
+    order: Order,
+    propagate: Callable[[Array], Array],
+    linear: nnx.Linear,
+    x: Array | Aggregated,
+    apply: Callable[[Array], Array] | None = None,
 ) -> Array:
-    """Apply both, `linear` having no bias. `auto` propagates, and so sends, the narrower rows."""
+    """Apply both, `linear` having no bias. `auto` propagates, and so sends, the narrower rows.
+
+    `apply` stands for calling `linear`.
+    """
+    apply = apply or linear
     if isinstance(x, Aggregated):
-        return linear(x.rows)
+        return apply(x.rows)
     narrows = linear.out_features < linear.in_features
     if order == "transform_first" or (order == "auto" and narrows):
-        return propagate(linear(x))
-    return linear(propagate(x if linear.dtype is None else x.astype(linear.dtype)))
+        return propagate(apply(x))
+    return apply(propagate(x if linear.dtype is None else x.astype(linear.dtype)))

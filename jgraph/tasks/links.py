@@ -17,13 +17,12 @@ from jgraph.tasks.intake import Intake
 from jgraph.tasks.link_job import LinkJob, measured
 from jgraph.tasks.node_data import InputSettings
 from jgraph.tasks.options import changed, option
-from jgraph.tasks.presets import LINK_PRESETS, from_preset
 from jgraph.tasks.run import Plan
 from jgraph.tasks.source import FileSettings, check_shares
 from jgraph.tasks.whole_graph import WholeGraphSettings, model_for
 from jgraph.training import objectives
 
-__all__ = ["Config", "Result", "preset", "run"]
+__all__ = ["Config", "Result", "run"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,11 +71,6 @@ class Result(running.Result):
     """`roc_auc` and `hits@K` on the test pairs."""
     common_neighbours: dict[str, float]
     """The same for the number of neighbours that a pair shares in the training graph."""
-
-
-def preset(name: str, /, **settings: Any) -> Config:
-    """A preset's settings, overridden by those given."""
-    return from_preset(Config, LINK_PRESETS, name, settings)
 
 
 def run(config: Config) -> Result:

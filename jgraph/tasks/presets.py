@@ -102,8 +102,6 @@ PRESETS: dict[str, Preset] = {
     "torchgt-products": _torchgt_nodes(**_SLIM, seq_len=870_000, epochs=500),
 }
 
-LINK_PRESETS: dict[str, Preset] = {"facebook": {"*": {"epochs": 150, "eval_every": 10}}}
-
 _SHORT = {"epochs": 40, "lr": 3e-3, "schedule": "polynomial", "warmup": 50}
 _MALNET_TRANSFORMER = {"layers": 3, "heads": 2, "node_inputs": "profile"}
 

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,9 +42,9 @@ def test_narrower_instruction_sets(limit):
     report = "from jgraph.kernels.library import load; print(load().jgraph_instruction_set())"
     assert limit in python("-c", report, JGRAPH_CPU_ISA=limit).stdout
     chosen = "(native_loops and not portable) or (tied_maxima and single and native)"
-    done = python(
-        "-m", "pytest", "-q", "tests/kernels", "tests/ops", "-k", chosen, JGRAPH_CPU_ISA=limit
-    )
+    places = "tests/kernels", "tests/ops", "-k", chosen
+    flags = os.environ["XLA_FLAGS"]
+    done = python("-m", "pytest", "-q", *places, JGRAPH_CPU_ISA=limit, XLA_FLAGS=flags)
     assert done.returncode == 0, done.stdout
 
 

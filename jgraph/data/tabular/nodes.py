@@ -33,7 +33,10 @@ class NodeTable:
         self.id_name = id_column or _id_column(sheet, edge_ids)
         cells = sheet.strings(self.id_name)
         last = cells[-1].as_py()
-        if last.lower() in ("total", "sum") and pc.index(edge_ids, last).as_py() < 0 < len(sheet) - 1:
+        if (
+            last.lower() in ("total", "sum")
+            and pc.index(edge_ids, last).as_py() < 0 < len(sheet) - 1
+        ):
             sheet.notes.append(f"{sheet.path.name}: left out the last row, which is a {last}")
             sheet, cells = sheet.take(np.arange(len(sheet) - 1)), cells[:-1]
         if (blank := pc.index(cells, "").as_py()) >= 0:

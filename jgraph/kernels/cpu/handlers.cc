@@ -135,6 +135,28 @@ ffi::Future RunDequantise(ffi::ThreadPool pool, Bytes packed, FloatsOut out, int
   return OverPackedRows(pool, TheLoops().dequantise, *out, packed, bits, 0);
 }
 
+ffi::Error RunLinear(Floats x, Floats other, Ints leading, FloatsOut out, bool transposed) {
+  const int64_t rows = std::clamp<int64_t>(*leading.typed_data(), 0, x.dimensions()[0]);
+  const int64_t columns = x.dimensions()[1], width = other.dimensions()[1];
+  float* result = out->typed_data();
+  const int64_t written = transposed ? (rows ? columns : 0) : rows;
+  std::fill(result + written * width, result + out->element_count(), 0.0f);
+  const float *left = x.typed_data(), *right = other.typed_data();
+  TheLoops().multiply(transposed ? Matrices{columns, rows, width, 1, columns, left, right, result}
+                                 : Matrices{rows, columns, width, columns, 1, left, right, result});
+  return ffi::Error::Success();
+}
+
+ffi::Error RunNorm(Floats x, Floats scale, Floats shift, ffi::Buffer<ffi::PRED> real,
+                   Floats moments, Floats by_y, FloatsOut out, FloatsOut columns, float epsilon,
+                   bool relu) {
+  const Norm norm = {x.dimensions()[0], x.dimensions()[1], epsilon, relu, real.typed_data(),
+                     x.typed_data(), scale.typed_data(), shift.typed_data(), OrNull(moments),
+                     OrNull(by_y), out->typed_data(), columns->typed_data()};
+  (norm.by_y ? TheLoops().normalise_back : TheLoops().normalise)(norm);
+  return ffi::Error::Success();
+}
+
 }  // namespace
 
 JGRAPH_EXPORT const char* jgraph_digest() { return JGRAPH_DIGEST; }
@@ -172,5 +194,18 @@ JGRAPH_EXPORT XLA_FFI_Error* jgraph_dequantise(XLA_FFI_CallFrame*);
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     jgraph_dequantise, RunDequantise,
     ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Bytes>().Ret<Floats>().Attr<int64_t>("bits"));
+
+JGRAPH_EXPORT XLA_FFI_Error* jgraph_linear(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jgraph_linear, RunLinear,
+    ffi::Ffi::Bind().Arg<Floats>().Arg<Floats>().Arg<Ints>().Ret<Floats>()
+        .Attr<bool>("transposed"));
+
+JGRAPH_EXPORT XLA_FFI_Error* jgraph_norm(XLA_FFI_CallFrame*);
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jgraph_norm, RunNorm,
+    ffi::Ffi::Bind().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<ffi::Buffer<ffi::PRED>>()
+        .Arg<Floats>().Arg<Floats>().Ret<Floats>().Ret<Floats>()
+        .Attr<float>("epsilon").Attr<bool>("relu"));
 
 }  // namespace jgraph

@@ -60,6 +60,24 @@ struct Packing {
   uint8_t* bytes;
 };
 
+// out[rows, width] = left[rows, terms] right[terms, width]. `left` has any strides.
+struct Matrices {
+  int64_t rows, terms, width, left_by_row, left_by_term;
+  const float *left, *right;
+  float* out;
+};
+
+// See norm.py. Forward, `columns` gets the mean, the variance and the gain, which are the
+// `moments` of the backward pass. There it gets the gradients of the scale and the shift.
+struct Norm {
+  int64_t rows, width;
+  float epsilon;
+  bool relu;
+  const bool* real;
+  const float *x, *scale, *shift, *moments, *by_y;
+  float *out, *columns;
+};
+
 // Each loop computes rows [first, last). A row's entries are taken in order by one thread, so
 // results do not depend on the number of threads.
 struct Loops {
@@ -72,6 +90,9 @@ struct Loops {
   void (*attend_back_by_sender)(const Attention&, int64_t first, int64_t last);
   void (*quantise)(const Packing&, int64_t first, int64_t last);
   void (*dequantise)(const Packing&, int64_t first, int64_t last);
+  void (*multiply)(const Matrices&);
+  void (*normalise)(const Norm&);
+  void (*normalise_back)(const Norm&);
 };
 
 namespace plain { extern const Loops kLoops; }

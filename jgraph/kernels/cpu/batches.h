@@ -1,0 +1,152 @@
+// Dense products and BatchNorm for a batch of small graphs, which fits one core's cache.
+#pragma once
+
+#include "loops.h"
+#include "vectors.h"
+
+namespace jgraph::JGRAPH_ISA {
+
+// kRows x kVectors running sums stay in registers. Only the last vector may be partial.
+template <int kRows, int kVectors, bool kPartial>
+inline void MultiplyBlock(const Matrices& m, int64_t row, int64_t column, int64_t first,
+                          int64_t last, int lanes) {
+  const auto load = [=](const float* from, int vector) {
+    return kPartial && vector == kVectors - 1 ? Load(from + vector * kLanes, lanes)
+                                              : Load(from + vector * kLanes);
+  };
+  const int64_t width = m.width, by_row = m.left_by_row, by_term = m.left_by_term;
+  float* out = m.out + row * width + column;
+  Floats sums[kRows][kVectors];
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i)
+    for (int j = 0; j < kVectors; ++j) sums[i][j] = first ? load(out + i * width, j) : Floats{};
+  const float *left = m.left + row * by_row + first * by_term;
+  const float* right = m.right + first * width + column;
+  for (int64_t term = first; term < last; ++term, left += by_term, right += width) {
+    Floats factors[kVectors];
+    for (int j = 0; j < kVectors; ++j) factors[j] = load(right, j);
+#pragma GCC unroll 8
+    for (int i = 0; i < kRows; ++i)
+      for (int j = 0; j < kVectors; ++j) sums[i][j] += left[i * by_row] * factors[j];
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kRows; ++i)
+    for (int j = 0; j < kVectors; ++j)
+      Store(out + i * width + j * kLanes, sums[i][j],
+            kPartial && j == kVectors - 1 ? lanes : kLanes);
+}
+
+template <int kRows>
+inline void MultiplyRows(const Matrices& m, int64_t row, int64_t first, int64_t last) {
+  int64_t column = 0;
+  for (; column + 2 * kLanes <= m.width; column += 2 * kLanes)
+    MultiplyBlock<kRows, 2, false>(m, row, column, first, last, kLanes);
+  for (; column < m.width; column += kLanes)
+    MultiplyBlock<kRows, 1, true>(m, row, column, first, last, Min(kLanes, m.width - column));
+}
+
+inline void Multiply(const Matrices& m) {
+  constexpr int64_t kTerms = 64;  // So many rows of both factors stay in the first cache.
+  for (int64_t first = 0; first < m.terms; first += kTerms) {
+    const int64_t last = Min(first + kTerms, m.terms);
+    int64_t row = 0;
+    for (; row + 6 <= m.rows; row += 6) MultiplyRows<6>(m, row, first, last);
+    for (; row + 4 <= m.rows; row += 4) MultiplyRows<4>(m, row, first, last);
+    for (; row < m.rows; ++row) MultiplyRows<1>(m, row, first, last);
+  }
+}
+
+// Runs body(column, lanes) over a row.
+template <typename Body>
+inline void OverColumns(int64_t width, Body body) {
+  int64_t column = 0;
+  for (; column + kLanes <= width; column += kLanes) body(column, kLanes);
+  if (column < width) body(column, int(width - column));
+}
+
+inline Floats Get(const float* from, int lanes) {
+  return lanes == kLanes ? Load(from) : Load(from, lanes);
+}
+
+// Sums two terms(offset, column, lanes) over the real rows, in runs, which keeps the rounding small.
+template <typename Terms>
+inline void SumRealRows(const Norm& n, float* firsts, float* seconds, Terms terms) {
+  for (int64_t column = 0; column < n.width; ++column) firsts[column] = seconds[column] = 0;
+  for (int64_t start = 0; start < n.rows; start += 32)
+    OverColumns(n.width, [&](int64_t column, int lanes) {
+      Floats first = {}, second = {};
+      for (int64_t row = start; row < Min(start + 32, n.rows); ++row)
+        if (n.real[row]) terms(row * n.width + column, column, lanes, first, second);
+      Store(firsts + column, Get(firsts + column, lanes) + first, lanes);
+      Store(seconds + column, Get(seconds + column, lanes) + second, lanes);
+    });
+}
+
+// Stores value(offset, column, lanes) in the real rows, and zeros in the others.
+template <typename Value>
+inline void FillRows(const Norm& n, Value value) {
+  for (int64_t start = 0; start < n.rows; start += 32)
+    OverColumns(n.width, [&](int64_t column, int lanes) {
+      for (int64_t row = start; row < Min(start + 32, n.rows); ++row) {
+        const int64_t at = row * n.width + column;
+        Store(n.out + at, n.real[row] ? value(at, column, lanes) : Floats{}, lanes);
+      }
+    });
+}
+
+inline float ShareOfOneRow(const Norm& n) {
+  int64_t count = 0;
+  for (int64_t row = 0; row < n.rows; ++row) count += n.real[row];
+  return 1.0f / (count ? count : 1);
+}
+
+inline void Normalise(const Norm& given) {
+  const Norm n = given;  // A copy, which no store can alias.
+  const int64_t width = n.width;
+  float *mean = n.columns, *var = mean + width, *gain = var + width;
+  const float share = ShareOfOneRow(n);
+  SumRealRows(n, mean, gain, [=](int64_t at, int64_t, int lanes, Floats& sum, Floats&) {
+    sum += Get(n.x + at, lanes);
+  });
+  for (int64_t c = 0; c < width; ++c) mean[c] *= share;
+  SumRealRows(n, var, gain, [=](int64_t at, int64_t c, int lanes, Floats& sum, Floats&) {
+    const Floats centred = Get(n.x + at, lanes) - Get(mean + c, lanes);
+    sum += centred * centred;
+  });
+  for (int64_t c = 0; c < width; ++c)
+    gain[c] = n.scale[c] / __builtin_sqrtf((var[c] *= share) + n.epsilon);
+  FillRows(n, [=](int64_t at, int64_t c, int lanes) {
+    const Floats centred = Get(n.x + at, lanes) - Get(mean + c, lanes);
+    const Floats y = centred * Get(gain + c, lanes) + Get(n.shift + c, lanes);
+    return n.relu ? (y < 0 ? Floats{} : y) : y;  // NaN stays NaN.
+  });
+}
+
+inline void NormaliseBack(const Norm& given) {
+  const Norm n = given;
+  const int64_t width = n.width;
+  const float *mean = n.moments, *var = mean + width, *gain = var + width;
+  float *by_scale = n.columns, *by_shift = by_scale + width, *tilt = by_shift + width;
+  const float share = ShareOfOneRow(n);
+  const auto slope = [=](int64_t at, int64_t c, int lanes, Floats centred) {
+    const Floats y = centred * Get(gain + c, lanes) + Get(n.shift + c, lanes);
+    const Floats by_y = Get(n.by_y + at, lanes);
+    return n.relu ? (y > 0 ? by_y : Floats{}) : by_y;
+  };
+  SumRealRows(n, by_scale, by_shift, [=](int64_t at, int64_t c, int lanes, Floats& a, Floats& b) {
+    const Floats centred = Get(n.x + at, lanes) - Get(mean + c, lanes);
+    const Floats own = slope(at, c, lanes, centred);
+    a += own * centred, b += own;
+  });
+  for (int64_t c = 0; c < width; ++c) {
+    tilt[c] = by_scale[c] * share / (var[c] + n.epsilon);
+    by_scale[c] /= __builtin_sqrtf(var[c] + n.epsilon);
+  }
+  FillRows(n, [=](int64_t at, int64_t c, int lanes) {
+    const Floats centred = Get(n.x + at, lanes) - Get(mean + c, lanes);
+    const Floats common = Get(by_shift + c, lanes) * share + centred * Get(tilt + c, lanes);
+    return (slope(at, c, lanes, centred) - common) * Get(gain + c, lanes);
+  });
+}
+
+}  // namespace jgraph::JGRAPH_ISA
