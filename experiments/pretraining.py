@@ -21,7 +21,7 @@ from jgraph.tasks.options import option
 from jgraph.tasks.pretrain_model import ObjectiveName
 
 Method = Literal["raw", "untrained", "one", "joint", "aligned"]
-_SYNTHETIC = tuple(f"synthetic:nodes=1000,edges=8000,classes=5,seed={seed}" for seed in range(3))
+_SYNTHETIC = tuple(f"synthetic:nodes=2500,edges=20000,classes=5,seed={seed}" for seed in range(3))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Changes to a graph or data set before training."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -23,10 +24,24 @@ def undirected(
     rows[:count, 0] = rows[count:, 1] = senders
     rows[:count, 1] = rows[count:, 0] = receivers
     keys = rows.view("<i8").ravel()
-    keys.sort()
-    kept = rows[:, 0] != rows[:, 1]
-    kept[1:] &= keys[1:] != keys[:-1]
-    return rows[:, 0][kept], rows[:, 1][kept]
+    if count:
+        keys.partition(count)
+
+    def half(own: slice) -> np.ndarray:
+        keys[own].sort()
+        kept = rows[own, 0] != rows[own, 1]
+        kept[1:] &= keys[own][1:] != keys[own][:-1]
+        return keys[own][kept]
+
+    with ThreadPoolExecutor(2) as pool:
+        low, high = pool.map(half, [slice(count), slice(count, None)])
+    high = high[
+        np.array_equal(low[-1:], high[:1]) :
+    ]  # The same edge may end one and start the other.
+    halves = [own.view("<i4").reshape(-1, 2) for own in (low, high)]
+    return np.concatenate([own[:, 0] for own in halves]), np.concatenate(
+        [own[:, 1] for own in halves]
+    )
 
 
 def undirected_weights(

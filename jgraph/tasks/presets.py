@@ -149,8 +149,9 @@ PRETRAIN_PRESETS: dict[str, Preset] = {
         | {"layers": 3, "norm": "none", "head_width": 64, "temperature": 0.4, "lr": 0.002}
         | {"drop_feature_rate": (0.4,), "probe_weight_decay": 0.0},
         "bgrl": _CORA_VIEWS
-        | {"drop_edge_rate": (0.5,), "drop_feature_rate": (0.7,), "momentum": 0.8}
-        | {"probe_weight_decay": 1e-3},
+        | {"norm": "batch", "optimizer": "adam", "weight_decay": 2e-3, "lr": 0.005, "epochs": 140}
+        | {"drop_edge_rate": (0.6,), "drop_feature_rate": (0.7,), "momentum": 0.9}
+        | {"probe_weight_decay": 0.03},
     },
     "small-joint": {
         "*": {"sampling": "ego", "hidden": 128, "ego_size": 32, "epochs": 2, "lr": 0.002},

@@ -26,3 +26,12 @@ def test_edge_transforms_keep_the_weights():
 
 def test_standardising_uses_the_training_rows():
     assert transforms.standardised(DATASET).graph.nodes.tolist() == [[-1, 0], [1, 0], [8, -5]]
+
+
+def test_undirected_edges_are_those_of_the_symmetrised_matrix():
+    rng = np.random.default_rng(0)
+    for edges in [0, 1, *rng.integers(60, size=40)]:
+        ends, dense = rng.integers(5, size=(2, edges)), np.zeros((5, 5), bool)
+        dense[*ends] = True
+        expected = np.nonzero((dense | dense.T) & ~np.eye(5, dtype=bool))
+        assert np.array_equal(transforms.undirected(*ends, 5), expected[::-1])

@@ -58,13 +58,14 @@ def read_cells(path: Path) -> Cells:
             ragged.append(row.text)
         return "skip" if is_comment or not ragged else "error"
 
+    has_quotes = _quotes_below_header(data)
     names = [str(index) for index in range(width)]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(_single_spaced(data) if separator == " " else data),
             pyarrow.csv.ReadOptions(column_names=names, block_size=_SAMPLE_BYTES),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=b'"' in data, invalid_row_handler=on_odd_row
+                delimiter=separator, newlines_in_values=has_quotes, invalid_row_handler=on_odd_row
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
@@ -81,7 +82,7 @@ def read_cells(path: Path) -> Cells:
             if one.line > first and len(one.cells) != width and not _may_be_comment(one.cells):
                 raise ragged_row(one, width) from None
         raise InputError(f"is a quote not closed? ({str(error)[:200]})") from None
-    table = pa.table([pc.fill_null(column, "") for column in table.columns], names)
+    table = pa.table([pc.fill_null(c, "") if c.null_count else c for c in table.columns], names)
     if "\n" in (last := table.column(width - 1)[-1].as_py()) and data.count(b'"') % 2:
         raise InputError(f"the quote before {last[:30]!r} is never closed")
     if separator != " " and b" " in data:
@@ -111,11 +112,15 @@ def records(path: Path, separator: str) -> Iterator[Record]:
     return _records(_text(path).decode(errors="replace"), separator)
 
 
+def _quotes_below_header(data: bytes) -> bool:
+    return data.find(b'"', data.find(b"\n") + 1) >= 0
+
+
 def _text(path: Path) -> bytes:
     data = read_unpacked(path).removeprefix(codecs.BOM_UTF8)
     if data[:2] in (b"#,", b"#;"):  # The name of a column of row numbers, and no comment.
         data = data[1:]
-    if b'"' in data:
+    if _quotes_below_header(data) or b' "' in data[:_SAMPLE_BYTES]:
         data = data.replace(b', "', b',"').replace(b'; "', b';"')
         if data.count(b'"') % 2:
             data = re.sub(rb'(?m)^[#%]+ .*"', b"# ", data)
