@@ -57,6 +57,7 @@ _FOLDERS: dict[str, Reader] = {
 _COMMON_NAMES: dict[Reader, tuple[str, ...]] = {
     text_graphs.read_cane: ("data.txt", "graph.txt", "group.txt"),
     text_graphs.read_triples: ("train.tsv", "entity2", "dev.tsv", "valid.tsv", "test.tsv"),
+    cifar.read: ("data_batch", "test_batch", "batches", "train", "test", "meta"),
 }
 _NO_SET = ".", "__MACOSX", "split_info"
 
@@ -195,7 +196,7 @@ def _reader(path: Path, beside: Path, options: TableOptions) -> tuple[Reader | N
 
 
 def _is_not_of(path: Path, folder: Path, names: tuple[str, ...]) -> bool:
-    """Whether `path` is a user's own, although some file there is named as in a text set."""
+    """Whether `path` is a user's own, although some file there is named as in a published set."""
     present = sum(any(folder.glob(f"{name}*")) for name in names)
     return present < 2 or not (path.is_dir() or path.name.startswith(names))
 

@@ -136,6 +136,11 @@ def test_without_headers_and_with_separate_labels(tmp_path):
     assert_is_the_graph(jgraph.load(folder(tmp_path, **files)))
 
 
+def test_a_first_row_of_a_known_node_is_no_header(tmp_path):
+    folder(tmp_path, edges_csv="ann,bob\nbob,cy\n", labels_csv="ann,y\nbob,n\ncy,n\n", meta="")
+    assert jgraph.load(tmp_path).labels.tolist() == [1, 0, 0]
+
+
 def test_the_description_says_what_was_understood_and_left_out(tmp_path):
     described = jgraph.load(saved(tmp_path, WAYS["comments"])).describe()
     for part in "6 nodes, 8 edges, 6 features, 3 classes", "both ways", "1 self-loop(s), 1 repeat":

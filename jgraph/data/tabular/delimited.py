@@ -6,6 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from jgraph.data.archives import read_unpacked
 from jgraph.errors import InputError
 
 NUMBER = re.compile(r"[+-]?(\d+\.?|\d*[.,]\d+)([eE][+-]?\d+)?")
+MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"
+"""What stands for no value among numbers. Among names only an empty cell does."""
 _SEPARATORS = "\t;|, "
 """On a tie the first wins, since commas and spaces also occur inside numbers and words."""
 _COMMENT = r"^\s*[#%]+(\s|-|$)"
@@ -147,7 +150,7 @@ def _dialect(sample: str) -> tuple[str, int, int, list[Record]]:
     """The separator and number of fields that most rows agree on, and where those rows start."""
     found = []
     for separator in _SEPARATORS:
-        rows = [row for row, _ in zip(_records(sample, separator), range(_SAMPLE_ROWS))]  # noqa: B905
+        rows = list(islice(_records(sample, separator), _SAMPLE_ROWS))
         plain = [row.cells for row in rows if not _may_be_comment(row.cells)]
         plain = plain or [row.cells for row in rows]
         if widths := Counter(len(cells) for cells in plain if len(cells) > 1).most_common(1):

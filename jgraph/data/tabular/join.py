@@ -106,27 +106,30 @@ def read(
 
 
 def _sheets(paths: dict[str, Path | None], options: TableOptions) -> dict[str, Sheet]:
-    raw = {
+    sheets = {
         path.resolve(): Sheet.read(path, options.decimal)
         for path in dict.fromkeys(paths.values())
         if path is not None and plain_suffix(path) not in (*files.ARRAYS, ".json")
     }
-    of_edges = paths["edges"] and raw.get(paths["edges"].resolve())
+    of_edges = paths["edges"] and paths["edges"].resolve()
 
-    def is_id(asking: Sheet, cell: str, row: int) -> bool:
-        for sheet in raw.values():
-            for name in sheet.names[: 1 + (sheet is of_edges)]:
-                # Two headers may share a name, so no first row counts.
-                after = row + 1 if sheet is asking else int(not sheet.has_header)
+    def is_id(asking: Path, cell: str, row: int) -> bool:
+        for path, sheet in sheets.items():
+            # Two headers may share a name, so a first row counts only once it is settled.
+            after = row + 1 if path == asking else int(sheet.has_header is None)
+            for name in sheet.names[: 1 + (path == of_edges)] if cell else ():
                 if pc.index(sheet.strings(name)[after:], cell).as_py() >= 0:
                     return True
         return False
 
-    done = {path: one.settled(partial(is_id, one), options.header) for path, one in raw.items()}
+    for path in sheets:
+        sheets[path] = sheets[path].settled(partial(is_id, path), options.header)
     for role in "edges", "labels":
         if (path := paths[role]) is not None and plain_suffix(path) == ".json":
             raise in_file(path, f"JSON may hold features, but {role} need a table")
-    return {role: done[at.resolve()] for role, at in paths.items() if at and at.resolve() in done}
+    return {
+        role: sheets[at.resolve()] for role, at in paths.items() if at and at.resolve() in sheets
+    }
 
 
 def _check_used(options: TableOptions, sheets: dict[str, Sheet]) -> None:

@@ -1,7 +1,7 @@
 """One table with named columns, from delimited text or from Parquet."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -11,17 +11,16 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet
 
-from jgraph.data.checks import check_unpacked, reading
+from jgraph.data.checks import reading
+from jgraph.data.tabular import header
 from jgraph.data.tabular import names as usual
-from jgraph.data.tabular.delimited import NUMBER, Record, ragged_row, read_cells, records
+from jgraph.data.tabular.delimited import MISSING, NUMBER, Record, read_cells, records
+from jgraph.data.tabular.parquet import read_parquet
 from jgraph.errors import InputError, in_file
 
-MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"
-"""What stands for no value among numbers. Among names only an empty cell does."""
 _UNREAD = ".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".mat", ".gml", ".graphml"
-_TOP_ROWS, _MOST_TITLES = 100, 10
+_TOP_ROWS = 100
 _IN_STYLE = (
     r"^[+-]?(\d*|[1-9]\d{{0,2}}([{group}' \x{{a0}}\x{{202f}}]\d{{3}})+)"
     r"([{mark}]\d*)?([eE][+-]?\d+)?$"
@@ -44,7 +43,7 @@ class Sheet:
         with reading(path):
             if {".parquet", ".pq"} & {suffix.lower() for suffix in path.suffixes}:
                 unread: list[str] = []
-                return cls(path, _parquet(path, unread), None, decimal, True, [], unread)
+                return cls(path, read_parquet(path, unread), None, decimal, True, [], unread)
             if path.suffix.lower() in _UNREAD:
                 raise InputError("that format is not read. Save it as CSV, Parquet or .npz")
             table, separator, above, comments = read_cells(path)
@@ -58,20 +57,17 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.table)
 
-    def settled(self, is_id: Callable[[str, int], bool], told: str) -> "Sheet":
-        """Without its titles, and with its header as the names.
-
-        `is_id(cell, row)` says whether a cell of that row is also a node's id elsewhere.
-        """
+    def settled(self, is_id: header.IsId, told: str) -> "Sheet":
+        """Without its titles, and with its header as the names."""
         if self.has_header is not None:
             return self
         with reading(self.path):
-            header, body = self._header(is_id, told)
+            cells, body = self._header(is_id, told)
             numbered = [f"column_{index + 1}" for index in range(len(self.names))]
-            names = numbered if header is None else usual.distinct(header)
+            names = numbered if cells is None else usual.distinct(cells)
             columns = {}
             for index, (name, column) in enumerate(zip(names, body.columns, strict=True)):
-                is_unnamed = header is None or not name
+                is_unnamed = cells is None or not name
                 if is_unnamed and not pc.max(pc.binary_length(column)).as_py():
                     continue  # A separator at the end of each line.
                 name = name or (numbered[index] if index else usual.INDEX)
@@ -80,7 +76,7 @@ class Sheet:
                 columns[name] = column
             if not len(body):
                 raise InputError("it is empty, but for its header")
-            return replace(self, table=pa.table(columns), has_header=header is not None)
+            return replace(self, table=pa.table(columns), has_header=cells is not None)
 
     def find(self, given: str) -> str | None:
         """The column of this name, or else of this number."""
@@ -173,18 +169,16 @@ class Sheet:
             row,
         )
 
-    def _header(self, is_id: Callable[[str, int], bool], told: str) -> tuple[Any, pa.Table]:
+    def _header(self, is_id: header.IsId, told: str) -> tuple[Any, pa.Table]:
         """The header's cells or None, and the rows below it."""
         top, name = self._top, self.path.name
         counts_rows = all(row[0] == str(number) for number, row in enumerate(top, 1))
         if counts_rows and [len(one.cells) + 1 for one in self.above] == [len(self.names)] != [2]:
             return ["", *self.above[0].cells], self.table  # R gives its row numbers no name.
-        if (row := _named_row(top, told == "no")) is None:
-            row = self._unnamed_header(is_id, told)
-        for title in self.above if row is None else ():
-            is_prose = len(title.cells) == 1 or self.separator == " " or " " in "".join(title.cells)
-            if not is_prose or any(NUMBER.fullmatch(c) or usual.is_usual(c) for c in title.cells):
-                raise ragged_row(title, len(self.names))
+        try:
+            row = header.find(top, self.above, self.separator == " ", is_id, told)
+        except header.UnclearError as error:
+            raise self.error(str(error), error.row) from None
         if titles := len(self.above) + (row or 0):
             self.notes.append(f"{name}: left out {titles} line(s) above the table")
         if row is None:
@@ -198,59 +192,6 @@ class Sheet:
                 body = body.filter(pc.invert(again))
         return top[row], body
 
-    def _unnamed_header(self, is_id: Callable[[str, int], bool], told: str) -> int | None:
-        top = self._top
-        if top[0][:2] == ["", "0"] and told != "no":  # As pandas saves an array.
-            return 0
-        start = next((i for i, row in enumerate(top) if any(row[1:]) or len(row) == 1), 0)
-        first, body = top[start], top[start + 1 :]
-        if told != "auto":
-            return start if told == "yes" else None
-        if NUMBER.fullmatch(first[0]) or not body or any(is_id(one, start) for one in first[:2]):
-            return None
-        below = list(zip(*body, strict=True))
-        above_numbers = [
-            _is_number(cell) for cell, own in zip(first, below, strict=True) if _are_numbers(own)
-        ]
-        if above_numbers:
-            return None if all(above_numbers) else start
-        if any(cell in own for cell, own in zip(first, below, strict=True)):
-            return None
-        if any(2 * len(set(own)) <= len(own) for own in below[1:]) and is_id(body[0][0], start + 1):
-            return start  # Its values are the only ones that do not repeat.
-        raise self.error(f"{first[:4]} may be a header or a row. Pass --header yes or no", start)
-
-
-def _named_row(top: list[list[str]], only_plain: bool) -> int | None:
-    """The first with a usual name above values that are unlike it, if only titles are above."""
-    for index, row in enumerate(top[:_MOST_TITLES]):
-        if NUMBER.fullmatch(row[0]):
-            break
-        if len(row) > 1 and not any(row[1:]):
-            continue
-        below = [other for other in top[index + 1 :] if other != row]
-        cells = {cell for other in below for cell in other if cell}
-        if usual.PLAIN.fullmatch(usual.tidy(row[0])) and row[0] not in cells:
-            return index
-        for place, cell in enumerate(row if not set(row[:2]) & cells else ()):
-            is_name = (
-                usual.PLAIN.fullmatch(usual.tidy(cell)) if only_plain else usual.is_usual(cell)
-            )
-            if is_name and not any(usual.is_usual(one[place]) for one in below[:3]):
-                return index
-        only_plain = only_plain or not any(" " in cell for cell in row)  # Unlike a title.
-        if only_plain and index:
-            break
-    return None
-
-
-def _is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell)) or cell.lower() in MISSING
-
-
-def _are_numbers(cells: Collection[str]) -> bool:
-    return all(map(_is_number, cells)) and any(map(NUMBER.fullmatch, cells))
-
 
 def _same(found: list[str], cells: list[str]) -> bool:
     return list(filter(None, found)) == list(filter(None, cells))
@@ -261,35 +202,3 @@ def _floats(column: Any) -> np.ndarray | None:
         return pc.cast(column, pa.float64(), safe=False).to_numpy()
     except pa.ArrowInvalid:
         return None
-
-
-def _parquet(path: Path, notes: list[str]) -> pa.Table:
-    file = pyarrow.parquet.ParquetFile(path)
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
-    cells = file.metadata.num_rows * file.metadata.num_columns
-    check_unpacked(max(sum(group.total_byte_size for group in groups), cells), in_memory=True)
-    columns: dict[str, Any] = {}
-    table = file.read()
-    if not len(table):
-        raise InputError("it is empty")
-    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and index["name"]:  # pandas stores a range only as its bounds.
-            ids = np.arange(len(table)) * index["step"] + index["start"]
-            columns[usual.tidy(str(index["name"]))] = ids
-    for name, column in zip(usual.distinct(table.column_names), table.columns, strict=True):
-        try:
-            own = _parquet_columns(name, column)
-        except (pa.ArrowException, ValueError):
-            notes.append(f"{path.name}: the column {name} is no feature: of the type {column.type}")
-            continue
-        columns = {usual.INDEX: own[name]} | columns if name == "index_level_0" else columns | own
-    return pa.table(columns)
-
-
-def _parquet_columns(name: str, column: pa.ChunkedArray) -> dict[str, Any]:
-    if pa.types.is_nested(kind := column.type):
-        (length,) = pc.unique(pc.list_value_length(column)).to_pylist()
-        values = pc.list_flatten(column).to_numpy().reshape(-1, length)
-        return {f"{name}[{place}]": pa.array(own) for place, own in enumerate(values.T)}
-    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-    return {name: column if is_number else pc.fill_null(pc.cast(column, pa.string()), "")}
