@@ -8,7 +8,17 @@ from typing import Any
 
 import tyro
 
-from jgraph.tasks import evaluate, federated, graphs, links, nodes, predict, presets, pretrain
+from jgraph.tasks import (
+    doctor,
+    evaluate,
+    federated,
+    graphs,
+    links,
+    nodes,
+    predict,
+    presets,
+    pretrain,
+)
 from jgraph.tasks.command_line import exit_status, parse_with_preset
 
 _TASKS: dict[str, Any] = {
@@ -19,6 +29,7 @@ _TASKS: dict[str, Any] = {
     "federated": (federated, presets.FEDERATED_PRESETS),
     "predict": (predict, None),
     "evaluate": (evaluate, None),
+    "doctor": (doctor, None),
 }
 _USAGE = """usage: python -m jgraph TASK [--help] ...
 
@@ -29,7 +40,8 @@ tasks:
   pretrain   train one encoder on several graphs, without their labels
   federated  train one model on simulated clients, with images or graphs
   predict    write a run's predictions, for its own data or for new data
-  evaluate   score a pretrained encoder on any graphs, or a federated run"""
+  evaluate   score a pretrained encoder on any graphs, or a federated run
+  doctor     check and time this machine's kernels, for a bug report"""
 
 
 @exit_status
@@ -44,8 +56,8 @@ def main(arguments: Sequence[str]) -> int:
         config = tyro.cli(task.Config, prog=program, args=flags)
     else:
         config = parse_with_preset(program, flags, task.Config, task.preset, named)
-    print(json.dumps(dataclasses.asdict(task.run(config)), indent=2))
-    return 0
+    print(json.dumps(dataclasses.asdict(result := task.run(config)), indent=2))
+    return int(task is doctor and bool(result.failed))
 
 
 if __name__ == "__main__":

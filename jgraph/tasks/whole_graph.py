@@ -20,7 +20,7 @@ class WholeGraphSettings(ExchangeSettings, Settings):
         if self.layout == "batch":
             raise InputError("--layout batch is for sets of many graphs; take sequence or halo")
         config = super().checked()
-        if config.devices == 1 and not config.lossiness(config.seed).is_exact:
+        if not config.lossiness(config.seed).is_exact and config.devices == 1:
             raise InputError("--exchange, --pipeline and --sample-rate need more than one device")
         return config
 

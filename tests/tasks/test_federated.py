@@ -93,7 +93,7 @@ def test_a_client_trains_on_its_subgraph_alone_and_the_whole_graph_is_scored(tmp
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_has_a_loss_on_both_kinds_of_client(tmp_path, model):
-    settings = {"model": model, "split_factor": 2, "dtype": "float16", "hidden": 12, "rounds": 1}
+    settings = {"model": model, "split_factor": 2, "dtype": "float16", "hidden": 16, "rounds": 1}
     settings |= {"heads": 2, "attention": "full"} if model == "gt" else {}
     for data, own in (save_npz, {}), (save_graphs, {"batch_size": 2}):
         job = make_job(data(tmp_path / "data.npz"), **settings, **own)

@@ -19,7 +19,9 @@ def test_a_probe_scores_separable_embeddings_fully_and_random_ones_by_chance(bat
     assert probe.linear_probe(SEPARABLE, LABELS, SPLITS, **options)["test"] == [1, 1, 1]
     chance = probe.linear_probe(normal(1, 1200, 8), LABELS, SPLITS, **options)
     assert chance["test"] == pytest.approx([0.25] * 3, abs=0.07)
-    assert len(set(chance["test"])) > 1
+    # The runs start apart. Later they may meet, since the problem is convex.
+    early = probe.linear_probe(SEPARABLE, LABELS, SPLITS, **options | {"lr": 1e-6})
+    assert len(set(early["test"])) > 1
     assert np.mean(chance["val"]) > np.mean(chance["test"])
 
 

@@ -125,8 +125,8 @@ def _sheets(paths: dict[str, Path | None], options: TableOptions) -> dict[str, S
     for path in sheets:
         sheets[path] = sheets[path].settled(partial(is_id, path), options.header)
     for role in "edges", "labels":
-        if (path := paths[role]) is not None and plain_suffix(path) == ".json":
-            raise in_file(path, f"JSON may hold features, but {role} need a table")
+        if (file := paths[role]) is not None and plain_suffix(file) == ".json":
+            raise in_file(file, f"JSON may hold features, but {role} need a table")
     return {
         role: sheets[at.resolve()] for role, at in paths.items() if at and at.resolve() in sheets
     }
