@@ -54,8 +54,10 @@ def losses_on_one_device(data, variant):
     ("variant", "settings"),
     [
         ("gin", {"devices": 4}),
+        ("gin", {"devices": 2, "layout": "halo", "partitioner": "random"}),
         ("hybrid", {"devices": 3, "reorder": True}),
         ("hybrid", {"devices": 4, "layout": "sequence"}),
+        ("reformed", {"devices": 2}),
     ],
 )
 def test_one_seed_gives_one_curve_with_dropout_on(data, variant, settings):
