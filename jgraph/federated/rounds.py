@@ -18,9 +18,9 @@ from jgraph.errors import InputError, check_option, check_positive
 from jgraph.federated.federation import Work
 from jgraph.federated.turns import Arrays, Kept, Steps, Turns, either
 from jgraph.layers.stacked import Stacked
-from jgraph.sharding import bytes_sent
 from jgraph.sharding.clients import Clients, Loop, all_finite
 from jgraph.tile import pad_to
+from jgraph.training.compiled import Compilations
 from jgraph.training.holder import Holder
 
 
@@ -87,12 +87,12 @@ class Rounds(Holder):
         start = jax.vmap(self._turns.start, None, axis_size=clients.padded(slots))
         self._shardings = clients.of_slots(jax.eval_shape(start, self.state.params))
         self._kept: Kept = jax.jit(start, out_shardings=self._shardings)(self.state.params)
-        self._jitted = jax.jit(
+        jitted = jax.jit(
             self._round,
             out_shardings=(clients.by_member, self._shardings, clients.copied),
             donate_argnums=1,
         )
-        self._compiled: dict[Any, tuple[jax.stages.Compiled, int]] = {}
+        self._rounds = Compilations(jitted)
 
     @property
     def slot_states(self) -> Kept:
@@ -107,10 +107,10 @@ class Rounds(Holder):
 
     def run(self, work: Work, *shared: PyTree) -> Report:
         """Train one round. A copy without samples, or that ends not finite, has no weight."""
-        arguments = self._arguments(work, shared)
-        compiled, sent = self._compile(arguments)
+        state, inputs = self._arguments(work, shared)
+        compiled, sent = self._rounds.get(state, inputs)
         start = time.perf_counter()
-        model, self._kept, totals = jax.block_until_ready(compiled(*arguments))
+        model, self._kept, totals = jax.block_until_ready(compiled(*state, *inputs))
         seconds = time.perf_counter() - start
         self.state = self.state._replace(params=model[0], buffers=model[1])
         loss, samples, failed = np.asarray(totals).tolist()
@@ -123,15 +123,7 @@ class Rounds(Holder):
 
     def compiled(self, work: Work, *shared: PyTree) -> jax.stages.Compiled:
         """The round for work of these shapes."""
-        return self._compile(self._arguments(work, shared))[0]
-
-    def _compile(self, arguments: PyTree) -> tuple[jax.stages.Compiled, int]:
-        leaves, tree = jax.tree.flatten(arguments)
-        kind = tree, *((leaf.shape, leaf.dtype) for leaf in leaves)
-        if kind not in self._compiled:
-            compiled = self._jitted.lower(*arguments).compile()
-            self._compiled[kind] = compiled, bytes_sent(self._jitted, *arguments)
-        return self._compiled[kind]
+        return self._rounds.get(*self._arguments(work, shared))[0]
 
     def _arguments(self, work: Work, shared: PyTree) -> PyTree:
         mask, clients = np.asarray(work.mask), self._clients
@@ -147,9 +139,7 @@ class Rounds(Holder):
         by_slot = _steps(work, self._accumulate), weights.astype(np.float32)
         length = clients.padded(self._slots)
         by_slot = jax.tree.map(lambda rows: pad_to(np.asarray(rows), length), by_slot)
-        return (
-            self.state[:2],
-            self._kept,
+        return (self.state[:2], self._kept), (
             jax.device_put(by_slot, clients.by_slot),
             jax.device_put((np.int32(self.round), shared), clients.copied),
         )

@@ -9,6 +9,7 @@ from jaxtyping import PyTree
 
 from jgraph.images.resnet import ResNet
 from jgraph.tasks.examples import Examples
+from jgraph.training.compiled import peak_bytes
 from jgraph.training.holder import Holder
 from jgraph.training.objectives import cross_entropy
 
@@ -27,8 +28,7 @@ def client_costs(examples: Examples, member: Any) -> dict[str, int]:
         return cross_entropy(logits, batch.labels, batch.mask)
 
     batch = jax.eval_shape(take, examples.arrays)
-    step: Any = jax.jit(jax.grad(loss)).lower(*holder.state[:2], batch).compile().memory_analysis()
-    memory = step.argument_size_in_bytes + step.output_size_in_bytes + step.temp_size_in_bytes
+    memory = peak_bytes(jax.jit(jax.grad(loss)).lower(*holder.state[:2], batch).compile())
     memory += _bytes(holder.state.params) * (config.momentum > 0)
     model = _bytes(nnx.state(member, (nnx.Param, nnx.BatchStat)))
     if not (config.split_training and isinstance(member, ResNet)):

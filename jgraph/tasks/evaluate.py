@@ -72,7 +72,7 @@ def run(config: Config) -> Result:
         takes_columns = (
             saved and trained and not trained.text_encoder and saved.folder.model.exists()
         )
-        corpus = config.load(saved.intake().encodings if saved and takes_columns else None)
+        corpus = config.load(saved.intake.encodings if saved and takes_columns else None)
         layout = config.make_layout()
         config.check_evaluation(corpus)
         out = None if config.out is None else _new_folder(config.out, len(config.data))

@@ -79,7 +79,7 @@ class Examples(ABC):
 
 class ImageExamples(Examples):
     def __init__(self, images: Images, config: Config) -> None:
-        self.dataset, self.config = images, config
+        self.dataset, self.config, self.moments = images, config, images.moments()
         self.federation = self._by_sample()
         self.arrays = jax.device_put((images.pixels, images.labels))
         policy = {"auto": policies.auto_augment(), "rand": policies.rand_augment(config.magnitude)}
@@ -87,7 +87,7 @@ class ImageExamples(Examples):
             crop=config.crop,
             flip=config.flip,
             policy=policy.get(config.augment),
-            moments=images.moments(),
+            moments=self.moments,
             erase_chance=config.erase_p,
             erase_areas=(0.0625, 0.1) if images.classes == 100 else (0.125, 0.2),
             cutout=config.cutout,

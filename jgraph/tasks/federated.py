@@ -97,7 +97,7 @@ def _intake(source: Dataset | Images, examples: Any) -> Intake:
     return Intake(
         signature=Signature("images", 3, source.classes, 0, None, 0, None),
         class_names=None if source.class_names is None else list(source.class_names),
-        scaling=np.stack(examples.dataset.moments()).tolist(),
+        scaling=np.stack(examples.moments).tolist(),
     )
 
 

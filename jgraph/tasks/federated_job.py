@@ -19,7 +19,7 @@ from jgraph.layers.stacked import Stacked
 from jgraph.sharding.clients import Clients
 from jgraph.tasks.examples import Examples
 from jgraph.training.boards import Boards
-from jgraph.training.objectives import Objective, accuracy, cross_entropy, masked_mean
+from jgraph.training.objectives import Objective, accuracy, as_float, cross_entropy, masked_mean
 from jgraph.training.run_folder import Row
 
 
@@ -80,7 +80,7 @@ class FederatedJob:
         inputs = self.inputs(epoch - 1)
         preparing = time.perf_counter() - start
         report = self.learner.run(*inputs)
-        row: Row = {"loss": report.loss, "rate": float(str(self._rate(epoch - 1)))}
+        row: Row = {"loss": report.loss, "rate": as_float(self._rate(epoch - 1))}
         row |= {"failed": report.failed, "seconds": preparing + report.seconds}
         self._log(row)
         return row | {"bytes": report.bytes_sent}
@@ -93,7 +93,7 @@ class FederatedJob:
         model = jax.device_put(self.learner.state[:2], jax.devices()[0])
         logits = self.examples.logits(rows, partial(self._logits, model))
         found = jax.device_get(self._scores(logits, dataset.labels[rows]))
-        return {f"{split}_{name}": float(str(value)) for name, value in found.items()}
+        return {f"{split}_{name}": as_float(value) for name, value in found.items()}
 
     def evaluate(self) -> Row:
         row = self.scores("val")

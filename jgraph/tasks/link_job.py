@@ -14,6 +14,7 @@ from jgraph.kernels.products import product
 from jgraph.tasks.node_job import Batch, NodeJob
 from jgraph.tasks.predictor import Predictor
 from jgraph.tile import Tile, host_tile
+from jgraph.training.objectives import as_row
 from jgraph.training.run_folder import Row
 
 
@@ -54,12 +55,12 @@ class LinkJob(NodeJob):
         return self._logits(*self.learner.state[:2], self.batches[0].graph, self._scored)
 
     def evaluate(self) -> Row:
-        row: Row = dict.fromkeys(["train_score", "val_score", "test_score", "val_loss"])
-        for split, (logits, is_linked) in self.scored().items():
-            row[f"{split}_score"] = measured(self.objective.score, logits, is_linked)
+        scores = {}
+        for split, scored in self.scored().items():
+            scores[f"{split}_score"] = measured(self.objective.score, *scored)
             if split == "val":
-                row["val_loss"] = measured(self.objective.loss, logits, is_linked)
-        return row
+                scores["val_loss"] = measured(self.objective.loss, *scored)
+        return as_row(scores)
 
     def _asked(self, linked: np.ndarray, unlinked: np.ndarray) -> Any:
         senders, receivers = self._pairs.ends(np.append(linked, unlinked))
@@ -84,10 +85,6 @@ class LinkJob(NodeJob):
         return {split: (asked.logits(rows), asked.is_linked) for split, asked in scored.items()}
 
 
-def measured(measure: Any, logits: Any, is_linked: Any) -> float:
-    return float(str(_measure(measure, logits, is_linked)))
-
-
 @jax.jit(static_argnums=0)
-def _measure(measure: Any, logits: Array, is_linked: Array) -> Array:
+def measured(measure: Any, logits: Array, is_linked: Array) -> Array:
     return measure(logits, is_linked, jnp.ones_like(is_linked))

@@ -135,6 +135,8 @@ def _tested(pairs: Pairs, hits_at: int, job: LinkJob) -> dict[str, Any]:
     }
     measures = _measures(hits_at)
     return {
-        who: {name: measured(measure, *own) for name, measure in measures.items()}
+        who: {
+            name: objectives.as_float(measured(measure, *own)) for name, measure in measures.items()
+        }
         for who, own in scored.items()
     }

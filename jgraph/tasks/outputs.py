@@ -35,7 +35,7 @@ class Voting(nnx.Module):
     """A federated run's ensemble, called like one of its members."""
 
     def __init__(self, saved: SavedRun, trained: Any) -> None:
-        signature: Any = saved.intake().signature
+        signature: Any = saved.intake.signature
         rngs, members = nnx.Rngs(0), range(trained.split_factor)
         if signature.level == "images":
             self.members = Stacked(

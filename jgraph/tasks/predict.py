@@ -81,7 +81,7 @@ def run(config: Config) -> Result:
 def table(config: Config, dataset: Dataset | None = None) -> pd.DataFrame:
     """A row for each node, graph or image, or for each candidate. `dataset` replaces the files."""
     saved = SavedRun(config.run)
-    trained, intake = saved.settings(_TASKS[saved.task].Config), saved.intake()
+    trained, intake = saved.settings(_TASKS[saved.task].Config), saved.intake
     config = _placed(config, saved.task, trained, intake)
     if dataset is not None and dataset.encodings not in (None, intake.encodings):
         raise InputError(
@@ -105,7 +105,7 @@ def table(config: Config, dataset: Dataset | None = None) -> pd.DataFrame:
 
 
 def _of_graphs(source: Dataset, config: Config, saved: SavedRun, trained: Any) -> pd.DataFrame:
-    intake, layout = saved.intake(), config.make_layout()
+    intake, layout = saved.intake, config.make_layout()
     sizes = np.asarray(source.graph.n_node)
     ids = np.arange(len(sizes) if source.level == "graphs" else sizes.sum())
     rows, ids = ids, ids if source.ids is None else np.array(source.ids, object)

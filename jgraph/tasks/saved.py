@@ -3,6 +3,7 @@
 import contextlib
 import os
 from dataclasses import fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,6 +40,7 @@ class SavedRun:
         with reading(self.folder.settings):
             return from_json(kind, self._record["settings"])
 
+    @cached_property
     def intake(self) -> Intake:
         if not self.folder.model.exists():
             raise InputError(

@@ -10,7 +10,7 @@ from flax import nnx
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Array, PyTree
 
-from jgraph.sharding import bytes_sent
+from jgraph.training.compiled import Compilations
 from jgraph.training.holder import Holder, State
 
 
@@ -42,28 +42,15 @@ class Learner(Holder):
             self._everywhere = NamedSharding(sharding.mesh, PartitionSpec())
         initial = self.state._replace(optimizer=jax.jit(optimizer.init)(self.state.params))
         self.state = jax.device_put(initial, self._everywhere)
-        self._jitted = jax.jit(self._step, out_shardings=self._everywhere)
-        self._compiled: dict[Any, tuple[jax.stages.Compiled, int]] = {}
+        self._steps = Compilations(jax.jit(self._step, out_shardings=self._everywhere))
 
     def compiled(self, *batch: PyTree) -> tuple[jax.stages.Compiled, int]:
         """The step for batches of this shape, and the bytes that its graph operations send."""
-        leaves, tree = jax.tree.flatten(batch)
-        kind = tree, *(leaf.shape for leaf in leaves)
-        if kind not in self._compiled:
-            step = self._jitted.lower(self.state, *batch).compile()
-            self._compiled[kind] = step, bytes_sent(self._jitted, self.state, *batch)
-        return self._compiled[kind]
+        return self._steps.get((self.state,), batch)
 
     def peak_bytes(self) -> int:
         """XLA's figure for one device's arguments, results and temporaries, in the largest step."""
-        figures: list[Any] = [step.memory_analysis() for step, _ in self._compiled.values()]
-        return max(
-            one.argument_size_in_bytes
-            + one.output_size_in_bytes
-            + one.temp_size_in_bytes
-            - one.alias_size_in_bytes
-            for one in figures
-        )
+        return self._steps.peak_bytes()
 
     def step(self, *batch: PyTree) -> Step:
         step, sent = self.compiled(*batch)

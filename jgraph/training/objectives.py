@@ -36,8 +36,12 @@ class Objective(NamedTuple):
 def as_row(scores: dict[str, Array]) -> Row:
     """With None for the splits that are empty."""
     row: Row = dict.fromkeys(["train_score", "val_score", "test_score", "val_loss"])
-    # Through text, 0.813 stays 0.813 and does not become 0.8130000233650208.
-    return row | {name: float(str(score)) for name, score in jax.device_get(scores).items()}
+    return row | {name: as_float(score) for name, score in jax.device_get(scores).items()}
+
+
+def as_float(score: Any) -> float:
+    """Through text, so that 0.813 stays 0.813 and does not become 0.8130000233650208."""
+    return float(str(score))
 
 
 def choose(dataset: Dataset, metric: Metric | None) -> Objective:

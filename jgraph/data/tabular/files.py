@@ -17,16 +17,12 @@ _NO_DATA = re.compile(
 )
 
 
-def may_hold_edges(path: Path) -> bool:
-    return plain_suffix(path) in (*_TABLES, *ARRAYS) and not _NO_DATA.match(path.name)
-
-
 def in_folder(folder: Path) -> dict[str, list[Path]]:
     """By their `usual.FILES` role, and under "" those that have none."""
     found: dict[str, list[Path]] = {role: [] for role in [*usual.FILES, ""]}
     for path in sorted(folder.iterdir()):
-        is_json = plain_suffix(path) == ".json" and not _NO_DATA.match(path.name)
-        if path.is_file() and (may_hold_edges(path) or is_json):
+        is_data = plain_suffix(path) in (*_TABLES, *ARRAYS, ".json")
+        if is_data and path.is_file() and not _NO_DATA.match(path.name):
             words = usual.tidy(path.name).split("_")
             roles = (role for role, one in usual.FILES.items() if usual.matching(one, words))
             found[next(roles, "")].append(path)

@@ -133,12 +133,12 @@ def _sheets(paths: dict[str, Path | None], options: TableOptions) -> dict[str, S
 
 
 def _check_used(options: TableOptions, sheets: dict[str, Sheet]) -> None:
-    needs = dict.fromkeys(["id_column", "label_column"], ("features", "labels"))
-    needs |= dict.fromkeys(["ignore_columns", "categorical_columns"], ("features",) * 2)
-    needs |= {"edge_columns": ("edges",) * 2}
+    needs = {"edge_columns": ["edges"]}
+    needs |= {name: ["features", "labels"] for name in ("id_column", "label_column")}
+    needs |= {name: ["features"] for name in ("ignore_columns", "categorical_columns")}
     for name in options.given_for_tables().keys() & needs.keys():
-        if not sheets.keys() & set(needs[name]):
-            wanted = " or ".join(dict.fromkeys(needs[name]))
+        if not sheets.keys() & needs[name]:
+            wanted = " or ".join(needs[name])
             raise InputError(f"--{name.replace('_', '-')} needs a table of {wanted}")
 
 
