@@ -1,104 +1,75 @@
-"""Run each library in turn on the same synthetic graphs, and compare training steps."""
+"""Run each library in turn on the same graphs, and compare training steps."""
 
 import importlib.util
-import json
-import os
-import subprocess
 import sys
 import tempfile
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import numpy as np
 import pandas as pd
 import tyro
 
-import jgraph
-from benchmarks.cases import CASES, CLASSES, FEATURES
+from benchmarks.cases import CASES, REAL
+from benchmarks.processes import Allocator, measure, save_graph
 
-Library = Literal["jgraph", "pyg", "jraph"]
-Allocator = Literal["tuned", "default", "huge-pages"]
-
-# Tuned, glibc keeps freed memory, which spares the page faults of mapping it again.
-_ALLOCATORS = {
-    "tuned": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)},
-    "default": {},
-    "huge-pages": {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"},
+Library = Literal["jgraph", "pyg", "pyg-narrow", "products", "jraph", "halo-2", "halo-8"]
+_UNITS = {
+    "step": "step ms",
+    "peak": "peak host MiB",
+    "device_peak": "peak GPU MiB",
+    "temporary": "a device's temporary MiB",
+    "setup": "set-up s",
+    "loss": "last loss",
 }
-_FULL_SIZE = tuple(name for name in CASES if "tiny" not in name)
 
 
 def main(
-    cases: tuple[str, ...] = _FULL_SIZE,
-    libraries: tuple[Library, ...] = ("jgraph", "pyg", "jraph"),
+    cases: tuple[str, ...] = (),
+    libraries: tuple[Library, ...] = ("jgraph", "pyg", "pyg-narrow", "products"),
     allocators: tuple[Allocator, ...] = ("tuned", "default"),
     steps: int = 7,
+    data: Path | None = None,
 ) -> None:
     """Print step time, peak memory and their ratios to jgraph's. Needs Linux.
 
     Args:
-        cases: names from benchmarks/cases.py.
-        libraries: who runs. PyG comes with the `peers` extra.
+        cases: names from benchmarks/cases.py; by default all but the tiny and the largest.
+        libraries: who runs. PyG comes with the `peers` extra. pyg-narrow aggregates on the
+            narrower side of each layer, as jgraph does. products is the step's dense products
+            alone, and halo-N is jgraph on N devices.
         allocators: glibc's settings, the same for every library.
-        steps: how many steps the median is taken over, after two that are not timed.
+        steps: the median is taken over so many steps or a second, after two that are not timed.
+        data: the folder of the real graphs.
     """
+    left_out = {"tiny", "products", "products-tenth", *(() if data else REAL)}
+    cases = cases or tuple(name for name in CASES if CASES[name].graph not in left_out)
     if unknown := set(cases) - set(CASES):
         sys.exit(f"there is no case {', '.join(unknown)}; choose from {', '.join(CASES)}")
-    if "pyg" in libraries and not importlib.util.find_spec("torch_geometric"):
+    if "pyg" in " ".join(libraries) and not importlib.util.find_spec("torch_geometric"):
         sys.exit("PyG is missing: pip install '.[peers]', or pass --libraries jgraph jraph")
-    for name in cases:
+    for graph, names in groupby(cases, lambda name: CASES[name].graph):
         with tempfile.TemporaryDirectory() as folder:
-            data = Path(folder) / "graph.npz"
-            print(f"\n{name}: {CASES[name]}\n{_save_graph(name, data)}", flush=True)
-            rows = [
-                {"allocator": allocator, "library": library}
-                | _measure(library, name, data, steps, allocator)
-                for allocator in allocators
-                for library in libraries
-            ]
-        table = pd.DataFrame(rows)
-        if "jgraph" in libraries:
-            ours = table[table.library == "jgraph"].set_index("allocator")
-            table["step / jgraph's"] = table.step / table.allocator.map(ours.step)
-            table["jgraph's peak / this"] = table.allocator.map(ours.peak) / table.peak
-        units = {
-            "step": "step s",
-            "peak": "peak host MiB",
-            "setup": "set-up s",
-            "loss": "last loss",
-        }
-        print(table.rename(columns=units).to_string(index=False, float_format="{:.4g}".format))
+            print(f"\n{save_graph(graph, data, path := Path(folder) / 'graph.npz')}", flush=True)
+            for name in names:
+                rows = [
+                    {"allocator": allocator, "library": library}
+                    | measure(library, name, path, steps, allocator)
+                    for allocator in allocators
+                    for library in libraries
+                    if CASES[name].model in ("gcn", "graphsage") or library != "pyg-narrow"
+                ]
+                print(f"{name}: {CASES[name]}\n{_as_text(pd.DataFrame(rows))}", flush=True)
 
 
-def _save_graph(case: str, path: Path) -> jgraph.Dataset:
-    size = CASES[case].nodes, CASES[case].edges
-    dataset = jgraph.data.community_graph(*size, features=FEATURES, classes=CLASSES)
-    graph: Any = dataset.graph
-    index = np.stack([graph.senders, graph.receivers])
-    np.savez(
-        path, x=graph.nodes, y=dataset.labels, edge_index=index, train_mask=dataset.splits["train"]
-    )
-    return dataset
-
-
-def _measure(library: str, case: str, data: Path, steps: int, allocator: str) -> dict[str, float]:
-    inherited = {
-        key: value
-        for key, value in os.environ.items()
-        if not key.startswith(("MALLOC_", "GLIBC_TUNABLES"))
-    }
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.worker", library, case, str(data), str(steps)],
-        cwd=Path(__file__).parent.parent,
-        env=inherited | _ALLOCATORS[allocator],
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        sys.exit(f"{library} failed on {case}:\n{done.stderr}")
-    if library == "jgraph":
-        print(done.stderr, end="", file=sys.stderr)  # Such as the warning of missing kernels.
-    return json.loads(done.stdout.splitlines()[-1])
+def _as_text(table: pd.DataFrame) -> str:
+    table["step"] *= 1e3
+    if (table.library == "jgraph").any():
+        ours = table[table.library == "jgraph"].set_index("allocator")
+        table["step / jgraph's"] = table.step / table.allocator.map(ours.step)
+        table["jgraph's peak / this"] = table.allocator.map(ours.peak) / table.peak
+    named = table.rename(columns=_UNITS)
+    return named.to_string(index=False, float_format="{:.4g}".format, na_rep="")
 
 
 if __name__ == "__main__":

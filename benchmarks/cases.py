@@ -1,33 +1,63 @@
 """The models and graphs that are timed. Every peer is given the same ones."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-FEATURES, CLASSES, DROPOUT, LEARNING_RATE = 128, 40, 0.5, 0.01
+DROPOUT, LEARNING_RATE = 0.5, 0.01
+SYNTHETIC = {
+    "large": (169_343, 2_250_000, 128, 40),
+    "dense": (50_000, 4_460_000, 128, 40),
+    "tiny": (2_000, 20_000, 128, 40),
+    "products": (2_400_000, 124_000_000, 100, 47),
+    "products-tenth": (240_000, 12_400_000, 100, 47),
+}
+"""Nodes, edges, features and classes."""
+REAL = {
+    "cora": "planetoid/ind.cora.x",
+    "pubmed": "planetoid/ind.pubmed.x",
+    "facebook": "facebook",
+    "blogcatalog": "blogcatalog",
+}
+"""Their places in the folder of real data."""
+
+Prepared = tuple[Callable[[], float], Callable[[], dict[str, float]]]
+"""A step, which gives its loss; and any other figures, which are asked for after the last."""
 
 
 class Case(NamedTuple):
-    model: Literal["gcn", "gat", "attention"]
-    nodes: int
-    edges: int
+    model: Literal["gcn", "graphsage", "gat", "attention"]
+    graph: str
     layers: int
     hidden: int
     heads: int = 1
 
 
-def layer_sizes(case: Case) -> list[tuple[int, int, int]]:
+def layer_sizes(case: Case, features: int, classes: int) -> list[tuple[int, int, int]]:
     """Each layer's input width, output width and heads. The last has one head."""
-    widths = pairwise([FEATURES, *[case.hidden] * (case.layers - 1), CLASSES])
+    widths = pairwise([features, *[case.hidden] * (case.layers - 1), classes])
     heads = [case.heads] * (case.layers - 1) + [1]
     return [(*pair, count) for pair, count in zip(widths, heads, strict=True)]
 
 
 CASES = {
-    "gcn-large": Case("gcn", 169_343, 2_250_000, layers=3, hidden=256),
-    "gcn-dense": Case("gcn", 50_000, 4_460_000, layers=3, hidden=128),
-    "gat-large": Case("gat", 169_343, 2_250_000, layers=2, hidden=64, heads=4),
-    "attention-large": Case("attention", 169_343, 2_250_000, layers=2, hidden=64, heads=4),
-    "attention-tiny": Case("attention", 2_000, 20_000, layers=2, hidden=16, heads=2),
-    "gat-tiny": Case("gat", 2_000, 20_000, layers=2, hidden=16, heads=2),
-    "gcn-tiny": Case("gcn", 2_000, 20_000, layers=2, hidden=16),
+    f"{case.model}-{case.graph}": case
+    for case in [
+        Case("gcn", "large", layers=3, hidden=256),
+        Case("graphsage", "large", layers=3, hidden=256),
+        Case("gcn", "dense", layers=3, hidden=128),
+        Case("graphsage", "dense", layers=3, hidden=128),
+        Case("gat", "large", layers=2, hidden=64, heads=4),
+        Case("attention", "large", layers=2, hidden=64, heads=4),
+        Case("gcn", "cora", layers=2, hidden=16),
+        Case("gcn", "pubmed", layers=2, hidden=16),
+        Case("gcn", "facebook", layers=3, hidden=128),
+        Case("gcn", "blogcatalog", layers=3, hidden=128),
+        Case("graphsage", "products", layers=3, hidden=128),
+        Case("graphsage", "products-tenth", layers=3, hidden=128),
+        Case("attention", "tiny", layers=2, hidden=16, heads=2),
+        Case("gat", "tiny", layers=2, hidden=16, heads=2),
+        Case("gcn", "tiny", layers=2, hidden=16),
+        Case("graphsage", "tiny", layers=2, hidden=16),
+    ]
 }

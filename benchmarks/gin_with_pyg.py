@@ -1,6 +1,7 @@
 """The GIN of `python -m jgraph graphs` in PyTorch Geometric, on the same inputs and split."""
 
 import statistics
+import sys
 import time
 from itertools import pairwise
 from typing import Any
@@ -16,7 +17,8 @@ from torch_geometric.utils import scatter
 
 from jgraph.data.batches import Graphs
 from jgraph.data.dataset import Dataset, input_width
-from jgraph.tasks import graphs
+from jgraph.tasks import graphs, presets
+from jgraph.tasks.command_line import parse_with_preset
 from jgraph.training import objectives
 from jgraph.training.optimizer import learning_rate
 
@@ -101,3 +103,8 @@ def train(config: graphs.Config) -> tuple[str, float | None, float | None, float
         results.append((score("val"), score("test")))
     validation, test = max(results, key=lambda pair: pair[0])
     return objective.metric, validation[0], test[0], statistics.median(seconds)
+
+
+if __name__ == "__main__":  # With the flags of `python -m jgraph graphs`: an epoch's seconds.
+    how = graphs.Config, graphs.preset, presets.GRAPH_PRESETS
+    print(train(parse_with_preset("gin_with_pyg", sys.argv[1:], *how))[3])

@@ -1,6 +1,5 @@
-"""The step of `python -m jgraph nodes`, on one device."""
+"""The step of `python -m jgraph nodes`, on one device or on Halo."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import jax
 from flax import nnx
 
 import jgraph
-from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, layer_sizes
+from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes
 from jgraph.tasks import nodes
 
 
@@ -27,8 +26,8 @@ class AttentionLayer(nnx.Module):
 
 
 class AttentionNetwork(nnx.Module):
-    def __init__(self, case: Case, rngs: nnx.Rngs) -> None:
-        self.layers = nnx.List(AttentionLayer(*sizes, rngs) for sizes in layer_sizes(case))
+    def __init__(self, sizes: list[tuple[int, int, int]], rngs: nnx.Rngs) -> None:
+        self.layers = nnx.List(AttentionLayer(*own, rngs) for own in sizes)
         self.dropout = jgraph.layers.Dropout(DROPOUT, rngs=rngs)
 
     def __call__(self, graph: jgraph.Graph, *_: None) -> jax.Array:
@@ -38,22 +37,30 @@ class AttentionNetwork(nnx.Module):
         return h
 
 
-def prepare(case: Case, data: Path) -> Callable[[], float]:
+def prepare(case: Case, data: Path, devices: str = "1") -> Prepared:
     class WithAttention(nodes.Config):
         def make_model(self, in_width: Any, out_width: int, rngs: nnx.Rngs, **_: Any) -> Any:
-            return AttentionNetwork(case, rngs)
+            return AttentionNetwork(layer_sizes(case, in_width, out_width), rngs)
 
     config = (WithAttention if case.model == "attention" else nodes.Config)(
         data=str(data),
-        model="gcn" if case.model == "gcn" else "gat",
+        model="gat" if case.model == "attention" else case.model,
         layers=case.layers,
         hidden=case.hidden,
-        heads=case.heads,
+        heads=case.heads if case.heads > 1 else None,
         dropout=DROPOUT,
         lr=LEARNING_RATE,
         weight_decay=0,
-        layout="single",
+        layout="single" if devices == "1" else "halo",
+        devices=int(devices),
         progress=False,
-    )
+    ).checked()
     job = nodes.plan(config.load(), config)()
-    return lambda: job.train(1)["loss"] or 0.0
+
+    def memory() -> dict[str, float]:
+        sizes = job.learner.compiled(job.batch())[0].memory_analysis()
+        peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+        found = {"temporary": sizes.temp_size_in_bytes} | ({"device_peak": peak} if peak else {})
+        return {name: size / 2**20 for name, size in found.items()}
+
+    return lambda: job.train(1)["loss"] or 0.0, memory

@@ -1,6 +1,5 @@
 """The same step in plain jraph, propagating on the narrower side of each layer as jgraph does."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import jraph
 import numpy as np
 import optax
 
-from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, layer_sizes
+from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes
 
 
 def _convolve(graph: Any, h: jax.Array, kernel: jax.Array, _: jax.Array) -> jax.Array:
@@ -18,6 +17,13 @@ def _convolve(graph: Any, h: jax.Array, kernel: jax.Array, _: jax.Array) -> jax.
     convolution = jraph.GraphConvolution(lambda rows: rows, add_self_edges=True)
     h = convolution(graph._replace(nodes=h @ kernel if narrows else h)).nodes
     return h if narrows else h @ kernel
+
+
+def _sage(graph: Any, h: jax.Array, kernels: jax.Array, _: jax.Array) -> jax.Array:
+    narrows = kernels.shape[2] < kernels.shape[1]
+    sent = h @ kernels[0] if narrows else h
+    mean = jraph.segment_mean(sent[graph.senders], graph.receivers, len(h))
+    return (mean if narrows else mean @ kernels[0]) + h @ kernels[1]
 
 
 def _attend(graph: Any, h: jax.Array, kernel: jax.Array, vectors: jax.Array) -> jax.Array:
@@ -43,7 +49,7 @@ def _softmax_mean(graph: Any, scores: jax.Array, values: jax.Array) -> jax.Array
     return jraph.segment_sum(messages, graph.receivers, nodes).reshape(nodes, -1)
 
 
-def prepare(case: Case, data: Path) -> Callable[[], float]:
+def prepare(case: Case, data: Path) -> Prepared:
     with np.load(data) as arrays:
         x, y, mask, (senders, receivers) = (
             jnp.asarray(arrays[name]) for name in ("x", "y", "train_mask", "edge_index")
@@ -53,13 +59,13 @@ def prepare(case: Case, data: Path) -> Callable[[], float]:
     sizes = jnp.array([len(x)]), jnp.array([len(senders)])
     graph = jraph.GraphsTuple(x, None, receivers, senders, None, *sizes)
     glorot, params = jax.nn.initializers.glorot_uniform(), []
-    for depth, (width, out_width, heads) in enumerate(layer_sizes(case)):
+    for depth, (width, out_width, heads) in enumerate(layer_sizes(case, x.shape[1], int(y.max()) + 1)):
         *keys, last = jax.random.split(jax.random.key(depth), 5)
         kernels = jnp.stack([glorot(key, (width, out_width)) for key in keys])
         vectors = glorot(last, (2, heads, out_width // heads))
-        kernel = kernels if case.model == "attention" else kernels[0]
+        kernel = kernels[0] if case.model in ("gcn", "gat") else kernels
         params.append((kernel, vectors, jnp.zeros(out_width)))
-    layer = {"gcn": _convolve, "gat": _attend, "attention": _attend_by_dots}[case.model]
+    layer = {"gcn": _convolve, "graphsage": _sage, "gat": _attend, "attention": _attend_by_dots}[case.model]
     optimizer = optax.adam(LEARNING_RATE)
 
     def loss(params: Any, key: jax.Array, graph: Any, y: jax.Array, mask: jax.Array) -> jax.Array:
@@ -85,4 +91,4 @@ def prepare(case: Case, data: Path) -> Callable[[], float]:
         state, value = jax.block_until_ready(update(state, graph, y, mask))
         return float(value)
 
-    return step
+    return step, dict

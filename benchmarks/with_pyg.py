@@ -1,53 +1,108 @@
 """The same step in PyTorch Geometric.
 
-GCN has a CSR adjacency and a cached norm. Attention cannot multiply by a sparse matrix, so it has a
-list of edges, sorted by receiver. For GAT the self-loops are added to it once.
+GCN and GraphSAGE have a CSR adjacency, and GCN a cached norm. Attention cannot multiply by a sparse
+matrix, so it has a list of edges, sorted by receiver. For GAT the self-loops are added to it once.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
-from torch_geometric.nn import GATConv, GCNConv, TransformerConv
-from torch_geometric.utils import add_self_loops, sort_edge_index, to_torch_csr_tensor
+from torch_geometric.nn import GATConv, GCNConv, SAGEConv, TransformerConv
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.utils import add_self_loops, sort_edge_index, spmm, to_torch_csr_tensor
 
-from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, layer_sizes
+from benchmarks.cases import CASES, DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes
 
 
-def prepare(case: Case, data: Path) -> Callable[[], float]:
+class Narrow(torch.nn.Module):
+    """GCNConv on a normalised adjacency, or SAGEConv, aggregating whichever side is narrower."""
+
+    def __init__(self, width: int, out_width: int, is_sage: bool) -> None:
+        super().__init__()
+        self.neighbours = torch.nn.Linear(width, out_width)
+        self.own = torch.nn.Linear(width, out_width, bias=False) if is_sage else None
+
+    def forward(self, x: Any, adjacency: Any) -> Any:
+        linear, reduce = self.neighbours, "sum" if self.own is None else "mean"
+        if linear.out_features < linear.in_features:
+            y = spmm(adjacency, functional.linear(x, linear.weight), reduce) + linear.bias
+        else:
+            y = linear(spmm(adjacency, x, reduce))
+        return y if self.own is None else y + self.own(x)
+
+
+def _network(case: Case, index: Any, shape: Any, classes: int, narrow: bool) -> tuple[Any, Any]:
+    """The layers, and the adjacency that they take."""
+    sizes, is_sage = layer_sizes(case, shape[1], classes), case.model == "graphsage"
+    if case.model in ("gat", "attention"):
+        is_gat = case.model == "gat"
+        edges = sort_edge_index(add_self_loops(index)[0] if is_gat else index, sort_by_row=False)
+        attending = partial(GATConv, add_self_loops=False) if is_gat else TransformerConv
+        return [attending(width, out // heads, heads) for width, out, heads in sizes], edges
+    adjacency = to_torch_csr_tensor(index.flip(0), size=(shape[0], shape[0]))
+    layer: Any = SAGEConv if is_sage else partial(GCNConv, cached=True)
+    if narrow:
+        layer = partial(Narrow, is_sage=is_sage)
+        adjacency = adjacency if is_sage else gcn_norm(adjacency)[0]
+    return [layer(width, out_width) for width, out_width, _ in sizes], adjacency
+
+
+def _training(case: Case, data: Path, narrow: bool) -> tuple[Callable[[], float], Any]:
+    """A step, and an evaluation that gives the accuracy of each split."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with np.load(data) as arrays:
-        x, y, mask, index = (
+        x, y, index, *masks = (
             torch.from_numpy(arrays[name]).to(device)
-            for name in ("x", "y", "train_mask", "edge_index")
+            for name in ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask")
         )
-    train = mask.nonzero()[:, 0]
+    train = masks[0].nonzero()[:, 0]
     labels = y[train].long()
-    sizes = layer_sizes(case)
-    if case.model == "gcn":
-        adjacency = to_torch_csr_tensor(index.flip(0).long(), size=(len(x), len(x)))
-        modules = [GCNConv(width, out_width, cached=True) for width, out_width, _ in sizes]
-    else:
-        is_gat = case.model == "gat"
-        index = add_self_loops(index.long())[0] if is_gat else index.long()
-        adjacency = sort_edge_index(index, sort_by_row=False)
-        layer = partial(GATConv, add_self_loops=False) if is_gat else TransformerConv
-        modules = [layer(width, out_width // heads, heads) for width, out_width, heads in sizes]
+    modules, adjacency = _network(case, index.long(), x.shape, int(y.max()) + 1, narrow)
     layers = torch.nn.ModuleList(modules).to(device)
     optimizer = torch.optim.Adam(layers.parameters(), LEARNING_RATE, fused=True)
 
-    def step() -> float:
-        optimizer.zero_grad()
+    def logits(training: bool) -> Any:
         h = x
         for layer in layers:
-            h = layer(functional.dropout(h, DROPOUT), adjacency)
+            h = layer(functional.dropout(h, DROPOUT, training), adjacency)
             h = h if layer is layers[-1] else h.relu_()
-        loss = functional.cross_entropy(h[train], labels)
+        return h
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = functional.cross_entropy(logits(True)[train], labels)
         loss.backward()
         optimizer.step()
         return loss.item()
 
-    return step
+    @torch.no_grad()
+    def evaluate() -> list[float]:
+        right = logits(False).argmax(1) == y
+        return [right[mask].float().mean().item() for mask in masks]
+
+    return step, evaluate
+
+
+def prepare(case: Case, data: Path, variant: str = "") -> Prepared:
+    def device_peak() -> dict[str, float]:
+        on_gpu = torch.cuda.is_available()
+        return {"device_peak": torch.cuda.max_memory_allocated() / 2**20} if on_gpu else {}
+
+    return _training(case, data, variant == "narrow")[0], device_peak
+
+
+def script(case: str, data: str, epochs: str) -> None:
+    """A user's whole script: train, score each epoch, and print the best one's test accuracy."""
+    step, evaluate = _training(CASES[case], Path(data), False)
+    scores = [(step(), evaluate())[1] for _ in range(int(epochs))]
+    print(max(scores, key=lambda one: one[1])[2])
+
+
+if __name__ == "__main__":
+    script(*sys.argv[1:])

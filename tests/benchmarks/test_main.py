@@ -8,9 +8,10 @@ from tests.support import python
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
-@pytest.mark.parametrize("case", ["gcn-tiny", "gat-tiny"])
+@pytest.mark.parametrize("case", ["graphsage-tiny", "gat-tiny"])
 def test_every_library_trains_the_same_problem(case):
-    libraries = ["jgraph", "jraph"] + ["pyg"] * bool(importlib.util.find_spec("torch_geometric"))
+    peer = "pyg" if case == "gat-tiny" else "pyg-narrow"
+    libraries = ["jgraph", "jraph"] + [peer] * bool(importlib.util.find_spec("torch_geometric"))
     flags = f"--cases {case} --allocators tuned --steps 20 --libraries".split()
     done = python("-m", "benchmarks", *flags, *libraries)
     assert done.returncode == 0, done.stderr
