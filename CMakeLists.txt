@@ -12,17 +12,23 @@ execute_process(
 
 # library.py computes the same digest, to notice a library built from other sources.
 set(cpu "${PROJECT_SOURCE_DIR}/jgraph/kernels/cpu")
-file(GLOB sources "${cpu}/*.cc" "${cpu}/*.h")
+set(cuda "${PROJECT_SOURCE_DIR}/jgraph/kernels/cuda")
+file(GLOB sources "${cpu}/*.cc" "${cpu}/*.h" "${cuda}/*.cc" "${cuda}/*.cu" "${cuda}/*.h")
 foreach(source IN LISTS sources)
   file(SHA256 "${source}" one)
   string(APPEND digests "${one}")
 endforeach()
 string(SHA256 digest "${digests}")
 
-add_library(jgraph_cpu MODULE "${cpu}/handlers.cc" "${cpu}/sampler.cc")
-target_include_directories(jgraph_cpu SYSTEM PRIVATE "${jaxlib}/include")
-target_compile_definitions(jgraph_cpu PRIVATE JGRAPH_DIGEST="${digest}")
-set_target_properties(jgraph_cpu PROPERTIES PREFIX "lib" SUFFIX ".so")
+function(add_handlers name)
+  add_library(${name} MODULE ${ARGN})
+  target_include_directories(${name} SYSTEM PRIVATE "${jaxlib}/include")
+  target_compile_definitions(${name} PRIVATE JGRAPH_DIGEST="${digest}")
+  set_target_properties(${name} PROPERTIES PREFIX "lib" SUFFIX ".so")
+  install(TARGETS ${name} LIBRARY DESTINATION jgraph/kernels)
+endfunction()
+
+add_handlers(jgraph_cpu "${cpu}/handlers.cc" "${cpu}/sampler.cc")
 
 # The row loops are compiled once for each instruction set. handlers.cc picks one when it runs.
 function(add_instruction_set name)
@@ -39,4 +45,17 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   target_compile_definitions(jgraph_cpu PRIVATE JGRAPH_X86)
 endif()
 
-install(TARGETS jgraph_cpu LIBRARY DESTINATION jgraph/kernels)
+# Where nvcc 11.8 or later works, unless the environment has JGRAPH_CUDA=0.
+if(NOT "$ENV{JGRAPH_CUDA}" STREQUAL "0")
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90) # Later GPUs compile the last one's PTX.
+  set(CMAKE_CUDA_STANDARD 17)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE gpus)
+    if(gpus MATCHES "sm_90")
+      enable_language(CUDA)
+      add_handlers(jgraph_cuda "${cuda}/handlers.cc" "${cuda}/launch.cu")
+    endif()
+  endif()
+endif()

@@ -19,7 +19,7 @@ def main(data: Path, epochs: int = 200, repeats: int = 3, allocator: Allocator =
     """Print the median of each one's seconds. jgraph's command also saves checkpoints and a plot.
 
     Args:
-        data: a folder with planetoid/ and tu/NCI1.
+        data: a folder with planetoid/ and tu/NCI1.zip.
         epochs: of the GCN, each with an evaluation.
         repeats: how often each command runs.
         allocator: glibc's settings, the same for both.
@@ -44,8 +44,10 @@ def main(data: Path, epochs: int = 200, repeats: int = 3, allocator: Allocator =
                 )
                 for turn in range(repeats)
             ]
-            rows.append([f"GCN on {graph}, whole", *map(statistics.median, zip(*pairs, strict=True))])
-        gin = "--data", data / "tu/NCI1", *_GIN
+            rows.append(
+                [f"GCN on {graph}, whole", *map(statistics.median, zip(*pairs, strict=True))]
+            )
+        gin = "--data", data / "tu/NCI1.zip", *_GIN
         ours = json.loads(timed("jgraph", "graphs", *gin, "--out", folder / "gin")[1])
         theirs = float(timed("benchmarks.gin_with_pyg", *gin)[1])
         rows.append(["GIN on NCI1, an epoch", ours["epoch_seconds"], theirs])

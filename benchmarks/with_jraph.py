@@ -59,13 +59,17 @@ def prepare(case: Case, data: Path) -> Prepared:
     sizes = jnp.array([len(x)]), jnp.array([len(senders)])
     graph = jraph.GraphsTuple(x, None, receivers, senders, None, *sizes)
     glorot, params = jax.nn.initializers.glorot_uniform(), []
-    for depth, (width, out_width, heads) in enumerate(layer_sizes(case, x.shape[1], int(y.max()) + 1)):
+    for depth, (width, out_width, heads) in enumerate(
+        layer_sizes(case, x.shape[1], int(y.max()) + 1)
+    ):
         *keys, last = jax.random.split(jax.random.key(depth), 5)
         kernels = jnp.stack([glorot(key, (width, out_width)) for key in keys])
         vectors = glorot(last, (2, heads, out_width // heads))
         kernel = kernels[0] if case.model in ("gcn", "gat") else kernels
         params.append((kernel, vectors, jnp.zeros(out_width)))
-    layer = {"gcn": _convolve, "graphsage": _sage, "gat": _attend, "attention": _attend_by_dots}[case.model]
+    layer = {"gcn": _convolve, "graphsage": _sage, "gat": _attend, "attention": _attend_by_dots}[
+        case.model
+    ]
     optimizer = optax.adam(LEARNING_RATE)
 
     def loss(params: Any, key: jax.Array, graph: Any, y: jax.Array, mask: jax.Array) -> jax.Array:

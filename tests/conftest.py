@@ -17,13 +17,14 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(50_000, 20, 100)  # JAX's caches make each full collection slow.
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
+_ON_GPU = jax.default_backend() != "cpu"
 
 
-@pytest.fixture(params=["native", "portable"])
+@pytest.fixture(params=["auto", "cuda", "portable"] if _ON_GPU else ["native", "portable"])
 def kernels(request):
     """Runs a test on each kind of kernel. The portable chunks are small, so there are several."""
-    if request.param == "native" and jax.default_backend() != "cpu":
-        pytest.skip("the native kernels run on CPUs")
+    if request.param == "cuda" and (reason := jgraph.kernels.choice.obstacle("cuda")):
+        pytest.skip(reason)
     with jgraph.kernels.use(request.param, edge_chunk=32):
         yield request.param
 

@@ -1,4 +1,4 @@
-"""Kernels for one device: native on a CPU, portable JAX anywhere."""
+"""Kernels for one device: native on a CPU, cuSPARSE or CUDA on a GPU, and portable JAX."""
 
 from jgraph.kernels.choice import active, use
 

@@ -61,6 +61,9 @@ class Keep(NamedTuple):
 def attention(tile: Tile, scoring: Scoring, inputs: Inputs, keep: Keep) -> Partials:
     dtype, kernels = sum_type(*inputs), choice.current()
     inputs = jax.tree.map(lambda x: x.astype(dtype), inputs)
+    if kernels.native == "cuda" and inputs.bias is not None:  # Its heads' slopes meet in no warp.
+        shape = len(inputs.bias), inputs.values.shape[1]
+        inputs = inputs._replace(bias=jnp.broadcast_to(inputs.bias, shape))
     operands = vary_together((tile, inputs, jax.lax.stop_gradient(keep)))
     if kernels.native and dtype == jnp.float32:
         return _fused(scoring, kernels, *operands)

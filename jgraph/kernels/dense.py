@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from jgraph.kernels import choice
 from jgraph.kernels.attention import Partials, Scoring
 from jgraph.kernels.hashing import mix
 from jgraph.kernels.operands import sum_type
@@ -81,10 +82,9 @@ def blockwise(queries: Side, keys: Side, dropping: Dropping | None) -> Array:
 
 def suits_cudnn(key_width: int, value_width: int) -> bool:
     """Whether the device is an Ampere or later NVIDIA GPU, and cuDNN takes heads of this width."""
-    device = jax.local_devices()[0]
     return (
-        "cuda" in device.client.platform_version
-        and float(device.compute_capability) >= 8
+        choice.platform() == "cuda"
+        and float(jax.local_devices()[0].compute_capability) >= 8
         and key_width == value_width <= 128
         and key_width % 8 == 0
     )

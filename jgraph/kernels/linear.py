@@ -23,7 +23,7 @@ _linear = Primitive("leading_rows_product")
 def is_worthwhile(x: Array, weights: Array) -> bool:
     is_float32 = x.dtype == weights.dtype == jnp.float32
     is_small = 0 < len(x) * weights.size <= _NATIVE_PRODUCTS
-    return x.ndim == 2 and is_float32 and is_small and choice.current().native
+    return x.ndim == 2 and is_float32 and is_small and choice.current().native == "cpu"
 
 
 def linear(

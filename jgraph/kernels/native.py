@@ -1,4 +1,4 @@
-"""Calls into the C++ kernels in cpu/."""
+"""Calls into the C++ kernels in cpu/ and cuda/, which take the same arguments."""
 
 from typing import Any
 

@@ -32,7 +32,8 @@ def normalise(
 ) -> tuple[Float[Array, "rows width"], Float[Array, "3 width"]]:
     """The result, with zeros for other rows; and as constants the mean, variance and gain."""
     kernels, is_float32 = choice.current(), all(one.dtype == jnp.float32 for one in inputs)
-    if on_one_device and kernels.native and is_float32 and 0 < inputs.x.size <= _NATIVE_VALUES:
+    is_small = 0 < inputs.x.size <= _NATIVE_VALUES
+    if on_one_device and kernels.native == "cpu" and is_float32 and is_small:
         return _jitted(how, kernels, *vary_together((inputs, real)))
     return _composed(how, inputs, real)
 

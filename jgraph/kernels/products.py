@@ -13,7 +13,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float
 
-from jgraph.kernels import choice, native, portable
+from jgraph.kernels import choice, cusparse, native, portable
 from jgraph.kernels.operands import Factors, Gate, Role, sum_type
 from jgraph.tile import Tile
 from jgraph.varying import vary_together
@@ -44,7 +44,7 @@ def peaks(
 
 def _kernels(*arrays: Array | None) -> choice.Choice:
     kernels = choice.current()
-    return kernels._replace(native=kernels.native and sum_type(*arrays) == jnp.float32)
+    return kernels if sum_type(*arrays) == jnp.float32 else kernels._replace(native=None)
 
 
 def _bind(operands: tuple[Tile, Factors, Gate | None], **params: Any) -> Array:
@@ -52,12 +52,20 @@ def _bind(operands: tuple[Tile, Factors, Gate | None], **params: Any) -> Array:
     return _product.bind(*leaves, tree=tree, **params)
 
 
-def _compute(*leaves: Array, tree: Any, kernels: choice.Choice, **params: Any) -> Array:
-    return kernels.run(
-        partial(native.product, **params),
-        partial(portable.product, edge_chunk=kernels.edge_chunk, **params),
-        *tree.unflatten(leaves),
-    )
+def _compute(
+    platform: str | None, *leaves: Array, tree: Any, kernels: choice.Choice, **params: Any
+) -> Array:
+    tile, factors, gate = operands = tree.unflatten(leaves)
+    if platform and platform == kernels.native:
+        return native.product(*operands, **params)
+    if platform == "cuda" and kernels.cusparse and cusparse.suits(*operands, params["onto"]):
+        return cusparse.product(tile, factors, **params)
+    return portable.product(tile, factors, gate, edge_chunk=kernels.edge_chunk, **params)
+
+
+@jax.jit(static_argnames=("tree", "kernels", "onto", "heads"))
+def _compiled(*leaves: Array, **params: Any) -> Array:
+    return _product.bind(*leaves, **params)
 
 
 def _result_type(*avals: Any, tree: Any, onto: Role, heads: int, **_: Any) -> Any:
@@ -107,9 +115,16 @@ def _batch(leaves: Any, axes: Any, *, tree: Any, **params: Any) -> tuple[Array, 
     return unfolded.reshape(size, len(result), width), 0
 
 
-_product.def_impl(jax.jit(_compute, static_argnames=("tree", "kernels", "onto", "heads")))
+@_product.def_impl
+def _(*leaves: Array, **params: Any) -> Array:
+    with jax.disable_jit(False):
+        return _compiled(*leaves, **params)
+
+
 _product.def_abstract_eval(_result_type)
-mlir.register_lowering(_product, mlir.lower_fun(_compute, multiple_results=False))
+for _platform in "cpu", "cuda", None:
+    _rule = mlir.lower_fun(partial(_compute, _platform), multiple_results=False)
+    mlir.register_lowering(_product, _rule, _platform)
 ad.primitive_jvps[_product] = _jvp
 ad.primitive_transposes[_product] = _transpose
 batching.primitive_batchers[_product] = _batch

@@ -29,24 +29,26 @@ def quantise(
 
     So the layers of one step can share a seed, and need no counter to tell them apart.
     """
-
-    def natively(rows: Array, seed: Array) -> Array:
-        shape = len(rows), packed_width(rows.shape[1], bits)
-        options = {"dtype": jnp.uint8, "bits": np.int64(bits)}
-        return native.call("jgraph_quantise", [shape], rows, seed, **options)[0]
-
-    return choice.current().run(natively, partial(_quantise, bits), rows.astype(jnp.float32), seed)
+    ways = partial(_native_quantise, bits), partial(_quantise, bits)
+    return choice.current().run(*ways, rows.astype(jnp.float32), seed)
 
 
 @jax.named_scope("dequantise")
 def dequantise(
     packed: UInt8[Array, "rows packed_width"], bits: int, width: int
 ) -> Float[Array, "rows width"]:
-    def natively(packed: Array) -> Array:
-        shape = len(packed), width
-        return native.call("jgraph_dequantise", [shape], packed, bits=np.int64(bits))[0]
+    ways = partial(_native_dequantise, bits, width), partial(_dequantise, bits, width)
+    return choice.current().run(*ways, packed)
 
-    return choice.current().run(natively, partial(_dequantise, bits, width), packed)
+
+def _native_quantise(bits: int, rows: Array, seed: Array) -> Array:
+    shape = len(rows), packed_width(rows.shape[1], bits)
+    options = {"dtype": jnp.uint8, "bits": np.int64(bits)}
+    return native.call("jgraph_quantise", [shape], rows, seed, **options)[0]
+
+
+def _native_dequantise(bits: int, width: int, packed: Array) -> Array:
+    return native.call("jgraph_dequantise", [(len(packed), width)], packed, bits=np.int64(bits))[0]
 
 
 def _quantise(bits: int, rows: Array, seed: Array) -> Array:

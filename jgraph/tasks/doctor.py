@@ -18,7 +18,7 @@ from jgraph import kernels
 from jgraph.data import community_graph, to_scipy
 from jgraph.errors import InputError
 from jgraph.graph import Graph
-from jgraph.kernels import choice, linear, norm, quantiser
+from jgraph.kernels import choice, dense, linear, norm, quantiser
 from jgraph.kernels.sampler import Sampler
 from jgraph.ops.aggregate import aggregate
 from jgraph.ops.attend import attend, attend_additive
@@ -29,7 +29,9 @@ from jgraph.tasks.options import option
 
 __all__ = ["Config", "Result", "run"]
 
-_WIDTH, _HEADS, _SMALL_ROWS, _TOLERANCE = 64, 4, 1000, 1e-3
+_WIDTH, _HEADS, _SMALL_ROWS = 64, 4, 1000
+_TOLERANCE, _BFLOAT16_TOLERANCE = 1e-3, 3e-2
+_IN_CUDA = "weighted sum", "maximum", "attention", "additive attention", "quantiser"
 _PACKAGES = "jgraph-jax", "jax", "jaxlib", "flax", "optax", "numpy"
 _VARIABLES = "XLA_FLAGS", "JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "JGRAPH_CPU_ISA"
 
@@ -55,12 +57,15 @@ class Result:
 
 
 def run(config: Config) -> Result:
-    checks, failed = {}, []
+    checks, failed, has_cuda = {}, [], choice.obstacle("cuda") is None
     with jax.default_matmul_precision("highest"):
         for name, fast, portable in _checks(config.nodes):
             if config.only in name:
-                agrees, checks[name] = _compared(fast, portable)
+                agrees, checks[name] = _compared("auto", fast, portable)
                 failed += [name] * (not agrees)
+            if config.only in (own := f"{name}, cuda") and name in _IN_CUDA and has_cuda:
+                agrees, checks[own] = _compared("cuda", fast, portable)
+                failed += [own] * (not agrees)
     if not checks:
         raise InputError(f"no check has {config.only!r} in its name")
     return Result(_system(), checks, failed)
@@ -75,12 +80,16 @@ def _system() -> dict[str, str]:
         "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
         "kernels": kernels.active(),
         "cpu library": "missing" if library is None else library.jgraph_instruction_set().decode(),
+        "cuda library": choice.obstacle("cuda") or "loaded",
     } | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 
 
-def _compared(fast: Callable[[], Any], portable: Callable[[], Any]) -> tuple[bool, str]:
+def _compared(
+    name: choice.Name, fast: Callable[[], Any], portable: Callable[[], Any]
+) -> tuple[bool, str]:
     try:
-        found, seconds = _timed(fast)
+        with kernels.use(name):
+            found, seconds = _timed(fast)
         with kernels.use("portable"):
             expected, portable_seconds = _timed(portable)
     except jax.errors.JaxRuntimeError as failure:
@@ -88,9 +97,10 @@ def _compared(fast: Callable[[], Any], portable: Callable[[], Any]) -> tuple[boo
     errors = jax.tree.map(lambda a, b: np.linalg.norm(a - b) / np.linalg.norm(b), found, expected)
     error = np.max(jax.tree.leaves(errors))
     times = f"{1e3 * seconds:.2f} ms, portable {1e3 * portable_seconds:.2f} ms"
-    return bool(
-        agrees := error < _TOLERANCE
-    ), f"{'ok' if agrees else 'FAILED'}: error {error:.0e}, {times}"
+    is_rough = fast is not portable and dense.suits_cudnn(_WIDTH // _HEADS, _WIDTH // _HEADS)
+    # cuDNN computes flash attention in bfloat16.
+    agrees = bool(error < (_BFLOAT16_TOLERANCE if is_rough else _TOLERANCE))
+    return agrees, f"{'ok' if agrees else 'FAILED'}: error {error:.0e}, {times}"
 
 
 def _timed(function: Callable[[], Any]) -> tuple[Any, float]:
@@ -105,7 +115,10 @@ def _timed(function: Callable[[], Any]) -> tuple[Any, float]:
 def _checks(nodes: int) -> Iterator[tuple[str, Callable[[], Any], Callable[[], Any]]]:
     """Each one's name, and what to run with the chosen kernels and with the portable ones."""
     dataset, rng = community_graph(nodes), np.random.default_rng(0)
-    graph, small = shard(dataset.graph), shard(community_graph(min(nodes, _SMALL_ROWS)).graph)
+    graph, small = (
+        shard(_with_repeats(dataset.graph)),
+        shard(community_graph(min(nodes, _SMALL_ROWS)).graph),
+    )
 
     def normal(*shape: int) -> jax.Array:
         return jnp.asarray(rng.standard_normal(shape, np.float32))
@@ -143,6 +156,12 @@ def _checks(nodes: int) -> Iterator[tuple[str, Callable[[], Any], Callable[[], A
     tokens = [own[: len(few)] for own in qkv]
     flash = trained(partial(attend_dense, flash=True), small, *tokens)
     yield "flash attention, against full", flash, trained(attend_dense, small, *tokens)
+
+
+def _with_repeats(graph: Any) -> Any:
+    """With every tenth edge twice, which cuSPARSE does not promise to count twice."""
+    senders, receivers = (np.append(end, end[::10]) for end in (graph.senders, graph.receivers))
+    return graph._replace(senders=senders, receivers=receivers, n_edge=np.array([len(senders)]))
 
 
 def _ego_graphs(links: Any) -> np.ndarray:

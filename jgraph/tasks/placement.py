@@ -21,7 +21,8 @@ class DeviceSettings:
     devices: int | None = option(None, minimum=1, free=True)
     """How many devices to use; by default all. Without accelerators, CPU devices are made."""
     kernels: choice.Name = option("auto", free=True)
-    """auto takes the native kernels on a CPU, and warns if they are missing."""
+    """auto takes the native kernels on a CPU, and cuSPARSE on a GPU. cuda takes jgraph's own GPU
+    kernels, which have not yet run on a GPU."""
     edge_chunk: int = option(choice.EDGE_CHUNK, minimum=1, free=True, kernels=["portable"])
     """How many edges the portable kernels take at a time."""
 

@@ -29,7 +29,7 @@ def install_beside(checkout):
 
     site = checkout / "site"
     (site / "jgraph" / "kernels").mkdir(parents=True)
-    shutil.copy(library.load()._name, site / "jgraph" / "kernels")
+    shutil.copy(library.load("cpu")._name, site / "jgraph" / "kernels")
     (site / "jgraph_jax-0.dist-info").mkdir()
     (site / "jgraph_jax-0.dist-info" / "METADATA").write_text("Name: jgraph-jax\nVersion: 0\n")
     return str(site)

@@ -37,9 +37,9 @@ def test_native_loops_at_any_width(width):
 @cpu_only
 @pytest.mark.parametrize("limit", ["plain", "avx2"])
 def test_narrower_instruction_sets(limit):
-    if library.load().jgraph_instruction_set().decode() in ("plain", limit):
+    if library.load("cpu").jgraph_instruction_set().decode() in ("plain", limit):
         pytest.skip("this CPU has nothing wider")
-    report = "from jgraph.kernels.library import load; print(load().jgraph_instruction_set())"
+    report = "from jgraph.kernels.library import load; print(load('cpu').jgraph_instruction_set())"
     assert limit in python("-c", report, JGRAPH_CPU_ISA=limit).stdout
     chosen = "(native_loops and not portable) or (tied_maxima and single and native)"
     places = "tests/kernels", "tests/ops", "-k", chosen
@@ -99,6 +99,6 @@ def test_the_choice_reaches_cached_functions_and_other_platforms():
         return "jgraph_product" in traced.lower(lowering_platforms=(platform,)).as_text()
 
     assert calls_native("cpu")
-    assert not calls_native("cuda")
+    assert not calls_native("tpu")
     with jgraph.kernels.use("portable"):
         assert not calls_native("cpu")

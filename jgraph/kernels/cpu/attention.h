@@ -126,7 +126,7 @@ struct Run {
 template <typename Body>
 inline void ForEachRun(const Attention& a, int64_t row, int64_t first_head, Body body) {
   const int heads = Min(kLanes, a.heads - first_head);
-  const int64_t end = End(a.rows, row), with_loop = end + (row < a.own_loops);
+  const int64_t end = End(a.rows, row), with_loop = end + (a.owned && row < *a.owned);
   int64_t start = Begin(a.rows, row);
   do {
     const int stored = Min(kRun, end - start), count = Min(kRun, with_loop - start);

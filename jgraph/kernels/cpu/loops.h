@@ -1,4 +1,4 @@
-// What handlers.cc asks of the row loops, which exist once for each instruction set.
+// What the handlers ask of the row loops, which exist for each instruction set and for CUDA.
 #pragma once
 
 #include <cstdint>
@@ -34,10 +34,13 @@ struct Product {
   float* out;
 };
 
+enum class Kind { kSums, kPeaks, kDots };
+enum class Pass { kForward, kByReceiver, kBySender };
+
 // Softmax over each receiver's entries. See attention.py for the formulas.
 struct Attention {
   Rows rows;
-  int64_t own_loops;                      // So many leading rows get a self-loop.
+  const int32_t* owned;                   // So many leading rows get a self-loop. Null for none.
   int64_t heads, key_width, value_width;  // The widths are those of one head.
   bool additive;
   float scale, clip;  // If additive, the scale is that of negative scores only.
@@ -54,8 +57,8 @@ struct Attention {
 // A packed row is ceil(width * bits / 8) bytes of levels, low bits first, then two floats: the
 // row's minimum, and the step between levels.
 struct Packing {
-  int64_t width, bits, row_bytes;
-  uint32_t seed;
+  int64_t rows, width, bits, row_bytes;
+  const uint32_t* seed;  // Null to unpack.
   float* floats;
   uint8_t* bytes;
 };

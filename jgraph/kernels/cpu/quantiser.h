@@ -63,6 +63,7 @@ inline Ints WidenBytes(const uint8_t* from) {
 template <int kBits>
 void QuantiseRows(const Packing p, int64_t first, int64_t last) {
   constexpr float kTop = (1 << kBits) - 1;
+  const uint32_t seed = *p.seed;
   for (int64_t row = first; row < last; ++row) {
     const float* from = p.floats + row * p.width;
     uint8_t* to = p.bytes + row * p.row_bytes;
@@ -77,7 +78,7 @@ void QuantiseRows(const Packing p, int64_t first, int64_t last) {
     }
     const float minimum = -Largest(-low) + Total(poison);
     const float range[2] = {minimum, (Largest(high) - minimum) * (1 / kTop)};
-    const uint32_t row_seed = Mix(Mix(uint32_t(row) ^ p.seed) + Total(checksum));
+    const uint32_t row_seed = Mix(Mix(uint32_t(row) ^ seed) + Total(checksum));
     const float step = range[1] > 0 ? range[1] : __builtin_inff();
 
     for (int64_t start = 0; start < p.width; start += kStretch) {
@@ -85,7 +86,7 @@ void QuantiseRows(const Packing p, int64_t first, int64_t last) {
       uint8_t levels[kStretch] = {}, packed[kStretch];
       for (int i = 0; i < columns; i += kLanes) {
         const int count = Min(kLanes, columns - i);
-        const Words draws = Mix(row_seed + Mix(Words(LaneNumbers() + int(start + i)) ^ p.seed));
+        const Words draws = Mix(row_seed + Mix(Words(LaneNumbers() + int(start + i)) ^ seed));
         const Floats noise = __builtin_convertvector(Ints(draws >> 8), Floats) * 0x1p-24f;
         const Floats level = (Load(from + start + i, count) - minimum) / step + noise;
         const Floats clipped = Smaller(Larger(level, Floats{}), Splat(kTop));
