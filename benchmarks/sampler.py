@@ -11,7 +11,7 @@ import pandas as pd
 import tyro
 
 import jgraph
-from benchmarks.cases import CASES, CLASSES, FEATURES
+from benchmarks.cases import SYNTHETIC
 from jgraph.sampling.subgraphs import Symmetrised, ego_graphs
 from jgraph.tasks import pretrain
 
@@ -24,8 +24,8 @@ def main(sampled: int = 40_000, trained: int = 1280, epochs: int = 6) -> None:
         trained: the roots in an epoch of GraphMAE.
         epochs: how many epochs are trained.
     """
-    nodes, edges = CASES["gcn-large"].nodes, CASES["gcn-large"].edges
-    dataset = jgraph.data.community_graph(nodes, edges, features=FEATURES, classes=CLASSES)
+    nodes, edges, features, classes = SYNTHETIC["large"]
+    dataset = jgraph.data.community_graph(nodes, edges, features=features, classes=classes)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["JGRAPH_CACHE"] = folder
         graph, sizes = (

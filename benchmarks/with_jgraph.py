@@ -33,7 +33,7 @@ class AttentionNetwork(nnx.Module):
     def __call__(self, graph: jgraph.Graph, *_: None) -> jax.Array:
         h = graph.nodes
         for depth, layer in enumerate(self.layers):
-            h = layer(graph, self.dropout(graph, jax.nn.relu(h) if depth else h))
+            h = layer(graph, self.dropout(graph, h, relu=depth > 0))
         return h
 
 

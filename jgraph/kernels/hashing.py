@@ -11,7 +11,11 @@ def mix(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
     return x ^ (x >> 16)
 
 
+def column_seeds(width: int, seed: UInt32[Array, ""]) -> UInt32[Array, "width"]:
+    return mix(jnp.arange(width, dtype=jnp.uint32) ^ seed)
+
+
 def column_draws(
     row_seeds: UInt32[Array, "rows"], width: int, seed: UInt32[Array, ""]
 ) -> UInt32[Array, "rows width"]:
-    return mix(row_seeds[:, None] + mix(jnp.arange(width, dtype=jnp.uint32) ^ seed))
+    return mix(row_seeds[:, None] + column_seeds(width, seed))

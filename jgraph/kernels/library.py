@@ -13,7 +13,7 @@ Platform = Literal["cpu", "cuda"]
 
 _HERE = Path(__file__).parent
 _SPARSE = "product", "attention", "quantise", "dequantise"
-_HANDLERS = {"cpu": (*_SPARSE, "linear", "norm"), "cuda": _SPARSE}
+_HANDLERS = {"cpu": (*_SPARSE, "draw", "mask", "linear", "norm"), "cuda": _SPARSE}
 
 
 @functools.cache

@@ -31,13 +31,17 @@ def call(
     shapes: list[tuple[int, ...]],
     *arrays: Array,
     dtype: DTypeLike = jnp.float32,
+    aliases: dict[int, int] | None = None,
     **attributes: Any,
 ) -> Any:
     """Call a handler, whose results vary over the mesh as its inputs do."""
     arrays = vary_together(arrays)
     like = jax.typeof(arrays[0].reshape(-1)[:0])
     results = [like.update(shape=shape, dtype=jnp.dtype(dtype)) for shape in shapes]
-    return jax.ffi.ffi_call(name, results, vmap_method="sequential")(*arrays, **attributes)
+    handler = jax.ffi.ffi_call(
+        name, results, vmap_method="sequential", input_output_aliases=aliases
+    )
+    return handler(*arrays, **attributes)
 
 
 def floats(array: Array | None) -> Array:

@@ -56,9 +56,10 @@ def _compute(
     platform: str | None, *leaves: Array, tree: Any, kernels: choice.Choice, **params: Any
 ) -> Array:
     tile, factors, gate = operands = tree.unflatten(leaves)
+    onto = params["onto"]
     if platform and platform == kernels.native:
         return native.product(*operands, **params)
-    if platform == "cuda" and kernels.cusparse and cusparse.suits(*operands, params["onto"]):
+    if platform == "cuda" and kernels.cusparse and cusparse.suits(tile, factors, gate, onto):
         return cusparse.product(tile, factors, **params)
     return portable.product(tile, factors, gate, edge_chunk=kernels.edge_chunk, **params)
 

@@ -18,10 +18,17 @@ class Dropout(nnx.Module):
         self.rngs = rngs["dropout"].fork()
 
     def __call__(
-        self, graph: AnyGraph, x: Float[Array, "rows ..."], *, on: Item = "nodes"
+        self,
+        graph: AnyGraph,
+        x: Float[Array, "rows ..."],
+        *,
+        on: Item = "nodes",
+        relu: bool = False,
     ) -> Float[Array, "rows ..."]:
-        key = self.next_key()
-        return x if key is None else dropout(graph, x, self.rate, key, on=on)
+        """`relu` applies one to `x` first, in the same pass."""
+        if (key := self.next_key()) is None:
+            return nnx.relu(x) if relu else x
+        return dropout(graph, x, self.rate, key, on=on, relu=relu)
 
     def next_key(self) -> PRNGKeyArray | None:
         """A fresh key, or None while nothing is dropped."""

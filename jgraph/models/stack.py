@@ -84,19 +84,29 @@ class Stack(nnx.Module):
     ) -> Float[Array, "nodes out_width"]:
         """`x` defaults to `graph.nodes`. Edges have weight 1 unless `weights` are given."""
         graph = as_graph(graph, x)
-        h = graph.nodes if x is None else x
+        h: Any = graph.nodes if x is None else x
         for depth, layer in enumerate(self.layers):
-            if isinstance(layer, nnx.Linear):
-                h = layer(self.dropout(graph, h))
+            if depth:
+                h = self._between(graph, h, depth)
             elif isinstance(h, Aggregated):
-                h = layer(graph, Aggregated(self.dropout(graph, h.rows)))
-            else:
-                on, h = (h.graph, h.graph.nodes) if isinstance(h, Overlapped) else (graph, h)
-                h = self.dropout(on, h) if self.input_dropout else h
-                h = own_rows(graph, layer(on, h, weights))
-            if depth < len(self.norms):
-                norm = self.norms[depth]
-                h = norm(graph, h) if isinstance(norm, BatchNorm) else norm(h)
-            if depth < len(self.layers) - 1:
-                h = jax.nn.elu(h) if self.activation == "elu" else jax.nn.relu(h)
+                h = Aggregated(self.dropout(graph, h.rows))
+            on, h = (h.graph, h.graph.nodes) if isinstance(h, Overlapped) else (graph, h)
+            if self.input_dropout and not (depth or isinstance(h, Aggregated)):
+                h = self.dropout(on, h)
+            h = (
+                layer(h)
+                if isinstance(layer, nnx.Linear)
+                else own_rows(graph, layer(on, h, weights))
+            )
         return h
+
+    def _between(self, graph: Graph, h: Array, depth: int) -> Array:
+        """The norm, the activation and the dropout before the layer at `depth`."""
+        if self.norms:
+            norm = self.norms[depth - 1]
+            h = norm(graph, h) if isinstance(norm, BatchNorm) else norm(h)
+        is_relu = self.activation == "relu"
+        h = h if is_relu else jax.nn.elu(h)
+        if self.input_dropout or isinstance(self.layers[depth], nnx.Linear):
+            return self.dropout(graph, h, relu=is_relu)
+        return jax.nn.relu(h) if is_relu else h

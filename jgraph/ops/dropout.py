@@ -2,7 +2,7 @@
 
 from functools import partial
 from math import prod
-from typing import get_args
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgraph.errors import InputError, check_option
 from jgraph.graph import Graph, Item, check_rows
-from jgraph.kernels.hashing import column_draws, mix
+from jgraph.kernels import masks
+from jgraph.kernels.hashing import column_seeds, mix
+from jgraph.sharding.mesh import on_each_block
 from jgraph.sharding.shard import AnyGraph
 
 
@@ -21,22 +23,40 @@ def dropout(
     key: PRNGKeyArray,
     *,
     on: Item = "nodes",
+    relu: bool = False,
 ) -> Float[Array, "rows ..."]:
     """Zero each value with probability `rate`, and scale the others by 1 / (1 - rate).
 
     The draw depends only on `key`, the node's or edge's original id and the column, so every
-    layout and device count drops the same values.
+    layout and device count drops the same values. `relu` applies one to `x` first, in the same
+    pass.
     """
     check_option("on", on, get_args(Item))
     check_rate(rate)
+    ids, sharding = jnp.arange(len(x)), None
     if isinstance(graph, Graph):
         check_rows(graph, x, on, "x")
         ids = graph.node_ids if on == "nodes" else graph.edge_ids
-    else:
-        ids = jnp.arange(len(x))
+        sharding = graph.tiling.node_sharding if on == "nodes" else graph.tiling.edge_sharding
+    # A bare tuple's rows may be sharded in ways that a native kernel could not follow.
+    if rate and isinstance(graph, Graph) and masks.is_worthwhile(x):
+        return _natively(key, ids, x, float(rate), relu, sharding)
+    x = jax.nn.relu(x) if relu else x
     if rate == 0:
         return x
     return jnp.where(keep_mask(key, ids, x.shape[1:], float(rate)), x * (1 / (1 - rate)), 0)
+
+
+@jax.jit(static_argnames=("rate", "relu", "sharding"))
+def _natively(key: Array, ids: Array, x: Array, rate: float, relu: bool, sharding: Any) -> Array:
+    rows, columns = _seeds(key, ids, prod(x.shape[1:]))
+    drop, flat = partial(masks.dropped, rate, relu), x.reshape(len(x), -1)
+    return on_each_block(sharding, drop, rows, flat, whole=(columns,)).reshape(x.shape)
+
+
+def _seeds(key: PRNGKeyArray, ids: Array, width: int) -> tuple[Array, Array]:
+    row_seed, column_seed = jax.random.bits(key, (2,), jnp.uint32)
+    return mix(ids.astype(jnp.uint32) ^ row_seed), column_seeds(width, column_seed)
 
 
 def check_rate(rate: float) -> None:
@@ -49,6 +69,6 @@ def keep_mask(
     key: PRNGKeyArray, ids: Int[Array, "rows"], shape: tuple[int, ...], rate: float
 ) -> Bool[Array, "rows ..."]:
     """True with probability 1 - rate. An integer hash costs a fraction of JAX's own generator."""
-    row_seed, column_seed = jax.random.bits(key, (2,), jnp.uint32)
-    draws = column_draws(mix(ids.astype(jnp.uint32) ^ row_seed), prod(shape), column_seed)
+    rows, columns = _seeds(key, ids, prod(shape))
+    draws = mix(rows[:, None] + columns)
     return (draws >= jnp.uint32(int(rate * 2**32))).reshape(len(ids), *shape)

@@ -23,7 +23,7 @@ from jgraph.sharding.layout import (
     rows_of,
     stacked_tiles,
 )
-from jgraph.sharding.mesh import auto_mesh, choose_axes
+from jgraph.sharding.mesh import auto_mesh, choose_axes, on_each_block
 from jgraph.tile import Tile
 
 Partitioner = Literal["metis", "random"]
@@ -144,8 +144,4 @@ class HaloTiling(Tiling):
     def on_each_part(
         self, function: Callable[..., PyTree], *arguments: PyTree, whole: tuple[PyTree, ...] = ()
     ) -> PyTree:
-        """Call `function(*whole, *arguments)` with each part's share of the `arguments`."""
-        mesh, spec = self.node_sharding.mesh, self.node_sharding.spec
-        specs = (PartitionSpec(),) * len(whole) + (spec,) * len(arguments)
-        run = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=spec)
-        return run(*whole, *arguments)
+        return on_each_block(self.node_sharding, function, *arguments, whole=whole)

@@ -1,10 +1,12 @@
 """Meshes: making them, and fitting into the caller's."""
 
 import contextlib
+from collections.abc import Callable
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
 from jgraph.data.checks import host_memory
 from jgraph.errors import InputError
@@ -24,6 +26,20 @@ def choose_axes(
         wanted = "one mesh axis (axis=...)" if count == 1 else f"{count} mesh axes (axes=...)"
         raise InputError(f"{layout} needs {wanted} out of {mesh.axis_names}, but has {axes}")
     return axes
+
+
+def on_each_block(
+    sharding: NamedSharding | None,
+    function: Callable[..., PyTree],
+    *arguments: PyTree,
+    whole: tuple[PyTree, ...] = (),
+) -> PyTree:
+    """Call `function(*whole, *arguments)` with each device's rows of the `arguments`."""
+    if sharding is None:
+        return function(*whole, *arguments)
+    specs = (PartitionSpec(),) * len(whole) + (sharding.spec,) * len(arguments)
+    run = jax.shard_map(function, mesh=sharding.mesh, in_specs=specs, out_specs=sharding.spec)
+    return run(*whole, *arguments)
 
 
 def everywhere(layout: object) -> NamedSharding | None:

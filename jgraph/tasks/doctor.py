@@ -23,6 +23,7 @@ from jgraph.kernels.sampler import Sampler
 from jgraph.ops.aggregate import aggregate
 from jgraph.ops.attend import attend, attend_additive
 from jgraph.ops.dense import attend_dense
+from jgraph.ops.dropout import dropout
 from jgraph.sharding.shard import shard
 from jgraph.tasks import options
 from jgraph.tasks.options import option
@@ -149,6 +150,7 @@ def _checks(nodes: int) -> Iterator[tuple[str, Callable[[], Any], Callable[[], A
         "dense layer": trained(
             lambda on, *own: linear.linear(on.node_mask.sum(), *own), small, few, x[:_WIDTH]
         ),
+        "dropout": trained(partial(dropout, rate=0.3, key=jax.random.key(0), relu=True), graph, x),
         "quantiser": partial(round_trip, x),
         "sampler": partial(_ego_graphs, to_scipy(dataset)),
     }

@@ -10,7 +10,7 @@ from jgraph.kernels import quantiser
 def test_every_kernel_agrees(capsys):
     assert main(["doctor", "--nodes", "100"]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert [line[:3] for line in report["checks"].values()] == ["ok:"] * 9
+    assert [line[:3] for line in report["checks"].values()] == ["ok:"] * 10
     assert f"jax {jax.__version__}" in report["system"]["packages"]
 
 

@@ -1,9 +1,8 @@
 // The FFI handlers on a CPU.
-#include <sys/mman.h>
-
 #include <cstdlib>
 
 #include "calls.h"
+#include "pages.h"
 #include "threads.h"
 
 namespace jgraph {
@@ -28,15 +27,12 @@ const Loops& TheLoops() {
   return loops;
 }
 
-// XLA maps a step's temporaries afresh each time, and faulting them in 4 KiB at a time can take as
-// long as the arithmetic. Like NumPy, ask for huge pages under a large result. It is only a hint.
-void PreferHugePages([[maybe_unused]] FloatsOut& result) {
-#if defined(MADV_HUGEPAGE)
-  constexpr uintptr_t kHuge = 2 << 20;
-  const auto start = reinterpret_cast<uintptr_t>(result->untyped_data());
-  const uintptr_t first = (start + kHuge - 1) & -kHuge, last = (start + result->size_bytes()) & -kHuge;
-  if (first + kHuge < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
-#endif
+template <typename Job>
+ffi::Future OverDenseRows(ffi::ThreadPool& pool, void (*loop)(const Job&, int64_t, int64_t),
+                          Job job, int64_t rows) {
+  return InChunks(pool, rows * job.width, [=](int64_t chunk, int64_t chunks) {
+    loop(job, rows * chunk / chunks, rows * (chunk + 1) / chunks);
+  });
 }
 
 struct Cpu {
@@ -44,7 +40,7 @@ struct Cpu {
   using Context = ffi::ThreadPool;
 
   static void Prepare(Context&, FloatsOut& result, bool zeroed) {
-    PreferHugePages(result);
+    PreferHugePages(result->untyped_data(), result->size_bytes());
     if (zeroed) std::fill_n(result->typed_data(), result->element_count(), 0.0f);
   }
 
@@ -67,11 +63,25 @@ struct Cpu {
 
   static ffi::Future Pack(Context& pool, const Packing& packing) {
     const auto loop = packing.seed ? TheLoops().quantise : TheLoops().dequantise;
-    return InChunks(pool, packing.rows * packing.width, [=](int64_t chunk, int64_t chunks) {
-      loop(packing, packing.rows * chunk / chunks, packing.rows * (chunk + 1) / chunks);
-    });
+    return OverDenseRows(pool, loop, packing, packing.rows);
   }
 };
+
+using Seeds = ffi::Buffer<ffi::U32>;
+using Bits = ffi::Buffer<ffi::U16>;
+
+ffi::Future RunDraw(ffi::ThreadPool pool, Seeds rows, Seeds columns, Floats x,
+                    ffi::Result<Bits> bits, uint32_t threshold) {
+  const Mask mask = {columns.dimensions()[0], bits->typed_data(), OrNull(x), nullptr, 0,
+                     rows.typed_data(), columns.typed_data(), threshold};
+  return OverDenseRows(pool, TheLoops().draw_mask, mask, rows.dimensions()[0]);
+}
+
+ffi::Future RunMask(ffi::ThreadPool pool, Bits bits, Floats x, FloatsOut out, float gain) {
+  Cpu::Prepare(pool, out, false);
+  const Mask mask = {x.dimensions()[1], bits.typed_data(), x.typed_data(), out->typed_data(), gain};
+  return OverDenseRows(pool, TheLoops().apply_mask, mask, x.dimensions()[0]);
+}
 
 ffi::Error RunLinear(Floats x, Floats other, Ints leading, FloatsOut out, bool transposed) {
   const int64_t rows = std::clamp<int64_t>(*leading.typed_data(), 0, x.dimensions()[0]);
@@ -100,6 +110,12 @@ ffi::Error RunNorm(Floats x, Floats scale, Floats shift, ffi::Buffer<ffi::PRED> 
 JGRAPH_EXPORT const char* jgraph_instruction_set() { return TheLoops().name; }
 
 JGRAPH_SPARSE_HANDLERS(Cpu);
+JGRAPH_HANDLER(jgraph_draw, RunDraw,
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Seeds>().Arg<Seeds>().Arg<Floats>()
+                   .Ret<Bits>().Attr<uint32_t>("threshold"));
+JGRAPH_HANDLER(jgraph_mask, RunMask,
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Bits>().Arg<Floats>().Ret<Floats>()
+                   .Attr<float>("gain"));
 JGRAPH_HANDLER(jgraph_linear, RunLinear,
                ffi::Ffi::Bind().Arg<Floats>().Arg<Floats>().Arg<Ints>().Ret<Floats>()
                    .Attr<bool>("transposed"));

@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, whose name is JGRAPH_ISA.
 #include "attention.h"
 #include "batches.h"
+#include "masks.h"
 #include "products.h"
 #include "quantiser.h"
 
@@ -11,7 +12,7 @@ namespace jgraph::JGRAPH_ISA {
 
 const Loops kLoops = {JGRAPH_NAME(JGRAPH_ISA), Sums, Peaks, Dots,
                       Attend, AttendBack<false>, AttendBack<true>,
-                      Quantise, Dequantise,
+                      Quantise, Dequantise, DrawMask, ApplyMask,
                       Multiply, Normalise, NormaliseBack};
 
 }  // namespace jgraph::JGRAPH_ISA

@@ -81,6 +81,17 @@ struct Norm {
   float *out, *columns;
 };
 
+// See masks.py. Column c of a row is bit c % 16 of its word c / 16.
+struct Mask {
+  int64_t width;
+  uint16_t* bits;
+  const float* x;  // When drawing, null if there is no ReLU.
+  float* out;
+  float gain;
+  const uint32_t *row_seeds, *column_seeds;
+  uint32_t threshold;
+};
+
 // Each loop computes rows [first, last). A row's entries are taken in order by one thread, so
 // results do not depend on the number of threads.
 struct Loops {
@@ -93,6 +104,8 @@ struct Loops {
   void (*attend_back_by_sender)(const Attention&, int64_t first, int64_t last);
   void (*quantise)(const Packing&, int64_t first, int64_t last);
   void (*dequantise)(const Packing&, int64_t first, int64_t last);
+  void (*draw_mask)(const Mask&, int64_t first, int64_t last);
+  void (*apply_mask)(const Mask&, int64_t first, int64_t last);
   void (*multiply)(const Matrices&);
   void (*normalise)(const Norm&);
   void (*normalise_back)(const Norm&);

@@ -9,13 +9,6 @@ namespace jgraph::JGRAPH_ISA {
 // Columns are taken this many at a time, with one byte each for their levels.
 constexpr int kStretch = 256;
 
-template <typename Word>
-inline Word Mix(Word x) {
-  x = (x ^ (x >> 16)) * 0x85EBCA6Bu;
-  x = (x ^ (x >> 13)) * 0xC2B2AE35u;
-  return x ^ (x >> 16);
-}
-
 // The low `bits` bits of each `field`-bit field of a word.
 constexpr uint64_t LowBits(int bits, int field) {
   uint64_t mask = 0;

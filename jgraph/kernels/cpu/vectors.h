@@ -174,6 +174,14 @@ inline void StoreTotals(float* to, Floats a, Floats b, Floats c, Floats d) {
 #endif
 }
 
+// The hash of hashing.py.
+template <typename Word>
+inline Word Mix(Word x) {
+  x = (x ^ (x >> 16)) * 0x85EBCA6Bu;
+  x = (x ^ (x >> 13)) * 0xC2B2AE35u;
+  return x ^ (x >> 16);
+}
+
 // e^x for x <= 0, to a relative error of about 2e-7. It is 0 below -87, and NaN for NaN.
 inline Floats Exp(Floats x) {
   constexpr float kRounder = 12582912.0f;  // Adding 1.5 * 2^23 leaves an integer in the low bits.
