@@ -9,6 +9,7 @@ from flax import nnx
 
 import jgraph
 from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes
+from jgraph.layers.dense import dense
 from jgraph.tasks import nodes
 
 
@@ -21,8 +22,9 @@ class AttentionLayer(nnx.Module):
         self.heads = heads
 
     def __call__(self, graph: jgraph.Graph, x: jax.Array) -> jax.Array:
-        q, k, v = (f(x).reshape(len(x), self.heads, -1) for f in (self.query, self.key, self.value))
-        return jgraph.attend(graph, q, k, v).reshape(len(x), -1) + self.skip(x)
+        q, k, v, skip = (dense(graph, f, x) for f in (self.query, self.key, self.value, self.skip))
+        by_head = (rows.reshape(len(x), self.heads, -1) for rows in (q, k, v))
+        return jgraph.attend(graph, *by_head).reshape(len(x), -1) + skip
 
 
 class AttentionNetwork(nnx.Module):

@@ -15,11 +15,11 @@ from experiments.report import CURVES, new_folder, train_aside, write_report
 from jgraph import InputError
 from jgraph.data.synthetic import graph_set
 from jgraph.federated.shares import Sharing
-from jgraph.sharding.halo import Partitioner
 from jgraph.tasks import federated, options
 from jgraph.tasks.client_costs import client_costs
 from jgraph.tasks.command_line import exit_status
 from jgraph.tasks.federated_job import FederatedJob
+from jgraph.tasks.federated_settings import Partitioner
 from jgraph.tasks.options import option
 
 Method = Literal["central", "fedavg", "feddct"]

@@ -17,7 +17,7 @@ Span = tuple[float, float, str]
 def phase_seconds(step: Callable[[], object], hlo: str, repeats: int) -> dict[str, float]:
     """The mean seconds of `step` in each phase. `hlo` is the text of what it runs.
 
-    An all-to-all (`exchange`) or all-reduce (`reduce`) is charged only while no device computes,
+    An `exchange` of rows or an all-reduce (`reduce`) is charged only while no device computes,
     which is its exposed time. `compute` is the rest, the host's part included.
     """
     options = jax.profiler.ProfileOptions()
@@ -52,13 +52,13 @@ def share_out(spans: list[Span]) -> Counter[str]:
 
 def _phases_of_instructions(hlo: str) -> dict[str, str]:
     marks = {
-        "exchange": " all-to-all",
+        "exchange": " (all-to-all|collective-permute)",
         "reduce": " all-reduce",
         "quantise": "/quantise/",
         "dequantise": "/dequantise/",
     }
     return {
-        name: next((phase for phase, mark in marks.items() if mark in rest), "compute")
+        name: next((phase for phase, mark in marks.items() if re.search(mark, rest)), "compute")
         for name, rest in re.findall(r"%([\w.-]+) = (.*)", hlo)
     }
 

@@ -216,12 +216,10 @@ def _put(
             raise ValueError(
                 f"expected a row for each of the {count} {item}, but got shape {np.shape(leaf)}"
             )
-        if isinstance(leaf, np.ndarray) and not isinstance(ids, jax.core.Tracer):
-            # Reordering on the host spares each device a copy of the whole array.
-            where = np.asarray(ids)
-            rows = leaf[where] if count else np.zeros(where.shape + leaf.shape[1:], leaf.dtype)
-            rows[where < 0] = 0
-            return jax.device_put(rows, sharding)
+        is_spread = sharding is not None and not sharding.is_fully_addressable
+        is_local = isinstance(leaf, jax.Array) and not is_traced(leaf) and leaf.is_fully_addressable
+        if not is_traced(ids) and (isinstance(leaf, np.ndarray) or (is_spread and is_local)):
+            return _put_from_host(np.asarray(leaf), ids, sharding)
         if not count:
             return jnp.zeros(ids.shape + leaf.shape[1:], leaf.dtype, device=sharding)
         if sharding is None:
@@ -230,6 +228,28 @@ def _put(
         return jax.lax.with_sharding_constraint(_take(leaf, ids), sharding)
 
     return jax.tree.map(one, values)
+
+
+def is_traced(array: Any) -> bool:
+    return isinstance(array, jax.core.Tracer)
+
+
+def rows_for(ids: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """On the host: the row of `values` for each id, and zeros for -1."""
+    rows = values[ids] if len(values) else np.zeros(ids.shape + values.shape[1:], values.dtype)
+    rows[ids < 0] = 0
+    return rows
+
+
+def _put_from_host(values: np.ndarray, ids: Array, sharding: NamedSharding | None) -> Array:
+    """Reordering here, device by device, spares each a copy of the whole array."""
+    if sharding is None:
+        return jax.device_put(rows_for(np.asarray(ids), values))
+    blocks = [
+        jax.device_put(rows_for(np.asarray(own.data), values), own.device)
+        for own in jax.device_put(ids, sharding).addressable_shards
+    ]
+    return jax.make_array_from_single_device_arrays(ids.shape + values.shape[1:], sharding, blocks)
 
 
 def _take(leaf: Array, ids: Array) -> Array:

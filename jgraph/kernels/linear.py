@@ -1,4 +1,4 @@
-"""A small dense product that skips a batch's padding, differentiable to any order.
+"""Dense products that skip a batch's padding, differentiable to any order.
 
 x·w and xᵀ·g, both over the leading rows only, are each other's derivatives.
 """
@@ -16,7 +16,10 @@ from jgraph.kernels import choice, native
 from jgraph.varying import vary_together
 
 _NATIVE_PRODUCTS = 2**25
-"""The native kernel has one thread and no blocking for large weights."""
+"""x·w has one thread. xᵀ·g gives each about this many."""
+_NATIVE_WEIGHTS = 2**17
+"""Neither has any blocking for weights that outgrow the cache."""
+_MOST_RUNS = 64
 _linear = Primitive("leading_rows_product")
 
 
@@ -24,6 +27,17 @@ def is_worthwhile(x: Array, weights: Array) -> bool:
     is_float32 = x.dtype == weights.dtype == jnp.float32
     is_small = 0 < len(x) * weights.size <= _NATIVE_PRODUCTS
     return x.ndim == 2 and is_float32 and is_small and choice.current().native == "cpu"
+
+
+def has_quicker_gradient(x: Array, weights: Array) -> bool:
+    """Whether x is so tall that the native xᵀ·g beats XLA's, which is slow on a transposed side."""
+    is_float32 = x.dtype == weights.dtype == jnp.float32
+    is_tall = len(x) * weights.size > _NATIVE_PRODUCTS and weights.size <= _NATIVE_WEIGHTS
+    return x.ndim == 2 and is_float32 and is_tall and choice.current().native == "cpu"
+
+
+def transposed_product(x: Float[Array, "rows in"], g: Float[Array, "rows out"]) -> Array:
+    return _bind(jnp.int32(len(x)), x, g, transposed=True, kernels=choice.current())
 
 
 def linear(
@@ -45,8 +59,9 @@ def _portable(rows: Array, x: Array, other: Array, transposed: bool) -> Array:
 
 
 def _native(rows: Array, x: Array, other: Array, transposed: bool) -> Array:
-    shape = x.shape[transposed], other.shape[1]
-    return native.call("jgraph_linear", [shape], x, other, rows, transposed=transposed)[0]
+    runs = min(-(-x.size * other.shape[1] // _NATIVE_PRODUCTS), _MOST_RUNS) if transposed else 1
+    shape = max(runs, 1), x.shape[transposed], other.shape[1]
+    return native.call("jgraph_linear", [shape], x, other, rows, transposed=transposed)[0].sum(0)
 
 
 def _compute(*operands: Array, transposed: bool, kernels: choice.Choice) -> Array:

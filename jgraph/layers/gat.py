@@ -6,6 +6,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from jgraph.layers.dense import dense
 from jgraph.layers.dropout import Dropout
 from jgraph.ops.attend import attend_additive
 from jgraph.sharding.shard import AnyGraph
@@ -48,7 +49,7 @@ class GATLayer(nnx.Module):
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
         chex.assert_shape(x, (None, self.linear.in_features))
-        z = self.linear(x).reshape(len(x), *self.sender_vector.shape)
+        z = dense(graph, self.linear, x).reshape(len(x), *self.sender_vector.shape)
         key = self.dropout.next_key()
         y = attend_additive(
             graph,

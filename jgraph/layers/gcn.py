@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from jgraph.errors import check_option
 from jgraph.graph import Graph, by_row, check_rows
 from jgraph.kernels.operands import sum_type
+from jgraph.layers.dense import dense
 from jgraph.layers.order import Order, in_order
 from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate, degrees, floating
@@ -123,5 +124,6 @@ class GCNLayer(nnx.Module):
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
         chex.assert_tree_shape_suffix(x, (self.linear.in_features,))
-        y = in_order(self.order, partial(self._propagate, graph, weights), self.linear, x)
+        propagate = partial(self._propagate, graph, weights)
+        y = in_order(self.order, propagate, self.linear, x, partial(dense, graph, self.linear))
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)

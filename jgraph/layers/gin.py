@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jgraph.errors import check_option
 from jgraph.layers.batch_norm import BatchNorm
-from jgraph.layers.dense import dense
+from jgraph.layers.dense import dense_of_batch
 from jgraph.layers.order import Order, in_order
 from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate
@@ -49,6 +49,8 @@ class GINLayer(nnx.Module):
     ) -> Float[Array, "nodes out_width"]:
         chex.assert_tree_shape_suffix(x, (self.first.in_features,))
         propagate = partial(self.propagate, graph, weights=weights)
-        h = in_order(self.order, propagate, self.first, x, partial(dense, graph, self.first))
-        h = dense(graph, self.second, self.norms[0](graph, h, relu=True))
+        h = in_order(
+            self.order, propagate, self.first, x, partial(dense_of_batch, graph, self.first)
+        )
+        h = dense_of_batch(graph, self.second, self.norms[0](graph, h, relu=True))
         return self.norms[2](graph, self.norms[1](graph, h, relu=True), relu=True)

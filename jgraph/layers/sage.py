@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jgraph.errors import check_option
+from jgraph.layers.dense import dense
 from jgraph.layers.order import Order, in_order
 from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate
@@ -58,4 +59,7 @@ class SAGELayer(nnx.Module):
             return self.own(own) + self.neighbours(mean_rows)
         chex.assert_shape(x, (None, self.own.in_features))
         mean = partial(aggregate, graph, weights=weights, reduce="mean")
-        return self.own(x) + in_order(self.order, mean, self.neighbours, x)
+        others = in_order(
+            self.order, mean, self.neighbours, x, partial(dense, graph, self.neighbours)
+        )
+        return dense(graph, self.own, x) + others

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from jgraph.errors import InputError, check_positive
 from jgraph.graph import Graph
 from jgraph.layers import Dropout, GINLayer
-from jgraph.layers.dense import dense
+from jgraph.layers.dense import dense_of_batch
 from jgraph.layers.order import Order
 from jgraph.layers.precomputed import Aggregated
 from jgraph.sharding.shard import AnyGraph, as_graph
@@ -54,8 +54,8 @@ class GIN(nnx.Module):
         graph = as_graph(graph, x)
         features = graph.nodes if x is None else x
         features, h = features if isinstance(features, tuple) else (features, features)
-        output = self.dropout(graph, dense(graph, self.readouts[0], features))
+        output = self.dropout(graph, dense_of_batch(graph, self.readouts[0], features))
         for layer, readout in zip(self.layers, self.readouts[1:], strict=True):
             h = layer(graph, h, weights)
-            output += self.dropout(graph, dense(graph, readout, h))
+            output += self.dropout(graph, dense_of_batch(graph, readout, h))
         return output

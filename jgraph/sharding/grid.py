@@ -7,7 +7,7 @@ whose senders are in block (i + 1 + j·stages + k) mod R. An all-reduce along th
 
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ from jgraph.tile import Tile
 from jgraph.varying import vary
 
 Exchange = Literal["dense", "sparse"]
-Permutation = Literal["none", "random", "metis"]
+Permutation = Literal["none", "random", "metis", "streaming"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class Grid(Layout):
         axes: the mesh axes for the rows and for the c copies, if there are more than two.
         exchange: send whole blocks (`dense`), or only the rows that a tile reads (`sparse`).
         permutation: how nodes are dealt to blocks. `random` evens out the tiles, and `metis`
-            empties those off the diagonal. The default is `random`, or `metis` if sparse.
+            or `streaming` empties those off the diagonal. The default is `random`, or `metis` if
+            sparse.
         seed: the permutation's seed.
     """
 
@@ -66,11 +67,10 @@ class Grid(Layout):
         check_option("permutation", self.permutation, get_args(Permutation))
 
     def _blocks(self, edges: Edges, count: int) -> list[np.ndarray]:
-        if self.permutation == "metis":
-            return groups(partition.metis_parts(edges, count, "volume", self.seed), count)
-        if self.permutation == "random":
-            return groups(partition.random_parts(edges.nodes, count, self.seed), count)
-        return np.array_split(np.arange(edges.nodes), count)
+        if self.permutation == "none":
+            return np.array_split(np.arange(edges.nodes), count)
+        method: Any = self.permutation
+        return groups(partition.parts_by(method, edges, count, "volume", self.seed), count)
 
     def _place(self, edges: Edges) -> Placement:
         assert self.axes is not None
@@ -107,10 +107,11 @@ class Grid(Layout):
             received = block
             if self.exchange == "sparse":
                 lists = source[far] * copies * stages + turn
-                send_list, senders[far] = distinct_rows(
-                    lists, senders[far], devices * stages, block, edges.rows
-                )
-                received = send_list.shape[1]
+                needed = distinct_rows(lists, senders[far], devices * stages, block)
+                received = edges.rows(int(needed.lengths.max()), devices * stages)
+                send_list = np.full((devices * stages, received), block, np.int32)
+                send_list[needed.lists, needed.positions] = needed.rows
+                senders[far] = needed.of_given
             by_stage = groups(target[far] * copies * stages + turn, devices * stages)
             staged, staged_ids = stacked_tiles(
                 [far[one] for one in by_stage],
@@ -127,7 +128,7 @@ class Grid(Layout):
             lambda x: x.reshape(devices, stages, *x.shape[1:]), (staged, send_list)
         )
         sharding = NamedSharding(self.mesh, PartitionSpec(self.axes))
-        tiling = jax.device_put(GridTiling(diagonal, tiles, sent_rows, sharding), sharding)
+        tiling = GridTiling(diagonal, tiles, sent_rows, sharding)
         return Placement(node_ids, edge_ids.ravel(), tiling)
 
 
@@ -239,4 +240,4 @@ def _move(sent: PyTree, *, axes: tuple[str, str], stage: int, stages: int) -> Py
         if (offset := 1 + j * stages + stage) < rows
         for i in range(rows)
     ]
-    return wire.send(lambda x: jax.lax.ppermute(x, in_mesh_order, pairs), sent)
+    return wire.permute(sent, in_mesh_order, pairs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +24,8 @@ from jgraph.sharding.layout import (
     stacked_tiles,
 )
 from jgraph.sharding.mesh import auto_mesh, choose_axes, on_each_block
+from jgraph.sharding.wiring import Wiring
 from jgraph.tile import Tile
-
-Partitioner = Literal["metis", "random"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Halo(Layout):
     Args:
         mesh: the devices.
         axis: the mesh axis to split over, if there are several. The others hold copies.
-        partitioner: `metis` or `random`.
+        partitioner: `metis`, `random`, or `streaming` for graphs too large for METIS.
         objective: what METIS minimises: the rows sent (`volume`) or the edges cut (`cut`).
         seed: the partitioner's seed.
     """
@@ -44,7 +43,7 @@ class Halo(Layout):
     mesh: Mesh
     _: KW_ONLY
     axis: str | None = None
-    partitioner: Partitioner = "metis"
+    partitioner: partition.Method = "metis"
     objective: partition.Objective = "volume"
     seed: int = 0
 
@@ -52,16 +51,17 @@ class Halo(Layout):
         (axis,) = choose_axes("Halo", self.mesh, None if self.axis is None else (self.axis,), 1)
         object.__setattr__(self, "axis", axis)
         object.__setattr__(self, "mesh", auto_mesh(self.mesh))
-        check_option("partitioner", self.partitioner, get_args(Partitioner))
+        check_option("partitioner", self.partitioner, get_args(partition.Method))
         check_option("objective", self.objective, get_args(partition.Objective))
 
     def _place(self, edges: Edges) -> Placement:
         parts = self.mesh.shape[self.axis]
-        if self.partitioner == "metis":
-            owners = partition.metis_parts(edges, parts, self.objective, self.seed)
-        else:
-            owners = partition.random_parts(edges.nodes, parts, self.seed)
-        return place_parts(edges, groups(owners, parts), self.mesh, self.axis, HaloTiling)
+        owners = partition.parts_by(self.partitioner, edges, parts, self.objective, self.seed)
+        order = np.arange(edges.nodes)
+        if self.partitioner == "metis" and partition.worth_clustering(edges):
+            order = partition.cluster_order(edges)
+        members = [order[places] for places in groups(owners[order], parts)]
+        return place_parts(edges, members, self.mesh, self.axis, HaloTiling)
 
 
 def place_parts(
@@ -76,22 +76,26 @@ def place_parts(
     source, senders = np.divmod(rows[edges.senders], block)
     target, receivers = np.divmod(rows[edges.receivers], block)
 
-    # A part's senders are its own block, followed by one list of halo rows from each part.
+    # A part's senders are its own block, followed by the buffer of halo rows that it receives.
     cut = np.flatnonzero(source != target)
     pairs = source[cut] * parts + target[cut]
-    send_list, positions = distinct_rows(pairs, senders[cut], parts * parts, block, edges.rows)
-    longest = send_list.shape[1]
-    senders[cut] = block + source[cut] * longest + positions
+    needed = distinct_rows(pairs, senders[cut], parts * parts, block)
+    wiring = Wiring.of(needed.lengths.reshape(parts, parts))
+    if edges.room is not None and len(cut):  # Rounds would differ from batch to batch.
+        wiring = Wiring(parts, parts * edges.rows(int(needed.lengths.max()), parts * parts))
+    at_sender, at_receiver, _ = map(np.ravel, wiring.lists())
+    send_list: Any = np.full((parts, wiring.rows), block, np.int32)
+    send_list[needed.lists // parts, at_sender[needed.lists] + needed.positions] = needed.rows
+    senders[cut] = block + at_receiver[pairs] + needed.of_given
 
     is_loop = edges.senders == edges.receivers
-    shape = block, block + parts * longest
+    shape = block, block + wiring.rows
     tiles, edge_ids = stacked_tiles(
         groups(target, parts), senders, receivers, is_loop, shape, edges.slots
     )
     sharding = NamedSharding(mesh, PartitionSpec(axis))
-    lists: Any = send_list.reshape(parts, parts, longest) if longest else None
-    tiling = kind(tiles, lists, sharding)
-    return Placement(node_ids, edge_ids.ravel(), jax.device_put(tiling, sharding))
+    tiling = kind(tiles, send_list if wiring.rows else None, sharding, wiring)
+    return Placement(node_ids, edge_ids.ravel(), tiling)
 
 
 @jax.tree_util.register_dataclass
@@ -99,9 +103,10 @@ def place_parts(
 class HaloTiling(Tiling):
     tiles: Tile
     """One for each part, stacked."""
-    send_list: Int[Array, "parts parts longest"] | None
-    """The rows that each part sends to each part. None if no edge is cut."""
+    send_list: Int[Array, "parts halo_rows"] | None
+    """The rows that each part sends, list after list. None if no edge is cut."""
     node_sharding: NamedSharding = field(metadata={"static": True})
+    wiring: Wiring = field(metadata={"static": True})
 
     @property
     def edge_sharding(self) -> NamedSharding:
@@ -139,7 +144,7 @@ class HaloTiling(Tiling):
 
     def deliver(self, sent: Array) -> Array:
         axis = self.node_sharding.spec[0]
-        return self.on_each_part(lambda lists: wire.all_to_all(lists, axis), sent)
+        return self.on_each_part(lambda lists: self.wiring.deliver(lists, axis), sent)
 
     def on_each_part(
         self, function: Callable[..., PyTree], *arguments: PyTree, whole: tuple[PyTree, ...] = ()

@@ -47,7 +47,7 @@ def doubled(size: int, needed: int) -> int:
 
 
 class Placement(NamedTuple):
-    """The node in each row and the edge in each slot (-1 for padding), and the device tables."""
+    """The node in each row and the edge in each slot (-1 for padding), and the tables in NumPy."""
 
     node_ids: np.ndarray
     edge_ids: np.ndarray
@@ -106,22 +106,21 @@ def stacked_tiles(
     return stacked, fill_blocks(edge_ids, slots).reshape(len(members), slots)
 
 
-def distinct_rows(
-    lists: np.ndarray,
-    rows: np.ndarray,
-    list_count: int,
-    block: int,
-    rows_for: Callable[[int, int], int],
-) -> tuple[np.ndarray, np.ndarray]:
-    """Collect the distinct `rows` that each list needs from a block.
+class Distinct(NamedTuple):
+    """The distinct rows that several lists need from a block, in order."""
 
-    Returns [list_count, longest] row numbers, padded with `block`, and the position in its list
-    of every row that was given.
-    """
+    lengths: np.ndarray
+    lists: np.ndarray
+    positions: np.ndarray
+    """Of each distinct row in its list."""
+    rows: np.ndarray
+    of_given: np.ndarray
+    """The position in its list of every row that was given."""
+
+
+def distinct_rows(lists: np.ndarray, rows: np.ndarray, list_count: int, block: int) -> Distinct:
     keys, inverse = np.unique(lists.astype(np.int64) * block + rows, return_inverse=True)
     owners, members = np.divmod(keys, block)
-    positions = np.arange(len(keys)) - np.searchsorted(owners, np.arange(list_count))[owners]
-    longest = rows_for(int(positions.max()) + 1, list_count) if len(keys) else 0
-    table = np.full((list_count, longest), block, np.int32)
-    table[owners, positions] = members
-    return table, positions[inverse].astype(np.int32)
+    lengths = np.bincount(owners, minlength=list_count)
+    positions = np.arange(len(keys)) - (lengths.cumsum() - lengths)[owners]
+    return Distinct(lengths, owners, positions, members, positions[inverse].astype(np.int32))

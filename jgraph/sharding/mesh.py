@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from jgraph.data.checks import host_memory
@@ -14,6 +14,8 @@ from jgraph.errors import InputError
 
 def auto_mesh(mesh: Mesh) -> Mesh:
     """The same devices and names with Auto axes. Plain Flax layers fail on Explicit ones."""
+    if isinstance(mesh, AbstractMesh):
+        return mesh
     return Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * len(mesh.axis_names))
 
 

@@ -6,12 +6,25 @@ import numpy as np
 import scipy.sparse
 
 from jgraph.sharding.layout import Edges
+from jgraph.sharding.streaming import streaming_parts
 
+Method = Literal["metis", "streaming", "random"]
 Objective = Literal["volume", "cut"]
 
 _CLUSTER_NODES = 1024  # At width 256, a cluster's rows take 1 MiB.
 _FITS_CACHE_NODES = 32_768
 _SLOW_METIS_EDGES = 25_000_000
+
+
+def parts_by(
+    method: Method, edges: Edges, parts: int, objective: Objective, seed: int
+) -> np.ndarray:
+    """A part for each node. Only METIS has an `objective`."""
+    if method == "random":
+        return random_parts(edges.nodes, parts, seed)
+    if method == "metis":
+        return metis_parts(edges, parts, objective, seed)
+    return streaming_parts(edges, parts, seed)
 
 
 def random_parts(nodes: int, parts: int, seed: int) -> np.ndarray:

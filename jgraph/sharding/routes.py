@@ -1,10 +1,13 @@
 """Which rows of each send list travel, and in which group: bit groups and boundary samples."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
+
+from jgraph.sharding.wiring import Wiring
 
 BIT_GROUPS = {
     1: ((1, 2, 4, 8), (0.25, 0.5, 0.75)),
@@ -21,11 +24,11 @@ class Route:
     """One direction of an exchange. Every table's first axis is the device that reads it."""
 
     picks: tuple[Int[Array, "parts parts group_rows"], ...]
-    """For each group, the list positions to send. Padding points past the list."""
-    places: Int[Array, "parts parts longest"]
-    """For each list position, where it arrives among the groups; past them if it does not."""
-    scale: Float[Array, "parts parts"] | None
-    """The factor on each list that arrives."""
+    """For each group, the positions in the buffer to send. Padding points past it."""
+    places: Int[Array, "parts halo_rows"]
+    """For each row of the buffer, where it arrives among the groups; past them if it does not."""
+    scale: Float[Array, "parts halo_rows"] | None
+    """The factor on each row that arrives."""
 
 
 def bit_groups(degrees: np.ndarray, real: np.ndarray, base: int) -> np.ndarray:
@@ -50,21 +53,30 @@ def sample(
     return groups, (lengths / kept).astype(np.float32)
 
 
-def routes(groups: np.ndarray, count: int, scale: np.ndarray | None = None) -> tuple[Route, Route]:
-    """The forward and backward routes for [sender, receiver, position] group numbers."""
-    longest = groups.shape[2]
+def routes(
+    wiring: Wiring, groups: np.ndarray, count: int, scale: np.ndarray | None = None
+) -> tuple[Route, Route]:
+    """The forward and backward routes for [sender, receiver, position] group numbers.
+
+    The groups' lists are padded to the longest, and travel in one all-to-all.
+    """
     sizes = [int((groups == group).sum(2).max()) for group in range(count)]
-    places = np.full(groups.shape, sum(sizes), np.int32)
-    picks = []
-    for group, size in enumerate(sizes):
-        member = groups == group
-        sender, receiver, position = np.nonzero(member)
-        rank = (member.cumsum(2) - 1)[member]
-        picks.append(np.full((*groups.shape[:2], size), longest, np.int32))
-        picks[-1][sender, receiver, rank] = position
-        places[member] = sum(sizes[:group]) + rank
-    by_sender = tuple(picks), places, scale
-    by_receiver = jax.tree.map(lambda table: table.swapaxes(0, 1), by_sender)
-    tables = (by_sender, by_receiver), (by_receiver, by_sender)
-    forward, backward = (Route(sends[0], takes[1], takes[2]) for sends, takes in tables)  # type: ignore[arg-type]
-    return forward, backward
+    at_sender, at_receiver, _ = wiring.lists()
+
+    def route(groups: np.ndarray, at_source: Any, at_target: Any, scale: Any) -> Route:
+        places: Any = np.full((wiring.parts, wiring.rows), wiring.parts * sum(sizes), np.int32)
+        factors: Any = None if scale is None else np.zeros(places.shape, np.float32)
+        picks: list[Any] = []
+        for group, size in enumerate(sizes):
+            source, target, position = np.nonzero(member := groups == group)
+            rank = (member.cumsum(2) - 1)[member]
+            picks.append(np.full((*groups.shape[:2], size), wiring.rows, np.int32))
+            picks[-1][source, target, rank] = at_source[source, target] + position
+            arrival = target, at_target[source, target] + position
+            places[arrival] = source * sum(sizes) + sum(sizes[:group]) + rank
+            if scale is not None:
+                factors[arrival] = scale[source, target]
+        return Route(tuple(picks), places, factors)
+
+    back = jax.tree.map(lambda table: table.swapaxes(0, 1), (groups, at_receiver, at_sender, scale))
+    return route(groups, at_sender, at_receiver, scale), route(*back)

@@ -43,7 +43,7 @@ class Sequence(Layout):
     def _place(self, edges: Edges) -> Placement:
         node_ids, edge_ids, tile = one_tile(edges, self.reorder, self.mesh.shape[self.axis])
         tiling = SequenceTiling(tile, NamedSharding(self.mesh, PartitionSpec(self.axis)))
-        return Placement(node_ids, edge_ids, jax.device_put(tiling, tiling.edge_sharding))
+        return Placement(node_ids, edge_ids, tiling)
 
 
 @jax.tree_util.register_dataclass

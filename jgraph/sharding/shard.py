@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 from jraph import GraphsTuple
 
 from jgraph.data.checks import check_ids
 from jgraph.errors import InputError
 from jgraph.graph import Graph, check_mesh_context
+from jgraph.sharding.hosts import to_devices
 from jgraph.sharding.layout import Edges, Layout, Room
 from jgraph.sharding.single import Single
 from jgraph.sharding.tuples import checked_ends, in_place, lengths, real_graphs
@@ -67,30 +67,42 @@ def shard(graph: GraphsTuple, layout: Layout | None = None, *, padded: bool = Fa
 
 def place(edges: Edges, layout: Layout) -> Graph:
     """A Graph without features, of edges that are known to be in range."""
+    return on_devices(on_host(edges, layout))
+
+
+def on_host(edges: Edges, layout: Layout) -> Graph:
+    """The same with NumPy arrays, for which the layout's mesh may be abstract."""
     senders, receivers, nodes = edges[:3]
     n_node = np.array([nodes]) if edges.n_node is None else edges.n_node
     room = edges.room or Room(nodes, len(senders), len(n_node))
-    node_ids, edge_ids, tiling = layout._place(edges)
+    placed: Any = layout._place(edges)
 
-    def lay_out(values: np.ndarray, padding: int = 0) -> Array:
-        rows = np.append(values, padding).astype(np.int32)[node_ids]
-        return jax.device_put(rows, tiling.node_sharding)
+    def lay_out(values: np.ndarray, padding: int = 0) -> Any:
+        return np.append(values, padding).astype(np.int32)[placed.node_ids]
 
+    graph_mask: Any = np.arange(room.graphs) < len(n_node)
     return Graph(
         nodes=None,
         edges=None,
         globals=None,
-        node_ids=jax.device_put(node_ids, tiling.node_sharding),
-        edge_ids=jax.device_put(edge_ids, tiling.edge_sharding),
+        node_ids=placed.node_ids,
+        edge_ids=placed.edge_ids,
         graph_ids=lay_out(np.repeat(np.arange(len(n_node)), n_node), -1),
-        graph_mask=jax.device_put(np.arange(room.graphs) < len(n_node)),
+        graph_mask=graph_mask,
         in_degree=lay_out(np.bincount(receivers, minlength=nodes)),
         out_degree=lay_out(np.bincount(senders, minlength=nodes)),
         loop_count=lay_out(np.bincount(senders[senders == receivers], minlength=nodes)),
-        tiling=tiling,
+        tiling=placed.tiling,
         num_nodes=room.nodes,
         num_edges=room.edges,
     )
+
+
+def on_devices(graph: Graph) -> Graph:
+    by_node = "nodes", "node_ids", "graph_ids", "in_degree", "out_degree", "loop_count"
+    shardings = dict.fromkeys(by_node, graph.tiling.node_sharding) | {"graph_mask": None}
+    shardings |= dict.fromkeys(["edges", "edge_ids", "tiling"], graph.tiling.edge_sharding)
+    return graph.replace(**{n: to_devices(getattr(graph, n), shardings[n]) for n in shardings})
 
 
 def as_graph(graph: AnyGraph, node_values: Any = None) -> Graph:

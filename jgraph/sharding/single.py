@@ -26,7 +26,7 @@ class Single(Layout):
 
     def _place(self, edges: Edges) -> Placement:
         node_ids, edge_ids, tile = one_tile(edges, self.reorder)
-        return Placement(node_ids, edge_ids, SingleTiling(jax.device_put(tile)))
+        return Placement(node_ids, edge_ids, SingleTiling(tile))
 
 
 def one_tile(

@@ -1,4 +1,4 @@
-"""One all-to-all of boundary rows at reduced precision, in either direction."""
+"""One exchange of boundary rows at reduced precision, in either direction."""
 
 from functools import partial
 from itertools import accumulate
@@ -13,6 +13,7 @@ from jgraph.kernels.hashing import mix
 from jgraph.kernels.quantiser import dequantise, quantise
 from jgraph.sharding import wire
 from jgraph.sharding.routes import Route
+from jgraph.sharding.wiring import Wiring
 
 Precision = int | str
 """A number of bits, or fp32 (as computed), bf16 or fp16."""
@@ -20,6 +21,7 @@ Precision = int | str
 
 class Link(NamedTuple):
     sharding: NamedSharding
+    wiring: Wiring
     precisions: tuple[Precision, ...]
     """One for each group of a route."""
     backward: bool = False
@@ -30,8 +32,8 @@ def transfer(
     link: Link,
     routes: tuple[Route, Route] | None,
     seed: UInt32[Array, ""],
-    rows: Float[Array, "parts*parts*longest width"],
-) -> Float[Array, "parts*parts*longest width"]:
+    rows: Float[Array, "parts*halo_rows width"],
+) -> Float[Array, "parts*halo_rows width"]:
     """Send each list to its part. Rounding counts as the identity, and cotangents return alike."""
     spec = link.sharding.spec
     run = jax.shard_map(
@@ -57,9 +59,11 @@ def _on_device(link: Link, route: Route | None, seed: Array, rows: Array) -> Arr
     axis, width = link.sharding.spec[0], rows.shape[1]
     parts, route = jax.lax.axis_size(axis), jax.tree.map(lambda table: table[0], route)
     seed = mix(seed ^ mix((2 * jax.lax.axis_index(axis) + link.backward).astype(jnp.uint32)))
-    lists = rows.reshape(parts, -1, width)
-    pick = jax.vmap(wire.listed_rows)
-    groups = [lists] if route is None else [pick(lists, picks) for picks in route.picks]
+    if route is None:
+        (precision,) = link.precisions
+        arrived = link.wiring.deliver(_encode(rows, precision, seed), axis, link.backward)
+        return _decode(arrived, precision, width).astype(rows.dtype)
+    groups = [wire.listed_rows(rows, picks) for picks in route.picks]
     used = [pair for pair in zip(groups, link.precisions, strict=True) if pair[0].size]
 
     encoded = [_encode(group.reshape(-1, width), precision, seed) for group, precision in used]
@@ -71,12 +75,8 @@ def _on_device(link: Link, route: Route | None, seed: Array, rows: Array) -> Arr
         for piece, like, (group, precision) in zip(pieces, encoded, used, strict=True)
     ]
 
-    arrived = jnp.concatenate(decoded, 1)
-    if route is not None:
-        arrived = pick(arrived, route.places)
-        if route.scale is not None:
-            arrived *= route.scale[:, None, None]
-    return arrived.reshape(rows.shape).astype(rows.dtype)
+    arrived = wire.listed_rows(jnp.concatenate(decoded, 1).reshape(-1, width), route.places)
+    return (arrived if route.scale is None else arrived * route.scale[:, None]).astype(rows.dtype)
 
 
 def _encode(rows: Array, precision: Precision, seed: Array) -> Array:

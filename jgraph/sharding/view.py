@@ -22,7 +22,7 @@ class Delay:
     """What arrived in one direction, as Refs of [halo rows, the total width of all exchanges].
 
     Last epoch's values and this epoch's are separate arrays, so that nothing in a pipelined step
-    waits for an all-to-all.
+    waits for an exchange.
     """
 
     stale: Any
@@ -54,7 +54,7 @@ class LossyHaloTiling(HaloTiling):
     """A Ref to the next exchange's first column. A Python counter would miss a jit cache hit."""
 
     def exact(self) -> Tiling:
-        return HaloTiling(self.tiles, self.send_list, self.node_sharding)
+        return HaloTiling(self.tiles, self.send_list, self.node_sharding, self.wiring)
 
     def unscaled(self) -> tuple[Tiling, Bool[Array, "slots"] | None]:
         if self.routes is None or self.routes[0].scale is None:
@@ -62,7 +62,7 @@ class LossyHaloTiling(HaloTiling):
         forward, backward = (replace(route, scale=None) for route in self.routes)
 
         def sender_arrives(tiles: Tile, route: Route) -> Array:
-            arrives = route.places.ravel() < route.picks[0].shape[2]
+            arrives = route.places.ravel() < route.picks[0].size
             own = jnp.ones(tiles.by_receiver.count, bool)
             return jnp.concatenate([own, arrives])[tiles.by_receiver.columns[0]]
 
@@ -73,7 +73,8 @@ class LossyHaloTiling(HaloTiling):
         if not jnp.issubdtype(sent.dtype, jnp.floating) or not sent.size:
             return super().deliver(sent)
         rows = sent.reshape(len(sent), -1)
-        send = partial(transfer, Link(self.node_sharding, self.precisions), self.routes, self.seed)
+        link = Link(self.node_sharding, self.wiring, self.precisions)
+        send = partial(transfer, link, self.routes, self.seed)
         if self.cursor is not None:
             start = self.cursor[...]
             self.cursor[...] = start + rows.shape[1]

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property, partial
 from typing import Any, Literal, cast, get_args
 
 import jax
@@ -16,6 +16,7 @@ from jgraph.graph import Graph
 from jgraph.sharding import routes
 from jgraph.sharding.controller import Controller
 from jgraph.sharding.halo import HaloTiling
+from jgraph.sharding.hosts import to_devices, to_host
 from jgraph.sharding.transfer import Precision
 from jgraph.sharding.view import Delay, LossyHaloTiling
 
@@ -96,13 +97,11 @@ class Views:
         self._exact = lossiness.is_exact or self._tiling.send_list is None
         if self._exact:
             return
-        self._send_list = np.asarray(self._tiling.send_list)
-        self._real = self._send_list < self._tiling.tiles.by_receiver.count
         self._everywhere = NamedSharding(self._tiling.node_sharding.mesh, PartitionSpec())
         if lossiness.may_pipeline:
             dry_run(self.view())
-            self._width = int(self._cursor[...])
-            shape, sharding = (self._real.size, self._width), self._tiling.node_sharding
+            self._width, wiring = int(self._cursor[...]), self._tiling.wiring
+            shape, sharding = (wiring.parts * wiring.rows, self._width), self._tiling.node_sharding
             if self._width:
                 zeros = partial(jnp.zeros, shape, jnp.float32, device=sharding)
                 self._stale = [jax.new_ref(zeros()) for _ in _BUFFERS]
@@ -135,14 +134,14 @@ class Views:
         delays: Any = None
         self._cursor: Any = None
         if self.lossiness.may_pipeline:
-            self._cursor = jax.new_ref(jax.device_put(np.int32(0), self._everywhere))
+            self._cursor = jax.new_ref(to_devices(np.int32(0), self._everywhere))
         if self._stale:
             # The first rows to arrive are taken whole, not averaged with the zeros before them.
             factors = np.array(
                 [self.lossiness.smoothing, self.lossiness.gradient_smoothing], np.float32
             )
             delays = tuple(map(Delay, self._stale, self._fresh, factors * (self.epoch > 0)))
-        exact = self._tiling.tiles, self._tiling.send_list, self._tiling.node_sharding
+        exact = [getattr(self._tiling, field.name) for field in fields(HaloTiling)]
         lossy: Any = precisions, self.pipelined, seed, chosen, delays, self._cursor
         return replace(self.graph, tiling=LossyHaloTiling(*exact, *lossy))
 
@@ -168,7 +167,7 @@ class Views:
         }
         if not self._stale:
             return record, {}
-        tables = np.asarray(self.graph.node_ids).tobytes() + self._send_list.tobytes()
+        tables = b"".join(map(np.ndarray.tobytes, to_host([self.graph.node_ids, self._lists])))
         buffers = {name: ref[...] for name, ref in zip(_BUFFERS, self._stale, strict=True)}
         partition = f"{hashlib.sha256(tables).hexdigest()}-{self._width}"
         return record | {"partition": partition}, buffers
@@ -187,20 +186,31 @@ class Views:
             buffers = read(like)
             self._stale = [jax.new_ref(buffers[name]) for name in _BUFFERS]
 
+    @cached_property
+    def _lists(self) -> np.ndarray:
+        """[sender, receiver, position]: the rows that are sent, padded with -1."""
+        send_list, (first, _, room) = to_host(self._tiling.send_list), self._tiling.wiring.lists()
+        positions = np.arange(room.max())
+        held = positions < room[..., None]
+        rows = np.take_along_axis(send_list[:, None], (first[..., None] + positions) * held, 2)
+        return np.where(held & (rows < self._tiling.tiles.by_receiver.count), rows, -1)
+
     def _precisions_and_routes(self, rng: np.random.Generator) -> tuple[tuple[Precision, ...], Any]:
-        name, sharding = self.lossiness.exchange, self._tiling.node_sharding
-        if name != "adaptive":
+        def placed(*how: Any) -> Any:
+            return to_devices(routes.routes(self._tiling.wiring, *how), self._tiling.node_sharding)
+
+        if (name := self.lossiness.exchange) != "adaptive":
             precision = self.fewest_bits if name.startswith("int") else name
             if self.lossiness.sample_rate == 1:
                 return (precision,), None
-            groups, scale = routes.sample(self._real, self.lossiness.sample_rate, rng)
-            return (precision,), jax.device_put(routes.routes(groups, 1, scale), sharding)
+            groups, scale = routes.sample(self._lists >= 0, self.lossiness.sample_rate, rng)
+            return (precision,), placed(groups, 1, scale)
         base = self.controller.base_bits
         bits = routes.BIT_GROUPS[base][0]
         if base not in self._routes:
-            degrees = np.asarray(self.graph.in_degree) - np.asarray(self.graph.loop_count)
-            by_part = degrees.reshape(len(self._real), 1, -1)
-            listed = np.take_along_axis(by_part, self._send_list * self._real, 2)
-            groups = routes.bit_groups(listed, self._real, base)
-            self._routes[base] = jax.device_put(routes.routes(groups, len(bits)), sharding)
+            degrees = to_host(self.graph.in_degree) - to_host(self.graph.loop_count)
+            listed = np.take_along_axis(degrees.reshape(len(self._lists), 1, -1), self._lists, 2)
+            self._routes[base] = placed(
+                routes.bit_groups(listed, self._lists >= 0, base), len(bits)
+            )
         return bits, self._routes[base]

@@ -1,6 +1,6 @@
 """Moving rows between devices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -30,6 +30,11 @@ def send(collective: Callable[[Array], Array], rows: PyTree) -> PyTree:
 def all_to_all(lists: Array, axis: str, split: int = 0, join: int = 0) -> Array:
     """Cut the axis `split` into a list for each device, and `join` the lists from each."""
     return send(lambda x: jax.lax.all_to_all(x, axis, split, join, tiled=True), lists)
+
+
+def permute(rows: PyTree, axes: Any, pairs: Sequence[tuple[int, ...]]) -> PyTree:
+    """Send from the first device of each pair to the second. The others get zeros."""
+    return send(lambda x: jax.lax.ppermute(x, axes, pairs), rows)
 
 
 def _other_type(dtype: Any) -> Any:

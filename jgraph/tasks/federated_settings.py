@@ -15,7 +15,6 @@ from jgraph.federated.shares import Sharing
 from jgraph.images.resnet import Family
 from jgraph.ops.aggregate import Reduce
 from jgraph.sharding.clients import Loop
-from jgraph.sharding.halo import Partitioner
 from jgraph.sharding.mesh import take_devices
 from jgraph.tasks import options
 from jgraph.tasks.architecture import LAYERED, MESSAGE_PASSING, ModelName, ModelSettings
@@ -39,6 +38,8 @@ _OF_SEVERAL = (
     *("co_training", "co_weight", "co_warmup"),
 )
 _NEEDS = {"reset_momentum": "momentum", "wd_all": "weight_decay", "slow_start_lr": "slow_start"}
+
+Partitioner = Literal["metis", "random"]
 
 
 def _of_images(default: Any, **limits: Any) -> Any:

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from jgraph import kernels
 from jgraph.errors import InputError
 from jgraph.kernels import choice
-from jgraph.sharding import Batch, Grid, Halo, Layout, Sequence, Single, grid, halo, partition
+from jgraph.sharding import Batch, Grid, Halo, Layout, Sequence, Single, grid, partition
 from jgraph.sharding.mesh import take_devices
 from jgraph.tasks.options import option
 
@@ -41,7 +41,7 @@ class PlacementSettings(DeviceSettings):
     layout: LayoutName = option("auto", free=True)
     """auto is single on one device. On more: batch for many graphs, and for one graph halo, or
     sequence under dense or block attention."""
-    partitioner: halo.Partitioner = option("metis", free=True, layout=["halo"])
+    partitioner: partition.Method = option("metis", free=True, layout=["halo"])
     """halo: how nodes are dealt to devices."""
     partition_objective: partition.Objective = option(
         "volume", free=True, layout=["halo"], partitioner=["metis"]

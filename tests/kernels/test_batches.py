@@ -2,9 +2,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
+import jgraph
 from jgraph.kernels import linear, norm
-from tests.support import assert_close, normal
+from jgraph.layers.dense import dense
+from tests.support import assert_close, layout, normal, random_graph
 
 
 def derivatives(function, *inputs):
@@ -43,3 +46,20 @@ def test_native_loops_normalise_the_real_rows(kernels, relu):
         return real[:, None] * (jax.nn.relu(y) if relu else y)
 
     assert_close(derivatives(ours, *inputs), derivatives(plain, *inputs), 1e-4)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the native kernels")
+@pytest.mark.parametrize("name", ["single", "grid2x2"])
+def test_a_tall_layers_gradient_in_several_runs(name, monkeypatch):
+    monkeypatch.setattr(linear, "_NATIVE_PRODUCTS", 100)
+    graph = jgraph.shard(random_graph(), layout(name))
+
+    def layer(x, weights):
+        module = nnx.Linear(5, 7, use_bias=False, rngs=nnx.Rngs(0))
+        module.kernel = nnx.Param(weights)
+        return dense(graph, module, x)
+
+    inputs = graph.nodes, normal(1, 5, 7) / 3
+    assert_close(derivatives(layer, *inputs), derivatives(jnp.matmul, *inputs), 1e-4)
+    gradient = jax.jit(jax.grad(lambda *own: layer(*own).sum(), 1))
+    assert "jgraph_linear" in gradient.lower(*inputs).as_text()

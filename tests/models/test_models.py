@@ -63,7 +63,7 @@ def test_precomputing_spares_an_exchange(name):
         return bytes_sent(lambda graph: nnx.clone(model)(graph), graph)
 
     first_width = {"GAT": 8, "APPNP": 8, "DAGNN": 3}.get(name, 5)
-    spared = 4 * 3 * graph.tiling.send_list.shape[2] * first_width * 4
+    spared = graph.tiling.wiring.sent * first_width * 4
     assert sent(graph) - sent(jax.eval_shape(model.precompute, graph)) == spared
 
 

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from jgraph import InputError, aggregate, attend, lossy, shard
 from jgraph.sharding import bytes_sent, routes
 from jgraph.sharding.controller import Controller
 from jgraph.sharding.views import Lossiness, Views
+from jgraph.sharding.wiring import Wiring
 from tests.support import (
     adjacency,
     assert_close,
@@ -122,10 +125,10 @@ def test_the_compiled_step_sends_packed_rows(graph, exchange, row_bytes):
     view = Views(graph, Lossiness(exchange=exchange), None).view()
     step, x = jax.jit(jax.grad(lambda x, g: jnp.sum(aggregate(g, x) ** 2))), normal(0, 60, 256)
     compiled = step.lower(graph.put(x), view).compile()
-    expected = 2 * 4 * 3 * graph.tiling.send_list.shape[2] * row_bytes
+    expected = 2 * graph.tiling.wiring.sent * row_bytes
     assert hlo_bytes(compiled, 4) == bytes_sent(step, graph.put(x), view) == expected
-    lines = [line for line in compiled.as_text().splitlines() if " all-to-all(" in line]
-    assert [" = (u8[" in line for line in lines] == [exchange.startswith("int")] * 2
+    types = re.findall(r" = \(?(\w+)\[.* (?:all-to-all|collective-permute)\(", compiled.as_text())
+    assert {name == "u8" for name in types} == {exchange.startswith("int")}
 
 
 @pytest.mark.parametrize("smoothing", [(0, 0), (0.5, 0.25)])
@@ -157,7 +160,7 @@ def test_synchronising_every_epoch_or_resuming_gives_the_exact_step(graph):
         assert_close([stale(WEIGHTS, graph) for _ in range(2)], [step(WEIGHTS, graph)] * 2)
 
 
-def test_no_all_to_all_feeds_a_pipelined_steps_result(graph):
+def test_no_exchange_feeds_a_pipelined_steps_result(graph):
     step = deep_step()
     views = Views(graph, Lossiness(pipeline=True), lambda view: step(WEIGHTS, view))
     view = views.view()
@@ -173,9 +176,11 @@ def test_no_all_to_all_feeds_a_pipelined_steps_result(graph):
     def kinds(function, *arguments):
         return [kind for kind, *_ in collectives(function.lower(*arguments).compile())]
 
-    assert kinds(step, WEIGHTS, view).count("all-to-all") == 6
+    assert kinds(step, WEIGHTS, view).count("collective-permute") == 6 * len(
+        view.tiling.wiring.rounds
+    )
     assert "all-gather" not in kinds(step, WEIGHTS, view)
-    assert "all-to-all" not in kinds(result_only, view)
+    assert "collective-permute" not in kinds(result_only, view)
 
 
 @pytest.mark.parametrize("base", [1, 2, 4, 8])
@@ -190,12 +195,13 @@ def test_bit_groups_cover_each_list_once(base):
         8: [8] * 8,
     }
     assert bits[0].tolist() == [expected[base], [8] * 8]
-    forward, backward = routes.routes(groups, len(routes.BIT_GROUPS[base][0]))
-    for p, q in np.ndindex(2, 2):
-        sent = np.concatenate([picks[p, q] for picks in forward.picks])
-        listed = np.flatnonzero(degrees[p, q]).tolist()
-        assert sorted(sent[sent < 8]) == listed == sent[forward.places[q, p][listed]].tolist()
-        np.testing.assert_array_equal(backward.places[p, q], forward.places[q, p])
+    forward, backward = routes.routes(Wiring(2, 16), groups, len(routes.BIT_GROUPS[base][0]))
+    for route, real in (forward, degrees > 0), (backward, degrees.swapaxes(0, 1) > 0):
+        sent = np.concatenate(route.picks, 2)
+        for p, q in np.ndindex(2, 2):
+            listed = np.flatnonzero(real[p, q])
+            arrived = sent[:, q].ravel()[route.places[q, 8 * p + listed]]
+            assert sorted(sent[p, q][sent[p, q] < 16]) == [*(8 * q + listed)] == [*arrived]
 
 
 def scripted_losses(rates):

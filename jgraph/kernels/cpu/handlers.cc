@@ -83,16 +83,22 @@ ffi::Future RunMask(ffi::ThreadPool pool, Bits bits, Floats x, FloatsOut out, fl
   return OverDenseRows(pool, TheLoops().apply_mask, mask, x.dimensions()[0]);
 }
 
-ffi::Error RunLinear(Floats x, Floats other, Ints leading, FloatsOut out, bool transposed) {
+// The transposed product has a result for each of several runs of rows, which threads share out.
+ffi::Future RunLinear(ffi::ThreadPool pool, Floats x, Floats other, Ints leading, FloatsOut out,
+                      bool transposed) {
   const int64_t rows = std::clamp<int64_t>(*leading.typed_data(), 0, x.dimensions()[0]);
   const int64_t columns = x.dimensions()[1], width = other.dimensions()[1];
-  float* result = out->typed_data();
-  const int64_t written = transposed ? (rows ? columns : 0) : rows;
-  std::fill(result + written * width, result + out->element_count(), 0.0f);
+  const int64_t runs = out->dimensions()[0], size = out->element_count() / runs;
   const float *left = x.typed_data(), *right = other.typed_data();
-  TheLoops().multiply(transposed ? Matrices{columns, rows, width, 1, columns, left, right, result}
-                                 : Matrices{rows, columns, width, columns, 1, left, right, result});
-  return ffi::Error::Success();
+  return InChunks(pool, runs * kChunkWork, [=, results = out->typed_data()](int64_t run, int64_t) {
+    const int64_t first = rows * run / runs, terms = rows * (run + 1) / runs - first;
+    const int64_t written = transposed ? (terms ? columns : 0) : rows;
+    float* result = results + run * size;
+    std::fill(result + written * width, result + size, 0.0f);
+    TheLoops().multiply(transposed ? Matrices{columns, terms, width, 1, columns,
+                                              left + first * columns, right + first * width, result}
+                                   : Matrices{rows, columns, width, columns, 1, left, right, result});
+  });
 }
 
 ffi::Error RunNorm(Floats x, Floats scale, Floats shift, ffi::Buffer<ffi::PRED> real,
@@ -117,8 +123,8 @@ JGRAPH_HANDLER(jgraph_mask, RunMask,
                ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Bits>().Arg<Floats>().Ret<Floats>()
                    .Attr<float>("gain"));
 JGRAPH_HANDLER(jgraph_linear, RunLinear,
-               ffi::Ffi::Bind().Arg<Floats>().Arg<Floats>().Arg<Ints>().Ret<Floats>()
-                   .Attr<bool>("transposed"));
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Floats>().Arg<Floats>().Arg<Ints>()
+                   .Ret<Floats>().Attr<bool>("transposed"));
 JGRAPH_HANDLER(jgraph_norm, RunNorm,
                ffi::Ffi::Bind().Arg<Floats>().Arg<Floats>().Arg<Floats>()
                    .Arg<ffi::Buffer<ffi::PRED>>().Arg<Floats>().Arg<Floats>()

@@ -12,13 +12,14 @@ namespace jgraph {
 
 namespace ffi = xla::ffi;
 
+constexpr int64_t kChunkWork = 1 << 18;  // Long enough to outweigh waking a thread.
+
 // Runs body(chunk, chunks) for every chunk of a job that touches about `work` values.
 //
 // Waiting here for the pool would deadlock once all its threads do so, as they do with several
 // devices in one process. So XLA gets a future, which the last worker completes.
 template <typename Body>
 ffi::Future InChunks(ffi::ThreadPool& pool, int64_t work, Body body) {
-  constexpr int64_t kChunkWork = 1 << 18;  // Long enough to outweigh waking a thread.
   const int64_t chunks = std::max<int64_t>(1, work / kChunkWork);
   const int64_t workers = std::clamp<int64_t>(pool.num_threads(), 1, chunks);
   ffi::CountDownPromise done(workers);

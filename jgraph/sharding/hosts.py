@@ -1,0 +1,46 @@
+"""Arrays between hosts and devices, when other processes may hold some of those devices."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
+from jaxtyping import PyTree
+
+
+def to_devices(tree: PyTree, sharding: Sharding | None) -> PyTree:
+    """`jax.device_put` of arrays that all processes have. Each reads only its own devices' rows.
+
+    Unlike that, it does not compare the processes' arrays, which would take a collective.
+    """
+    if sharding is None or sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
+
+    def one(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+            return jax.device_put(leaf, sharding)
+        if _is_key(leaf):
+            data = one(jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+        rows = np.asarray(leaf, jnp.result_type(leaf))
+        return jax.make_array_from_callback(rows.shape, sharding, lambda index: rows[index])
+
+    return jax.tree.map(one, tree)
+
+
+def to_host(tree: PyTree) -> PyTree:
+    """Whole NumPy arrays. All processes must call it together. A random key gives its data."""
+
+    def one(leaf: Any) -> np.ndarray:
+        leaf = jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        is_spread = isinstance(leaf, jax.Array) and not leaf.is_fully_addressable
+        if is_spread and not leaf.is_fully_replicated:
+            leaf = jax.device_put(leaf, NamedSharding(leaf.sharding.mesh, PartitionSpec()))
+        return np.asarray(leaf)
+
+    return jax.tree.map(one, tree)
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
