@@ -13,7 +13,9 @@ import tyro
 from benchmarks.cases import CASES, REAL
 from benchmarks.processes import Allocator, measure, save_graph
 
-Library = Literal["jgraph", "pyg", "pyg-narrow", "products", "jraph", "halo-2", "halo-8"]
+Library = Literal[
+    "jgraph", "jgraph-cuda", "pyg", "pyg-narrow", "products", "jraph", "halo-2", "halo-8"
+]
 _UNITS = {
     "step": "step ms",
     "peak": "peak host MiB",
@@ -37,7 +39,7 @@ def main(
         cases: names from benchmarks/cases.py; by default all but the tiny and the largest.
         libraries: who runs. PyG comes with the `peers` extra. pyg-narrow aggregates on the
             narrower side of each layer, as jgraph does. products is the step's dense products
-            alone, and halo-N is jgraph on N devices.
+            alone, and halo-N is jgraph on N devices. jgraph-cuda has --kernels cuda.
         allocators: glibc's settings, the same for every library.
         steps: the median is taken over so many steps or a second, after two that are not timed.
         data: the folder of the real graphs.

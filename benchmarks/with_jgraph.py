@@ -39,7 +39,10 @@ class AttentionNetwork(nnx.Module):
         return h
 
 
-def prepare(case: Case, data: Path, devices: str = "1") -> Prepared:
+def prepare(case: Case, data: Path, variant: str = "1") -> Prepared:
+    """`variant` is a number of devices, or cuda for those kernels on one."""
+    devices = 1 if variant == "cuda" else int(variant)
+
     class WithAttention(nodes.Config):
         def make_model(self, in_width: Any, out_width: int, rngs: nnx.Rngs, **_: Any) -> Any:
             return AttentionNetwork(layer_sizes(case, in_width, out_width), rngs)
@@ -53,11 +56,16 @@ def prepare(case: Case, data: Path, devices: str = "1") -> Prepared:
         dropout=DROPOUT,
         lr=LEARNING_RATE,
         weight_decay=0,
-        layout="single" if devices == "1" else "halo",
-        devices=int(devices),
+        layout="single" if devices == 1 else "halo",
+        devices=devices,
+        kernels="cuda" if variant == "cuda" else "auto",
         progress=False,
     ).checked()
     job = nodes.plan(config.load(), config)()
+
+    def step() -> float:
+        with config.use_kernels():
+            return job.train(1)["loss"] or 0.0
 
     def memory() -> dict[str, float]:
         sizes = job.learner.compiled(job.batch())[0].memory_analysis()
@@ -65,4 +73,4 @@ def prepare(case: Case, data: Path, devices: str = "1") -> Prepared:
         found = {"temporary": sizes.temp_size_in_bytes} | ({"device_peak": peak} if peak else {})
         return {name: size / 2**20 for name, size in found.items()}
 
-    return lambda: job.train(1)["loss"] or 0.0, memory
+    return step, memory
