@@ -28,14 +28,13 @@ def best_seconds(run: Callable[[], Any]) -> float:
 
 def bandwidth() -> float:
     """The bytes a second that XLA reads and writes when it adds 1 to 512 MiB in place."""
-    values = jax.new_ref(jnp.zeros(2**27))
+    held, add = [jnp.zeros(2**27)], jax.jit(lambda values: values + 1, donate_argnums=0)
 
-    @jax.jit
-    def add(values: Any) -> Any:
-        values[...] += 1
-        return values[0]
+    def run() -> Any:
+        held[0] = add(held[0])
+        return held[0]
 
-    return 2 * 2**29 / best_seconds(partial(add, values))
+    return 2 * 2**29 / best_seconds(run)
 
 
 def main(kernels: choice.Name = "auto") -> None:

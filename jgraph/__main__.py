@@ -8,6 +8,7 @@ from typing import Any
 
 import tyro
 
+from jgraph.sharding import processes
 from jgraph.tasks import (
     doctor,
     evaluate,
@@ -15,10 +16,13 @@ from jgraph.tasks import (
     graphs,
     links,
     nodes,
+    partition,
+    plan,
     predict,
     presets,
     pretrain,
 )
+from jgraph.tasks.cluster import ClusterSettings
 from jgraph.tasks.command_line import exit_status, parse_with_preset
 
 _TASKS: dict[str, Any] = {
@@ -29,6 +33,8 @@ _TASKS: dict[str, Any] = {
     "federated": (federated, presets.FEDERATED_PRESETS),
     "predict": (predict, None),
     "evaluate": (evaluate, None),
+    "plan": (plan, None),
+    "partition": (partition, None),
     "doctor": (doctor, None),
 }
 _USAGE = """usage: python -m jgraph TASK [--help] ...
@@ -41,6 +47,8 @@ tasks:
   federated  train one model on simulated clients, with images or graphs
   predict    write a run's predictions, for its own data or for new data
   evaluate   score a pretrained encoder on any graphs, or a federated run
+  plan       estimate what each layout would cost for a graph and a model
+  partition  cut a graph once, so that each process reads only its own parts
   doctor     check and time this machine's kernels, for a bug report"""
 
 
@@ -56,7 +64,13 @@ def main(arguments: Sequence[str]) -> int:
         config = tyro.cli(task.Config, prog=program, args=flags)
     else:
         config = parse_with_preset(program, flags, task.Config, task.preset, named)
-    print(json.dumps(dataclasses.asdict(result := task.run(config)), indent=2))
+    if isinstance(config, ClusterSettings):
+        config.join()
+    if not processes.is_first():
+        config = dataclasses.replace(config, progress=False)
+    result = task.run(config)
+    if processes.is_first():
+        print(json.dumps(dataclasses.asdict(result), indent=2))
     return int(task is doctor and bool(result.failed))
 
 

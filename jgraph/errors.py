@@ -1,4 +1,4 @@
-"""The error that blames the input and not the program."""
+"""The errors that blame the input or the machine, and not the program."""
 
 from collections.abc import Collection
 
@@ -9,6 +9,16 @@ class InputError(ValueError):
 
 class FileError(InputError):
     """Names its file already."""
+
+
+class WriteError(OSError):
+    """A run could not go on writing, as on a full disk."""
+
+    def __init__(self, path: object, cause: object) -> None:
+        super().__init__(
+            f"cannot write {path}: {cause}. Finished checkpoints are kept, and the same command "
+            "resumes from the newest"
+        )
 
 
 def in_file(path: object, message: str) -> InputError:

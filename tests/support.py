@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 from math import prod
@@ -194,3 +195,24 @@ def save_cifar(folder, classes=10):
     for name, part in zip(names, np.split(records, len(names)), strict=True):
         part.astype(np.uint8).tofile(folder / f"{name}.bin")
     return pixels, labels
+
+
+def start_processes(count, *arguments, own=lambda _: ()):
+    """`python *arguments` in `count` processes on loopback, each with its `own` flags too."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        joint = "--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", count
+    commands = ([*arguments, *joint, "--process-id", i, *own(i)] for i in range(count))
+    how = {"cwd": ROOT, "env": os.environ | {"JAX_PLATFORMS": "cpu"}, "text": True}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return [subprocess.Popen([sys.executable, *map(str, one)], **how, **pipes) for one in commands]
+
+
+def endings(processes, timeout):
+    """Each one's exit status, output and errors. None is left running."""
+    try:
+        texts = [process.communicate(timeout=timeout) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [(process.returncode, *own) for process, own in zip(processes, texts, strict=True)]

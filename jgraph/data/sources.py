@@ -28,6 +28,7 @@ from jgraph.data.cifar import Images
 from jgraph.data.dataset import Dataset, Target
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs
 from jgraph.data.matrices import Archive
+from jgraph.data.parts import PartitionFolder
 from jgraph.data.tabular import files
 from jgraph.data.tabular.options import ROLES, TableOptions
 from jgraph.errors import InputError, check_option
@@ -120,6 +121,13 @@ def read_source(
     if name == "synthetic" and not os.path.isfile(path):
         _check_no_tables(source, unused)
         return assemble(synthetic.generate(**_sizes(sizes)), target, split_index)
+    if folder := PartitionFolder.at(path):
+        _check_no_tables(source, unused)
+        if target or split_index:
+            raise InputError(f"{path} has one target and one split, chosen when it was partitioned")
+        if encodings is not None and folder.record["encodings"] not in (None, encodings or None):
+            raise InputError(f"the columns of {path} were not encoded as the model's")
+        return folder.whole()
     if name in planetoid.NAMES and not sizes and not os.path.isfile(path) and not _has_tables(path):
         own_copy = path / f"ind.{name}.x"
         path = own_copy if own_copy.exists() else planetoid.download(name)

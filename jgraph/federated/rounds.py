@@ -19,6 +19,7 @@ from jgraph.federated.federation import Work
 from jgraph.federated.turns import Arrays, Kept, Steps, Turns, either
 from jgraph.layers.stacked import Stacked
 from jgraph.sharding.clients import Clients, Loop, all_finite
+from jgraph.sharding.hosts import to_devices, to_host
 from jgraph.tile import pad_to
 from jgraph.training.compiled import Compilations
 from jgraph.training.holder import Holder
@@ -83,7 +84,7 @@ class Rounds(Holder):
         self._loss, self._slots, self._accumulate, self._seed = loss, slots, accumulate, seed
         self._weighted, self._keep_momentum = weighted, keep_momentum
         self._turns = Turns(self._local_loss, optimizer, rate, accumulate > 1, scale_loss)
-        self.state = jax.device_put(self.state, clients.by_member)
+        self.state = to_devices(self.state, clients.by_member)
         start = jax.vmap(self._turns.start, None, axis_size=clients.padded(slots))
         self._shardings = clients.of_slots(jax.eval_shape(start, self.state.params))
         self._kept: Kept = jax.jit(start, out_shardings=self._shardings)(self.state.params)
@@ -102,8 +103,8 @@ class Rounds(Holder):
     @slot_states.setter
     def slot_states(self, states: Kept) -> None:
         length = self._clients.padded(self._slots)
-        padded = jax.tree.map(lambda rows: pad_to(np.asarray(rows), length), states)
-        self._kept = jax.device_put(padded, self._shardings)
+        padded = jax.tree.map(lambda rows: pad_to(rows, length), to_host(states))
+        self._kept = jax.tree.map(to_devices, padded, self._shardings)
 
     def run(self, work: Work, *shared: PyTree) -> Report:
         """Train one round. A copy without samples, or that ends not finite, has no weight."""
@@ -140,8 +141,8 @@ class Rounds(Holder):
         length = clients.padded(self._slots)
         by_slot = jax.tree.map(lambda rows: pad_to(np.asarray(rows), length), by_slot)
         return (self.state[:2], self._kept), (
-            jax.device_put(by_slot, clients.by_slot),
-            jax.device_put((np.int32(self.round), shared), clients.copied),
+            to_devices(by_slot, clients.by_slot),
+            to_devices((np.int32(self.round), shared), clients.copied),
         )
 
     def _round(self, model: PyTree, kept: Kept, work: PyTree, shared: PyTree) -> PyTree:

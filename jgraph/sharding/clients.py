@@ -24,7 +24,7 @@ class Clients:
 
     @classmethod
     def on(cls, mesh: Mesh | None) -> "Clients":
-        devices = np.array(jax.devices()[:1]) if mesh is None else mesh.devices
+        devices = np.array(jax.local_devices()[:1]) if mesh is None else mesh.devices
         if devices.ndim > 2:
             raise InputError(f"clients need a mesh of one or two axes, not {devices.ndim}")
         return cls(Mesh(devices, (_SLOTS, _MEMBERS)[: devices.ndim]))

@@ -5,6 +5,7 @@ that row's tiles: the diagonal tile's edges are dealt out, and in stage k column
 whose senders are in block (i + 1 + j·stages + k) mod R. An all-reduce along the row ends it.
 """
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, Literal, get_args
@@ -162,6 +163,13 @@ class GridTiling(Tiling):
             sizes[:, 1:] = self.staged.sizes().reshape(rows, -1)[:, : rows - 1]
         return sizes
 
+    def moves(self, stages: int) -> list[Callable[[PyTree], PyTree]]:
+        """A permutation has to be static, so the loop picks its stage's from a list.
+
+        Unrolling the loop instead would keep every stage's block alive.
+        """
+        return [partial(_move, axes=self.axes, stage=k, stages=stages) for k in range(stages)]
+
     def over_tiles(
         self,
         kernel: Kernel,
@@ -197,9 +205,7 @@ def _on_device(
 
     if tiling.staged is not None:
         stages, slots = tiling.staged.by_receiver.columns.shape
-        # A permutation has to be static, so the loop picks its stage's from a list. Unrolling
-        # the loop instead would keep every stage's block alive.
-        moves = [partial(_move, axes=tiling.axes, stage=k, stages=stages) for k in range(stages)]
+        moves = tiling.moves(stages)
 
         def multiply(stage: Array, tile: Tile, send_list: Array | None, values: PyTree) -> PyTree:
             sent = senders

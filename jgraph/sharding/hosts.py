@@ -29,17 +29,39 @@ def to_devices(tree: PyTree, sharding: Sharding | None) -> PyTree:
     return jax.tree.map(one, tree)
 
 
+def to_local(tree: PyTree) -> PyTree:
+    """Whole arrays on one device of this process. All processes must call it together."""
+
+    def one(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable:
+            return jax.device_put(leaf, jax.local_devices()[0])
+        return _copied(leaf).addressable_data(0)
+
+    return jax.tree.map(one, tree)
+
+
 def to_host(tree: PyTree) -> PyTree:
-    """Whole NumPy arrays. All processes must call it together. A random key gives its data."""
+    """The same as NumPy arrays. A random key gives its data."""
 
     def one(leaf: Any) -> np.ndarray:
         leaf = jax.random.key_data(leaf) if _is_key(leaf) else leaf
         is_spread = isinstance(leaf, jax.Array) and not leaf.is_fully_addressable
-        if is_spread and not leaf.is_fully_replicated:
-            leaf = jax.device_put(leaf, NamedSharding(leaf.sharding.mesh, PartitionSpec()))
-        return np.asarray(leaf)
+        return np.asarray(_copied(leaf) if is_spread else leaf)
 
     return jax.tree.map(one, tree)
+
+
+def like(values: Any, leaf: jax.Array) -> jax.Array:
+    """What `to_host` gave, as an array of the kind and on the devices of `leaf`."""
+    if _is_key(leaf):
+        return to_devices(
+            jax.random.wrap_key_data(values, impl=jax.random.key_impl(leaf)), leaf.sharding
+        )
+    return to_devices(values, leaf.sharding)
+
+
+def _copied(leaf: Any) -> jax.Array:
+    return jax.device_put(leaf, NamedSharding(leaf.sharding.mesh, PartitionSpec()))
 
 
 def _is_key(leaf: Any) -> bool:

@@ -10,6 +10,7 @@ from jaxtyping import PyTree
 
 from jgraph.data.checks import host_memory
 from jgraph.errors import InputError
+from jgraph.sharding import processes
 
 
 def auto_mesh(mesh: Mesh) -> Mesh:
@@ -50,11 +51,19 @@ def everywhere(layout: object) -> NamedSharding | None:
     return None if mesh is None else NamedSharding(mesh, PartitionSpec())
 
 
-def take_devices(count: int | None) -> np.ndarray:
-    """The first `count` devices, or all. With no accelerator, that many CPU devices are made."""
-    if count is not None and count > max(1, jax.config.values["jax_num_cpu_devices"]):
+def make_cpu_devices(count: int) -> None:
+    """At least so many in this process, which count only if it has no accelerator."""
+    if count > max(1, jax.config.values["jax_num_cpu_devices"]):
         with contextlib.suppress(RuntimeError):  # JAX has started, so its devices are fixed.
             jax.config.update("jax_num_cpu_devices", count)
+
+
+def take_devices(count: int | None) -> np.ndarray:
+    """`count` devices, equally many of each process, or all. CPU devices are made if need be."""
+    each, left = divmod(count or 0, processes.count())
+    if left:
+        raise InputError(f"{processes.count()} processes cannot share --devices {count} equally")
+    make_cpu_devices(each)
     devices = jax.devices()
     if count is not None and count > len(devices):
         platform = devices[0].platform
@@ -66,11 +75,13 @@ def take_devices(count: int | None) -> np.ndarray:
             f"{count} devices were asked for, but JAX has {len(devices)} on {platform}."
             + (advice if platform == "cpu" else "")
         )
-    return np.array(devices[:count])
+    owners = range(processes.count())
+    by_process = [[one for one in devices if one.process_index == own] for own in owners]
+    return np.array([one for own in by_process for one in own[: each or None]])
 
 
 def device_memory(devices: int) -> int:
     """The bytes that each of so many devices can hold. CPU devices share the host's."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
-    return host_memory() // devices
+    return host_memory() // -(-devices // processes.count())

@@ -14,6 +14,7 @@ Objective = Literal["volume", "cut"]
 _CLUSTER_NODES = 1024  # At width 256, a cluster's rows take 1 MiB.
 _FITS_CACHE_NODES = 32_768
 _SLOW_METIS_EDGES = 25_000_000
+_SLOW_METIS_NODES = 4_000_000
 
 
 def parts_by(
@@ -55,13 +56,16 @@ def metis_parts(edges: Edges, parts: int, objective: Objective, seed: int) -> np
 
 
 def worth_clustering(edges: Edges) -> bool:
-    """Whether features outgrow the cache, while METIS still takes under a minute."""
+    """Whether features outgrow the cache, while METIS still takes only minutes."""
     largest = edges.nodes if edges.n_node is None else edges.n_node.max(initial=0)
-    return largest > _FITS_CACHE_NODES and len(edges.senders) <= _SLOW_METIS_EDGES
+    return largest > _FITS_CACHE_NODES and edges.nodes <= _SLOW_METIS_NODES
 
 
 def cluster_order(edges: Edges) -> np.ndarray:
     """The nodes, cluster by cluster, so that a row's neighbours are usually in the cache."""
+    if len(edges.senders) > _SLOW_METIS_EDGES:  # A sample shows them too. METIS adds its reverses.
+        sample = np.random.default_rng(0).integers(len(edges.senders), size=_SLOW_METIS_EDGES // 2)
+        edges = Edges(edges.senders[sample], edges.receivers[sample], edges.nodes)
     parts = clusters(edges, max(2, edges.nodes // _CLUSTER_NODES))
     return np.argsort(parts, kind="stable").astype(np.int32)
 

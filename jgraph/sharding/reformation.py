@@ -2,11 +2,11 @@
 
 from typing import Any, Literal, NamedTuple
 
-import jax
 import numpy as np
 
 from jgraph.data.batches import starts
 from jgraph.graph import Graph
+from jgraph.sharding.hosts import to_devices
 from jgraph.sharding.layout import Edges, doubled, groups, rows_of
 from jgraph.tile import Blocks, pad_to
 
@@ -70,7 +70,10 @@ def reform(
 
 
 def lay_out_blocks(graph: Graph, blocks: np.ndarray, least: int) -> Blocks:
-    """`Reformed.blocks` on the graph's layout, padded to `least` of them or a doubling of that."""
+    """`Reformed.blocks` on the graph's layout, padded to `least` of them or a doubling of that.
+
+    With several processes, give the graph that `on_host` made.
+    """
     tiling, node_ids = graph.tiling, np.asarray(graph.node_ids)
     tiling.whole_graphs(len(graph.graph_mask), "block attention")
     tile_rows = tiling.rows_in_tile(len(node_ids))
@@ -80,4 +83,4 @@ def lay_out_blocks(graph: Graph, blocks: np.ndarray, least: int) -> Blocks:
     members = groups(owners[:, 0, 0], parts)
     room = doubled(-(-least // parts), max(map(len, members)))
     stacked: Any = np.concatenate([pad_to(rows[one], room, -1) for one in members])
-    return jax.device_put(Blocks(stacked[:, :1], stacked[:, 1:]), tiling.edge_sharding)
+    return to_devices(Blocks(stacked[:, :1], stacked[:, 1:]), tiling.edge_sharding)

@@ -66,6 +66,9 @@ class SequenceTiling(Tiling):
     def whole_graphs(self, graphs: int, operation: str) -> int:
         return graphs
 
+    def turn(self, x: Array, split: int, join: int) -> Array:
+        return wire.all_to_all(x, self.node_sharding.spec[0], split, join)
+
     def over_tiles(
         self,
         kernel: Kernel,
@@ -83,9 +86,9 @@ class SequenceTiling(Tiling):
 
         def on_device(tile: Tile, leaves: list[Array], rows: PyTree) -> PyTree:
             kernel, edge_values = jax.tree.unflatten(tree, leaves)
-            columns = jax.tree.map(lambda x: wire.all_to_all(padded(x), axis, 1, 0), rows)
+            columns = jax.tree.map(lambda x: self.turn(padded(x), 1, 0), rows)
             partials, _ = kernel(tile, *columns, edge_values)
-            return jax.tree.map(lambda x: wire.all_to_all(x, axis, 0, 1)[:, :width], partials)
+            return jax.tree.map(lambda x: self.turn(x, 0, 1)[:, :width], partials)
 
         by_column = [PartitionSpec(None, None if x.shape[1] == 1 else axis) for x in leaves]
         leaves = [x if x.shape[1] == 1 else padded(x) for x in leaves]

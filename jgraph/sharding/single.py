@@ -18,8 +18,8 @@ class Single(Layout):
 
     Args:
         reorder: renumber the nodes cluster by cluster, which makes aggregation faster once the
-            features outgrow the cache. By default that is done for graphs of over 32,768 nodes
-            and up to 25 million edges.
+            features outgrow the cache. By default that is done for graphs of 32,768 to 4
+            million nodes.
     """
 
     reorder: bool | None = None

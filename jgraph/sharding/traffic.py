@@ -1,12 +1,22 @@
 """Counting the bytes that graph operations send between devices."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
+
+COLLECTIVES = "all_to_all", "ppermute", "psum", "psum_invariant", "pmax"
+
+
+class Run(NamedTuple):
+    """An equation with no other inside it, how often it runs, and the mesh that it runs on."""
+
+    equation: JaxprEqn
+    times: float
+    mesh: Mapping[str, int]
 
 
 def bytes_sent(function: Callable[..., Any], *args: Any) -> int:
@@ -17,28 +27,41 @@ def bytes_sent(function: Callable[..., Any], *args: Any) -> int:
     dense layers' gradients do not. An all-reduce counts as a ring. A `scan` counts every step, a
     `while_loop` only one, and a conditional the mean of its branches.
     """
+    return round(sum(map(sent_by, runs(function, *args))))
+
+
+def runs(function: Callable[..., Any], *args: Any) -> Iterator[Run]:
     jaxpr = jax.make_jaxpr(function)(*args).jaxpr
-    live, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
-    return round(_in_jaxpr(live, {}))
+    return _in_jaxpr(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0], 1, {})
 
 
-def _in_jaxpr(jaxpr: Jaxpr, mesh: Mapping[str, int]) -> float:
-    return sum(_in_equation(equation, mesh) for equation in jaxpr.eqns)
-
-
-def _in_equation(equation: JaxprEqn, mesh: Mapping[str, int]) -> float:
-    name, params = equation.primitive.name, equation.params
-    if name in ("all_to_all", "ppermute", "psum", "psum_invariant", "pmax"):
-        axes = params.get("axis_name", params.get("axes"))
-        group = prod(mesh.get(axis, 1) for axis in (axes if isinstance(axes, tuple) else (axes,)))
-        avals: list[Any] = [operand.aval for operand in equation.invars]
-        held = prod(mesh.values()) * sum(aval.size * aval.dtype.itemsize for aval in avals)
-        if name == "ppermute":
-            return held * sum(source != target for source, target in params["perm"]) / group
+def sent_by(run: Run, permuting: float | None = None) -> float:
+    """`permuting` is the share of devices that send in a `ppermute`, if not that of its pairs."""
+    name, params = run.equation.primitive.name, run.equation.params
+    if name not in COLLECTIVES:
+        return 0
+    axes = params.get("axis_name", params.get("axes"))
+    group = prod(run.mesh.get(axis, 1) for axis in (axes if isinstance(axes, tuple) else (axes,)))
+    held = run.times * prod(run.mesh.values()) * bytes_of(run.equation.invars)
+    if name != "ppermute":
         return held * (1 if name == "all_to_all" else 2) * (group - 1) / group
-    if name == "shard_map":
-        mesh = params["mesh"].shape
-    inner = sum(_in_jaxpr(jaxpr, mesh) for jaxpr in jaxprs_in_params(params))
-    if name == "scan":
-        return inner * params["length"]
-    return inner / len(params["branches"]) if name == "cond" else inner
+    if permuting is None:
+        return held * sum(source != target for source, target in params["perm"]) / group
+    return held * permuting
+
+
+def bytes_of(variables: Any) -> int:
+    return sum(one.aval.size * one.aval.dtype.itemsize for one in variables)
+
+
+def _in_jaxpr(jaxpr: Jaxpr, times: float, mesh: Mapping[str, int]) -> Iterator[Run]:
+    for equation in jaxpr.eqns:
+        name, params = equation.primitive.name, equation.params
+        if not (inner := list(jaxprs_in_params(params))) or name.startswith("scatter"):
+            yield Run(equation, times, mesh)
+            continue
+        each = params["length"] if name == "scan" else 1 / len(inner) if name == "cond" else 1
+        for one in inner:
+            yield from _in_jaxpr(
+                one, times * each, params["mesh"].shape if name == "shard_map" else mesh
+            )

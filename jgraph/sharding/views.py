@@ -13,7 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jgraph.errors import InputError, check_option
 from jgraph.graph import Graph
-from jgraph.sharding import routes
+from jgraph.sharding import processes, routes
 from jgraph.sharding.controller import Controller
 from jgraph.sharding.halo import HaloTiling
 from jgraph.sharding.hosts import to_devices, to_host
@@ -152,7 +152,8 @@ class Views:
                 "with pipelining, every step must make the same exchanges"
             )
         if self.lossiness.exchange == "adaptive":
-            self.controller.update(loss(), seconds if self.lossiness.timed_controller else 1)
+            duration = processes.on_first(lambda: seconds) if self.lossiness.timed_controller else 1
+            self.controller.update(loss(), duration)
         self._stale, self._fresh = self._fresh, self._stale
         self.epoch += 1
         self._must_refill = False

@@ -12,7 +12,9 @@ from jaxtyping import Array
 
 from jgraph.layers.self_attention import Attention
 from jgraph.sharding.controller import Tuner
+from jgraph.sharding.hosts import to_host
 from jgraph.sharding.mesh import everywhere
+from jgraph.sharding.processes import on_first
 from jgraph.tasks.batcher import Batcher, Inputs, Made
 from jgraph.tasks.predictor import Predictor
 from jgraph.training.learner import Learner
@@ -75,7 +77,9 @@ class BatchJob:
             }
             if self.settings.tuner:
                 rung = self.tuner.rung
-                self.tuner.update(loss, duration if self.settings.timed_tuner else 1)
+                self.tuner.update(
+                    loss, on_first(lambda: duration) if self.settings.timed_tuner else 1
+                )
                 if self.tuner.rung != rung:
                     self._kept = {key: made for key, made in self._kept.items() if not key[2]}
         return row
@@ -90,7 +94,7 @@ class BatchJob:
             return self._made(members, attention, None, self._keeps)
 
         for made in prefetched(make, self.batcher.scored):
-            found = np.asarray(self._outputs(params, buffers, made.inputs))
+            found = to_host(self._outputs(params, buffers, made.inputs))
             outputs[made.rows] = found[: len(made.rows)]
         return outputs
 

@@ -17,7 +17,7 @@ from jgraph.layers.self_attention import Attention
 from jgraph.sharding import Layout, partition, reformation
 from jgraph.sharding.controller import Tuner
 from jgraph.sharding.layout import Edges
-from jgraph.sharding.shard import place
+from jgraph.sharding.shard import on_devices, on_host
 from jgraph.tasks.attention import AttentionSettings
 from jgraph.tile import Blocks, pad_to
 from jgraph.training.buckets import SAMPLE, Buckets
@@ -110,7 +110,7 @@ class Batcher:
             stays, blocks, covered = self._reform(members, tuner)
             ends = ends[0][stays], ends[1][stays]
         edges = Edges(*ends, int(batch.n_node.sum()), batch.n_node, room, self._order(members))
-        graph = place(edges, self.layout)
+        graph = on_devices(tables := on_host(edges, self.layout))
 
         def padded(values: Any, length: int) -> Any:
             return jax.tree.map(lambda rows: pad_to(rows, length), values)
@@ -126,7 +126,7 @@ class Batcher:
             graph.put(padded(answers, room.nodes)) if is_by_node else padded(answers, self.size)
         )
         least = -(-room.edges // self._block_size**2)
-        laid = None if blocks is None else reformation.lay_out_blocks(graph, blocks, least)
+        laid = None if blocks is None else reformation.lay_out_blocks(tables, blocks, least)
         inputs = Inputs(graph, labels, mask, laid, attention if self.is_tokens else None)
         return Made(inputs, rows, real, covered)
 

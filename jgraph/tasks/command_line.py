@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import tyro
 
-from jgraph.errors import InputError
+from jgraph.errors import InputError, WriteError
+from jgraph.sharding import processes
 from jgraph.training.loop import DivergedError
 
 Config = TypeVar("Config")
@@ -25,18 +26,21 @@ def exit_status(main: Main) -> Main:
             with warnings.catch_warnings():
                 warnings.showwarning = _show
                 return main(arguments)
-        except (InputError, DivergedError) as error:
-            print(f"error: {error}", file=sys.stderr)
-            return 2 if isinstance(error, InputError) else 1
-        except KeyboardInterrupt:
-            print("interrupted", file=sys.stderr)
-            return 130
+        except (InputError, DivergedError, WriteError) as error:
+            message, status = f"error: {error}", 2 if isinstance(error, InputError) else 1
+        except KeyboardInterrupt as stop:
+            message, status = str(stop) or "interrupted", getattr(stop, "status", 130)
+        if processes.count() > 1:
+            processes.end_all(message, status)
+        print(message, file=sys.stderr)
+        return status
 
     return guarded
 
 
 def _show(message: Any, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    if processes.is_first():
+        print(f"warning: {message}", file=sys.stderr)
 
 
 def parse_with_preset(

@@ -11,6 +11,7 @@ from jgraph.models.augmentation import Sample
 from jgraph.models.encoder import Encoder
 from jgraph.sampling import subgraphs
 from jgraph.sharding import Layout
+from jgraph.sharding.hosts import to_host
 from jgraph.tasks.corpus import Aligned
 from jgraph.tasks.feed import Feed, lay_out
 
@@ -40,9 +41,9 @@ class Embedder:
         else:
             part = aligned.features, subgraphs.whole(aligned.graph)
             sample = lay_out([part], [np.zeros(1, int)], self.layout, None)
-            return np.asarray(_embed(*model, sample))[nodes]
+            return to_host(_embed(*model, sample))[nodes]
         feed = Feed([(aligned.features, around)], [len(nodes)], self.batch_size, self.layout, 0)
-        found = [(members, np.asarray(_embed(*model, one))) for members, one in feed.samples(0)]
+        found = [(members, to_host(_embed(*model, one))) for members, one in feed.samples(0)]
         order = np.argsort(np.concatenate([members for members, _ in found]))
         return np.concatenate([rows[: len(members)] for members, rows in found])[order]
 

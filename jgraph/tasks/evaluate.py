@@ -10,6 +10,7 @@ from flax import nnx
 from jgraph.data.tabular.options import ROLES
 from jgraph.errors import InputError
 from jgraph.models.encoder import Encoder
+from jgraph.sharding.processes import is_first
 from jgraph.tasks import federated, options, pretrain
 from jgraph.tasks.corpus import CorpusSettings
 from jgraph.tasks.embedder import Embedder
@@ -59,6 +60,7 @@ class Result:
 
 
 def run(config: Config) -> Result:
+    config.join()
     saved = None if config.run is None else SavedRun(config.run)
     if saved is not None and saved.task == "federated":
         return _of_federated(saved, config)
@@ -75,7 +77,7 @@ def run(config: Config) -> Result:
         corpus = config.load(saved.intake.encodings if saved and takes_columns else None)
         layout = config.make_layout()
         config.check_evaluation(corpus)
-        out = None if config.out is None else _new_folder(config.out, len(config.data))
+        out = _new_folder(config.out, len(config.data)) if config.out and is_first() else None
         if saved is None or trained is None:
             embed = Embedder(None, layout, 1, None, config.progress)
             graphs = config.with_text_encoder(corpus).align(corpus, config.progress)
@@ -87,10 +89,11 @@ def run(config: Config) -> Result:
         for index, graph in enumerate(graphs):
             probed = config.probe_scores(embed, graph, config.seed)
             scores[graph.dataset.name] = probed | config.few_shot_scores(embed, graph, config.seed)
-            if config.embeddings and out is not None:
-                nodes = np.arange(len(graph.features))
+            if config.embeddings:
+                rows = embed(graph, nodes := np.arange(len(graph.features)))
                 ids: Any = nodes if graph.dataset.ids is None else graph.dataset.ids
-                np.savez(out / _EMBEDDINGS.format(index), ids=ids, embeddings=embed(graph, nodes))
+                if out is not None:
+                    np.savez(out / _EMBEDDINGS.format(index), ids=ids, embeddings=rows)
     if not (config.embeddings or any(scores.values())):
         raise InputError(
             f"there is nothing to score in {corpus.name}. To save embeddings, pass --embeddings"

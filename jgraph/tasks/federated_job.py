@@ -17,6 +17,7 @@ from jgraph.federated.sgd import sgd
 from jgraph.images.views import Mixup
 from jgraph.layers.stacked import Stacked
 from jgraph.sharding.clients import Clients
+from jgraph.sharding.hosts import to_devices, to_local
 from jgraph.tasks.examples import Examples
 from jgraph.training.boards import Boards
 from jgraph.training.objectives import Objective, accuracy, as_float, cross_entropy, masked_mean
@@ -43,7 +44,7 @@ class FederatedJob:
             loop=config.loop,
             seed=config.seed,
         )
-        self.arrays = jax.device_put(examples.arrays, Clients.on(mesh).copied)
+        self.arrays = to_devices(examples.arrays, Clients.on(mesh).copied)
         members = range(config.split_factor * (config.split_factor > 1))
         each = [f"val_{top}/{member}" for top in ("top1", "top5") for member in members]
         self.columns = ["rate", "failed", "val_top5", "best_val_score", *each]
@@ -90,7 +91,7 @@ class FederatedJob:
         dataset = self.examples.dataset
         if not len(rows := np.flatnonzero(dataset.splits[split])):
             return {f"{split}_{name}": None for name in ("score", "top5", "loss")}
-        model = jax.device_put(self.learner.state[:2], jax.devices()[0])
+        model = to_local(self.learner.state[:2])
         logits = self.examples.logits(rows, partial(self._logits, model))
         found = jax.device_get(self._scores(logits, dataset.labels[rows]))
         return {f"{split}_{name}": as_float(value) for name, value in found.items()}

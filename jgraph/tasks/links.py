@@ -11,6 +11,7 @@ import numpy as np
 from jgraph.data import Dataset, transforms
 from jgraph.data.pairs import Pairs
 from jgraph.errors import InputError
+from jgraph.tasks import planner
 from jgraph.tasks import run as running
 from jgraph.tasks.attention import TRANSFORMERS
 from jgraph.tasks.intake import Intake
@@ -75,17 +76,20 @@ class Result(running.Result):
 
 def run(config: Config) -> Result:
     """Train, or resume, the run in `config.out`."""
-    config = config.checked()
+    is_open, config = config.layout == "auto", config.checked()
     with config.use_kernels():
         source = config.read_graphs()
         if source.level == "graphs":
             raise InputError(f"links takes one graph, and {config.data} is a set of many")
         pairs = Pairs(source.graph, config.split, config.seed)
         tested = partial(_tested, pairs, config.hits_at)
-        return running.train("links", config, source, plan(source, pairs, config), Result, tested)
+        planned = plan(source, pairs, config, is_open)
+        return running.train("links", config, source, planned, Result, tested)
 
 
-def plan(source: Dataset, pairs: Pairs, config: Config) -> Plan[LinkJob]:
+def plan(
+    source: Dataset, pairs: Pairs, config: Config, chooses_layout: bool = False
+) -> Plan[LinkJob]:
     """Messages pass along the training pairs only, also when the others are scored."""
     everyone = np.ones(pairs.nodes, bool)
     dataset = replace(
@@ -96,7 +100,10 @@ def plan(source: Dataset, pairs: Pairs, config: Config) -> Plan[LinkJob]:
     dataset = config.with_inputs(transforms.with_both_directions(dataset))
     if config.node_inputs == "degrees":
         dataset = transforms.with_degree_features(dataset)
+    given = config
     model, graphs, config = model_for(dataset, [dataset], config, outputs=config.hidden)
+    if chooses_layout:  # Scoring the pairs costs the same on every layout.
+        config = planner.chosen(config, planner.Problem(graphs[0], model, objectives.cross_entropy))
     sizes = {split: len(keys) for split, keys in pairs.linked.items()}
     if (
         0
@@ -118,7 +125,7 @@ def plan(source: Dataset, pairs: Pairs, config: Config) -> Plan[LinkJob]:
         return LinkJob(pairs, config.negatives, config.seed, graphs, model, *how, False)
 
     known = {"signature": model.signature, "attention": config.scored_attention}
-    return Plan(make_job, Intake.of(source, dataset, **known))
+    return Plan(make_job, Intake.of(source, dataset, **known), config.placing(given))
 
 
 def _measures(hits_at: int) -> dict[str, objectives.Measure]:

@@ -12,8 +12,8 @@ from jaxtyping import Array
 from jgraph.data import Dataset
 from jgraph.graph import Graph
 from jgraph.sharding import Layout
-from jgraph.sharding.shard import shard
 from jgraph.sharding.views import Lossiness, Views
+from jgraph.tasks.partitioned import graph_of
 from jgraph.tasks.predictor import Predictor
 from jgraph.training.learner import Learner
 from jgraph.training.objectives import Objective, as_row
@@ -96,7 +96,7 @@ class NodeJob:
 
 
 def _lay_out(dataset: Dataset, layout: Layout, model: Predictor, precompute: bool) -> Batch:
-    graph = shard(dataset.graph, layout)
+    graph = graph_of(dataset, layout)
     if precompute:
         graph = jax.block_until_ready(model.network.precompute(graph, graph.edges))
     masks = {split: mask for split, mask in dataset.splits.items() if mask.any()}

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from jgraph.data import Dataset
 from jgraph.errors import InputError
+from jgraph.tasks import partitioned, planner
 from jgraph.tasks.architecture import MESSAGE_PASSING
 from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.batcher import Batcher
@@ -54,20 +55,25 @@ def preset(name: str, /, **settings: Any) -> Config:
 
 def run(config: Config) -> Result:
     """Train, or resume, the run in `config.out`."""
-    config = config.checked()
+    config, outline = partitioned.outlined(config, config.data, config)
+    is_open, config = config.layout == "auto", config.checked()
     with config.use_kernels():
-        source = config.load()
-        return train("nodes", config, source, plan(source, config), Result)
+        is_as_stored = not (config.target or config.split_index or config.given_for_tables())
+        source = outline if outline and is_as_stored else config.load()
+        return train("nodes", config, source, plan(source, config, is_open), Result)
 
 
-def plan(source: Dataset, config: Config) -> Plan[Any]:
+def plan(source: Dataset, config: Config, chooses_layout: bool = False) -> Plan[Any]:
     """Check the settings against the data. Calling the result does the work of laying it out."""
     dataset = config.prepare(source, config.seed)
     objective = objectives.choose(dataset, config.metric)
     graphs = config.graphs(dataset, config.seed)
     if config.use_pp and not graphs[0].width:
         raise InputError("--use-pp cannot go with learned embeddings, which change each epoch")
+    given = config
     model, graphs, config = model_for(dataset, graphs, config)
+    if chooses_layout and config.seq_len is None:
+        config = planner.chosen(config, planner.Problem(graphs[0], model, objective.loss))
     layout, batcher = config.make_layout(), None
     if config.seq_len is not None or config.attention == "hybrid" or config.is_clustered:
         batcher = Batcher(graphs[0], layout, 1, config, config.seed)
@@ -91,4 +97,4 @@ def plan(source: Dataset, config: Config) -> Plan[Any]:
         return NodeJob(graphs, model, objective, optimizer, layout, lossiness, config.use_pp)
 
     known = {"signature": model.signature, "attention": config.scored_attention}
-    return Plan(make_job, Intake.of(source, dataset, **known))
+    return Plan(make_job, Intake.of(source, dataset, **known), config.placing(given))

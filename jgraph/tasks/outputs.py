@@ -17,12 +17,13 @@ from jgraph.federated.ensemble import member_logits, vote
 from jgraph.layers.path_bias import HOPS
 from jgraph.layers.stacked import Stacked
 from jgraph.sharding import Layout
-from jgraph.sharding.shard import shard
+from jgraph.sharding.hosts import to_devices, to_host
 from jgraph.tasks.attention import TRANSFORMERS, AttentionSettings
 from jgraph.tasks.batcher import Batcher
 from jgraph.tasks.examples import image_member
 from jgraph.tasks.graph_examples import graph_member
 from jgraph.tasks.intake import Intake
+from jgraph.tasks.partitioned import graph_of
 from jgraph.tasks.predictor import Predictor
 from jgraph.tasks.saved import SavedRun
 from jgraph.tasks.settings import Settings
@@ -72,7 +73,7 @@ def of_nodes(
     if length is None:
         pattern = {"attention": intake.attention} if trained.model in TRANSFORMERS else {}
         rows = _call(model, lambda model, graph: graph.get(model(graph, **pattern)))
-        found = rows(shard(dataset.graph, layout))
+        found = rows(graph_of(dataset, layout))
     else:
         found = _in_batches(model, dataset, 1, intake, layout, None)
     is_node = dataset.splits["train"]  # Unlike a global token.
@@ -102,7 +103,7 @@ def of_images(
         model, lambda model, x: model((x / 255 - mean) / deviation, jnp.ones(size, bool))
     )
     batches = (pad_to(pixels, size) for pixels in in_batches(images.pixels, size))
-    found = [logits(jax.device_put(pixels, by_image)) for pixels in batches]
+    found = [logits(to_devices(pixels, by_image)) for pixels in batches]
     return np.concatenate(found)[: len(images.pixels)]
 
 
@@ -140,4 +141,4 @@ def _call(model: Any, function: Any) -> Any:
     model.eval()
     structure, state = nnx.split(model)
     jitted = jax.jit(lambda state, inputs: function(nnx.merge(structure, state), inputs))
-    return lambda inputs: np.asarray(jitted(state, inputs), np.float32)
+    return lambda inputs: to_host(jitted(state, inputs)).astype(np.float32)

@@ -2,24 +2,27 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from math import prod
+from typing import Any, ClassVar, Literal, Self
 
-from jax.sharding import Mesh
+import numpy as np
+from jax.sharding import AbstractMesh, Mesh
 
 from jgraph import kernels
 from jgraph.errors import InputError
 from jgraph.kernels import choice
-from jgraph.sharding import Batch, Grid, Halo, Layout, Sequence, Single, grid, partition
+from jgraph.sharding import Batch, Grid, Halo, Layout, Sequence, Single, grid, partition, processes
 from jgraph.sharding.mesh import take_devices
+from jgraph.tasks.cluster import ClusterSettings
 from jgraph.tasks.options import option
 
 LayoutName = Literal["auto", "single", "halo", "grid", "sequence", "batch"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeviceSettings:
+class DeviceSettings(ClusterSettings):
     devices: int | None = option(None, minimum=1, free=True)
-    """How many devices to use; by default all. Without accelerators, CPU devices are made."""
+    """How many devices to use in all processes; by default all. CPU devices are made if need be."""
     kernels: choice.Name = option("auto", free=True)
     """auto takes the native kernels on a CPU, and cuSPARSE on a GPU. cuda takes jgraph's own GPU
     kernels, which have not yet run on a GPU."""
@@ -28,6 +31,9 @@ class DeviceSettings:
 
     def device_count(self, single: bool) -> int:
         """This starts JAX."""
+        self.join()
+        if single and processes.count() > 1:
+            raise InputError("--layout single runs on one device, not in several processes")
         if single and self.devices not in (None, 1):
             raise InputError(f"--layout single runs on one device, not --devices {self.devices}")
         return len(take_devices(1 if single else self.devices))
@@ -37,12 +43,11 @@ class DeviceSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlacementSettings(DeviceSettings):
-    layout: LayoutName = option("auto", free=True)
-    """auto is single on one device. On more: batch for many graphs, and for one graph halo, or
-    sequence under dense or block attention."""
+class CutSettings:
+    """How Halo and Grid cut a graph."""
+
     partitioner: partition.Method = option("metis", free=True, layout=["halo"])
-    """halo: how nodes are dealt to devices."""
+    """halo: how nodes are dealt to devices. streaming is for graphs too large for METIS."""
     partition_objective: partition.Objective = option(
         "volume", free=True, layout=["halo"], partitioner=["metis"]
     )
@@ -54,13 +59,55 @@ class PlacementSettings(DeviceSettings):
     permutation: grid.Permutation | None = option(None, free=True, layout=["grid"])
     """grid: how nodes are dealt to blocks; by default random, or metis with --sparse-exchange."""
 
-    def on_this_machine(self) -> Self:
-        """These settings with `auto` and the device count decided. This starts JAX."""
-        devices = self.device_count(self.layout == "single")
-        if self.layout == "grid" and devices % self.replication:
+    CUT_BY: ClassVar = (
+        "layout",
+        "devices",
+        "partitioner",
+        "partition_objective",
+        "replication",
+        "sparse_exchange",
+        "permutation",
+    )
+
+    def check_replication(self, devices: int) -> None:
+        if devices % self.replication:
             raise InputError(
                 f"--replication {self.replication} does not divide the {devices} devices"
             )
+
+    def layout_on(self, name: str, devices: np.ndarray | int) -> Layout:
+        """A number of devices gives a layout that only the host can work with."""
+
+        def mesh(names: tuple[str, ...], *inner: int) -> Any:
+            if isinstance(devices, int):
+                return AbstractMesh((devices // prod(inner), *inner), names)
+            return Mesh(devices.reshape(-1, *inner), names)
+
+        if name == "grid":
+            exchange: grid.Exchange = "sparse" if self.sparse_exchange else "dense"
+            both = mesh(("row", "rep"), self.replication)
+            return Grid(both, exchange=exchange, permutation=self.permutation)
+        if name == "halo":
+            objective = self.partition_objective
+            return Halo(mesh(("nodes",)), partitioner=self.partitioner, objective=objective)
+        return (
+            Single()
+            if name == "single"
+            else {"sequence": Sequence, "batch": Batch}[name](mesh(("nodes",)))
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlacementSettings(CutSettings, DeviceSettings):
+    layout: LayoutName = option("auto", free=True)
+    """auto is single on one device. On more: batch for many graphs, and sequence under dense or
+    block attention. Otherwise nodes and links ask the planner, and the rest take halo."""
+
+    def on_this_machine(self) -> Self:
+        """These settings with `auto` and the device count decided. This starts JAX."""
+        devices = self.device_count(self.layout == "single")
+        if self.layout == "grid":
+            self.check_replication(devices)
         automatic = "single" if devices == 1 else self._sharded_layout()
         layout = automatic if self.layout == "auto" else self.layout
         return replace(self, layout=layout, devices=devices)
@@ -70,14 +117,4 @@ class PlacementSettings(DeviceSettings):
         return "halo"
 
     def make_layout(self) -> Layout:
-        if self.layout == "single":
-            return Single()
-        devices = take_devices(self.devices)
-        if self.layout == "grid":
-            mesh = Mesh(devices.reshape(-1, self.replication), ("row", "rep"))
-            exchange: grid.Exchange = "sparse" if self.sparse_exchange else "dense"
-            return Grid(mesh, exchange=exchange, permutation=self.permutation)
-        mesh = Mesh(devices, ("nodes",))
-        if self.layout in ("sequence", "batch"):
-            return Sequence(mesh) if self.layout == "sequence" else Batch(mesh)
-        return Halo(mesh, partitioner=self.partitioner, objective=self.partition_objective)
+        return self.layout_on(self.layout, take_devices(self.devices))

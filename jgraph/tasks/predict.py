@@ -15,11 +15,13 @@ from jgraph.data.cifar import Images
 from jgraph.data.sources import only_graphs
 from jgraph.data.tabular.options import ROLES, TableOptions
 from jgraph.errors import InputError
+from jgraph.sharding import processes
 from jgraph.tasks import federated, graphs, links, nodes, options, outputs, predictions, pretrain
 from jgraph.tasks.corpus import Corpus
 from jgraph.tasks.evaluate import stored_encoder
 from jgraph.tasks.intake import Intake
 from jgraph.tasks.options import option
+from jgraph.tasks.partitioned import outlined
 from jgraph.tasks.placement import PlacementSettings
 from jgraph.tasks.predictor import Predictor
 from jgraph.tasks.saved import SavedRun
@@ -73,15 +75,21 @@ class Result:
 def run(config: Config) -> Result:
     """Write the `table` to `config.out`."""
     out = config.out or Path(config.run) / "predictions.csv"
-    files = predictions.files_of(out, config.overwrite)
-    predictions.write(found := table(config), files)
-    return Result(str(files[0]), len(found), list(found))
+    config.join()
+    files = predictions.files_of(out, config.overwrite) if processes.is_first() else None
+    found = table(config)
+    if files is not None:
+        predictions.write(found, files)
+    return Result(os.path.expanduser(out), len(found), list(found))
 
 
 def table(config: Config, dataset: Dataset | None = None) -> pd.DataFrame:
     """A row for each node, graph or image, or for each candidate. `dataset` replaces the files."""
+    config.join()
     saved = SavedRun(config.run)
     trained, intake = saved.settings(_TASKS[saved.task].Config), saved.intake
+    if dataset is None and saved.task == "nodes":
+        config, dataset = outlined(config, _files(config, trained, intake).data, trained)
     config = _placed(config, saved.task, trained, intake)
     if dataset is not None and dataset.encodings not in (None, intake.encodings):
         raise InputError(
@@ -91,6 +99,8 @@ def table(config: Config, dataset: Dataset | None = None) -> pd.DataFrame:
         source = dataset or _files(config, trained, intake).read(encodings=intake.encodings or [])
         if (flags := config.given_for_tables()) and (dataset is not None or not source.notes):
             raise InputError(f"{options.flag(min(flags))} is for files of tables")
+        if processes.count() > 1:
+            processes.check_same({"the data's digest": source.digest()})
         if config.progress:
             print(source.describe(), file=sys.stderr)
         if intake.signature is not None and intake.signature.level == "images":

@@ -1,9 +1,11 @@
 """The settings and the result that all tasks share, and running a job under them."""
 
+import contextlib
 import statistics
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -12,6 +14,7 @@ import optax
 from jgraph import kernels
 from jgraph.data.checks import reading
 from jgraph.errors import InputError
+from jgraph.sharding import processes
 from jgraph.tasks import options
 from jgraph.tasks.intake import Intake
 from jgraph.tasks.options import option
@@ -128,6 +131,8 @@ class Plan(Generic[Made]):
 
     make_job: Callable[[], Made]
     intake: Intake
+    settings: FolderSettings | None = None
+    """Those that it runs under, if planning has changed them."""
 
     def __call__(self) -> Made:
         return self.make_job()
@@ -159,20 +164,25 @@ def train(
 
     `more(job)` gives the fields of the result that the task adds, for the best epoch's model.
     """
+    settings = plan.settings or settings
     folder, record = RunFolder(settings.out), _describe(task, settings, data)
-    with folder.claim(record, options.fixed_defaults(settings, finished=False)):
+
+    def begin() -> tuple[int, dict[str, Any] | None]:
         saved = folder.saved_epochs()
         if finished := _finished(folder, saved, settings, kind):
             folder.check_same_run(record, options.fixed_defaults(settings, finished=True))
-            if not folder.model.exists():
-                write_json(folder.model, asdict(plan.intake))
+        elif saved < settings.epochs:
+            write_json(folder.settings, record)
+        if (saved < settings.epochs and not finished) or not folder.model.exists():
+            write_json(folder.model, asdict(plan.intake))
+        return saved, asdict(finished) if finished else None
+
+    with _claimed(folder, record, options.fixed_defaults(settings, finished=False)):
+        saved, finished = processes.on_first(begin)
+        if finished:
             if settings.progress:
                 print(f"{folder.path} is finished already. Its result:", file=sys.stderr)
-            return finished
-        if saved < settings.epochs:
-            write_json(folder.settings, record)
-        if saved < settings.epochs or not folder.model.exists():
-            write_json(folder.model, asdict(plan.intake))
+            return kind(**finished)
         job = plan()
         progress, rows = fit(
             job,
@@ -185,7 +195,7 @@ def train(
             kept_checkpoints=settings.kept_checkpoints,
         )
         # If only the result was missing, it was the earlier command that did the training.
-        trained = read_json(folder.settings)
+        trained = processes.on_first(partial(read_json, folder.settings))
         timed = [row for row in rows if (row["epoch"] or 0) > saved] or rows
         seconds, sent = ([row[name] or 0 for row in timed] for name in ("seconds", "bytes"))
         common: dict[str, Any] = dict(  # noqa: C408
@@ -203,7 +213,7 @@ def train(
             kernels=trained["kernels"],
         )
         result = kind(**common | more(job))
-        write_json(folder.result, asdict(result))
+        processes.on_first(partial(write_json, folder.result, asdict(result)))
         return result
 
 
@@ -212,13 +222,20 @@ def repeated(
 ) -> Outcome:
     """Hold `settings.out` while `run_each` trains in folders under it, and store its summary."""
     folder, record = RunFolder(settings.out), _describe(task, settings, data)
-    with folder.claim(record, options.fixed_defaults(settings, finished=True)):
-        if not folder.settings.exists():
+    with _claimed(folder, record, options.fixed_defaults(settings, finished=True)):
+        if processes.is_first() and not folder.settings.exists():
             write_json(folder.settings, record)
         result = run_each(folder.path)
-        write_json(folder.settings, record)
-        write_json(folder.result, asdict(result))
+        if processes.is_first():
+            write_json(folder.settings, record)
+            write_json(folder.result, asdict(result))
         return result
+
+
+def _claimed(folder: RunFolder, record: dict[str, Any], fixed: dict[str, Any]) -> Any:
+    """The first process holds the folder, for processes that have all read the same data."""
+    processes.check_same({"the data's digest": record["data_digest"]})
+    return folder.claim(record, fixed) if processes.is_first() else contextlib.nullcontext()
 
 
 def mean_fields(results: Sequence[Result]) -> dict[str, Any]:

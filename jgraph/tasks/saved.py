@@ -11,6 +11,7 @@ from flax import nnx
 
 from jgraph.data.checks import reading
 from jgraph.errors import InputError
+from jgraph.tasks.cluster import ClusterSettings
 from jgraph.tasks.intake import Intake
 from jgraph.tasks.predictor import Signature
 from jgraph.training.checkpoints import Checkpoints
@@ -38,7 +39,8 @@ class SavedRun:
 
     def settings(self, kind: type[Stored]) -> Stored:
         with reading(self.folder.settings):
-            return from_json(kind, self._record["settings"])
+            alone = {one.name: None for one in fields(ClusterSettings)}
+            return from_json(kind, self._record["settings"] | alone)
 
     @cached_property
     def intake(self) -> Intake:

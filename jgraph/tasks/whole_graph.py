@@ -24,6 +24,10 @@ class WholeGraphSettings(ExchangeSettings, Settings):
             raise InputError("--exchange, --pipeline and --sample-rate need more than one device")
         return config
 
+    def placing(self, other: Self) -> Self:
+        """The `other` settings, on this layout."""
+        return replace(other, layout=self.layout, replication=self.replication)
+
     def _sharded_layout(self) -> Literal["halo", "sequence"]:
         is_whole = self.needs_whole_graphs or self.reorder or self.check_pattern
         return "sequence" if is_whole else "halo"

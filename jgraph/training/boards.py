@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jgraph.errors import InputError
+from jgraph.sharding import processes
 
 
 def check_wandb() -> None:
@@ -22,7 +23,7 @@ class Boards:
         self._folder = folder
         self._writer: Any = None
         self._wandb: Any = None
-        if wandb_project is not None:
+        if wandb_project is not None and processes.is_first():
             import wandb
 
             try:
@@ -31,6 +32,8 @@ class Boards:
                 raise InputError(f"--wandb: {error}") from error
 
     def write(self, step: int, figures: Mapping[str, float | None]) -> None:
+        if not processes.is_first():
+            return
         if self._writer is None:
             from tensorboardX import SummaryWriter
 

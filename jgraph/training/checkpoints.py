@@ -1,4 +1,4 @@
-"""Orbax checkpoints that open on any layout and device count."""
+"""Orbax checkpoints that open on any layout, device count and process count."""
 
 from pathlib import Path
 from typing import Any
@@ -7,74 +7,103 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jgraph.errors import InputError
+from jgraph.errors import InputError, WriteError
+from jgraph.sharding import hosts, processes
 
 
 class Checkpoints:
     """The `kept` newest checkpoints of a run, each a JSON record and named trees of arrays.
 
-    Arrays are stored under their dotted path in the tree, as NumPy arrays with no sharding.
+    Arrays are stored under their dotted path in the tree, as NumPy arrays with no sharding. All
+    processes call each method together, and only the first touches the folder.
     """
 
     def __init__(self, folder: Path, kept: int = 2) -> None:
-        import orbax.checkpoint as ocp
-
-        options = ocp.CheckpointManagerOptions(max_to_keep=kept, enable_async_checkpointing=False)
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
-        self._args = ocp.args
+        self._folder = folder.resolve()
+        self._manager: Any = _manager(self._folder, kept) if processes.is_first() else None
 
     def save(self, epoch: int, record: dict[str, Any], **trees: PyTree) -> None:
-        items = {name: self._args.StandardSave(_flat(tree)) for name, tree in trees.items() if tree}
-        everything = self._args.Composite(record=self._args.JsonSave(record), **items)
-        self._manager.save(epoch, args=everything, force=True)
+        arrays = {name: hosts.to_host(_flat(tree)) for name, tree in trees.items() if tree}
+
+        def write() -> None:
+            from orbax.checkpoint import args
+
+            items = {name: args.StandardSave(tree) for name, tree in arrays.items()}
+            everything = args.Composite(record=args.JsonSave(record), **items)
+            try:
+                self._manager.save(epoch, args=everything, force=True)
+            except Exception as error:  # Orbax and TensorStore raise many types.
+                raise WriteError(self._folder / str(epoch), _cause(error)) from error
+
+        processes.on_first(write)
 
     def record(self) -> dict[str, Any] | None:
         """That of the newest checkpoint, if there is one."""
-        if self._manager.latest_step() is None:
-            return None
-        return self._restore("record", self._args.JsonRestore())
+        return processes.on_first(lambda: self._manager.latest_step() and self._restore("record"))
 
     def tree(self, name: str, like: PyTree) -> PyTree:
         """A tree of the newest checkpoint, with its arrays placed as those of `like` are."""
-        stored = self._restore(name, self._args.StandardRestore(_flat(like)))
-
-        def place(path: Any, leaf: jax.Array) -> jax.Array:
-            value = stored[_name(path)]
-            if _is_key(leaf):
-                value = jax.random.wrap_key_data(value, impl=jax.random.key_impl(leaf))
-            return jax.device_put(value, leaf.sharding)
-
-        return jax.tree.map_with_path(place, like)
+        stored = self._shared(name, hosts.to_host(_flat(like)))
+        return jax.tree.map_with_path(
+            lambda path, leaf: hosts.like(stored[_name(path)], leaf), like
+        )
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         """A tree of the newest checkpoint, as it is stored."""
-        return self._restore(name, self._args.StandardRestore())
+        return self._shared(name, None)
 
     def close(self) -> None:
-        self._manager.close()
+        if self._manager is not None:
+            self._manager.close()
 
-    def _restore(self, name: str, how: Any) -> Any:
+    def _shared(self, name: str, expected: Any) -> dict[str, np.ndarray]:
+        from jax.experimental.multihost_utils import broadcast_one_to_all
+
+        stored = self._restore(name, expected) if processes.is_first() else {}
+        if processes.count() == 1:
+            return stored
+        kinds = processes.on_first(lambda: {n: (x.shape, x.dtype.name) for n, x in stored.items()})
+        arrays = broadcast_one_to_all(stored or {n: np.zeros(*kind) for n, kind in kinds.items()})
+        return {n: np.asarray(arrays[n], kind[1]) for n, kind in kinds.items()}
+
+    def _restore(self, name: str, expected: Any = None) -> Any:
+        from orbax.checkpoint import args
+
         epoch = self._manager.latest_step()
+        how = args.JsonRestore() if name == "record" else args.StandardRestore(expected)
         try:
-            return self._manager.restore(epoch, args=self._args.Composite(**{name: how}))[name]
+            return self._manager.restore(epoch, args=args.Composite(**{name: how}))[name]
         except Exception as error:  # Orbax and TensorStore raise many types, Exception included.
-            cause = str(error).partition("\n")[0][:200]
             raise InputError(
-                f"the checkpoint {self._manager.directory / str(epoch)} cannot be read. "
-                f"Move it away to resume from the one before. ({cause})"
+                f"the checkpoint {self._folder / str(epoch)} cannot be read. "
+                f"Move it away to resume from the one before. ({_cause(error)})"
             ) from error
 
 
-def _flat(tree: PyTree) -> dict[str, np.ndarray]:
-    return {
-        _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
+def _manager(folder: Path, kept: int) -> Any:
+    """One that waits for no other process."""
+    import orbax.checkpoint as ocp
+
+    alone: Any = {
+        "multiprocessing_options": ocp.options.MultiprocessingOptions(active_processes={0})
     }
+    handlers = {name: ocp.StandardCheckpointHandler(**alone) for name in ("arrays", "job")}
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=kept, enable_async_checkpointing=False, create=False, **alone
+    )
+    folder.mkdir(exist_ok=True)
+    record = {"record": ocp.JsonCheckpointHandler(**alone)}
+    return ocp.CheckpointManager(folder, options=options, item_handlers=handlers | record)
+
+
+def _cause(error: Exception) -> str:
+    is_full = "No space left" in str(error)
+    return "No space left on device" if is_full else str(error).partition("\n")[0][:200]
+
+
+def _flat(tree: PyTree) -> dict[str, Any]:
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
-
-
-def _is_key(leaf: jax.Array) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -10,6 +10,7 @@ from flax import nnx
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Array, PyTree
 
+from jgraph.sharding.hosts import to_devices
 from jgraph.training.compiled import Compilations
 from jgraph.training.holder import Holder, State
 
@@ -41,8 +42,9 @@ class Learner(Holder):
         if sharding is not None:
             self._everywhere = NamedSharding(sharding.mesh, PartitionSpec())
         initial = self.state._replace(optimizer=jax.jit(optimizer.init)(self.state.params))
-        self.state = jax.device_put(initial, self._everywhere)
-        self._steps = Compilations(jax.jit(self._step, out_shardings=self._everywhere))
+        self.state = to_devices(initial, self._everywhere)
+        self.jitted = jax.jit(self._step, out_shardings=self._everywhere)
+        self._steps = Compilations(self.jitted)
 
     def compiled(self, *batch: PyTree) -> tuple[jax.stages.Compiled, int]:
         """The step for batches of this shape, and the bytes that its graph operations send."""

@@ -13,11 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
+from jgraph.sharding import processes
+from jgraph.sharding.hosts import to_host
 from jgraph.training.checkpoints import Checkpoints
 from jgraph.training.holder import Holder
 from jgraph.training.objectives import Objective
 from jgraph.training.plot import plot_curves
-from jgraph.training.run_folder import Row, RunFolder
+from jgraph.training.run_folder import Row, RunFolder, writing
+from jgraph.training.signals import Stopped, deferred_signals
 
 _COLUMNS = "epoch", "loss", "train_score", "val_score", "val_loss", "seconds", "bytes"
 _CHECKPOINT_SECONDS = 60
@@ -78,7 +81,7 @@ def fit(
     """Train up to `epochs`, from the folder's newest checkpoint if it has one.
 
     Returns where the run stands, and the rows of all its epochs. The learner is left holding the
-    best epoch's model.
+    best epoch's model. SIGTERM and Ctrl-C raise `Stopped` once their epoch is saved.
     """
     learner, progress, columns = job.learner, Progress(), [*_COLUMNS, *job.columns]
     best = {"params": learner.state.params, "buffers": learner.state.buffers}
@@ -88,12 +91,13 @@ def fit(
             learner.state, best = arrays["latest"], arrays["best"]
             progress = Progress(**record["progress"])
             job.resume(progress.epoch, record["job"], partial(checkpoints.tree, "job"))
-        rows = folder.start_metrics(columns, progress.epoch)
+        rows = processes.on_first(partial(folder.start_metrics, columns, progress.epoch))
         columns = list(rows[0]) if rows else columns
         saved_epoch, saved_at = progress.epoch, time.monotonic()
         remaining = range(progress.epoch + 1, epochs + 1)
         shown = progress_bar and len(remaining) > 0
-        with tqdm(remaining, initial=progress.epoch, total=epochs, disable=not shown) as bar:
+        bar = tqdm(remaining, initial=progress.epoch, total=epochs, disable=not shown)
+        with bar, deferred_signals() as signals:
             for epoch in bar:
                 row: Row = {"epoch": epoch, **job.train(epoch)}
                 if not math.isfinite(row["loss"] or 0):
@@ -109,9 +113,11 @@ def fit(
                         best = {"params": learner.state.params, "buffers": learner.state.buffers}
                     bar.set_postfix(loss=row["loss"], val=scores["val_score"], refresh=False)
                 rows.append(row)
-                folder.add_metrics(columns, row)
-                overdue = time.monotonic() - saved_at > _CHECKPOINT_SECONDS
-                if overdue or epoch % checkpoint_every == 0 or epoch == epochs:
+                if processes.is_first():
+                    folder.add_metrics(columns, row)
+                own = time.monotonic() - saved_at > _CHECKPOINT_SECONDS, max(signals, default=0)
+                overdue, signal = map(max, zip(*processes.gathered(own), strict=True))
+                if overdue or signal or epoch % checkpoint_every == 0 or epoch == epochs:
                     if not _finite(learner):
                         raise _diverged("the parameters are not finite", epoch, saved_epoch)
                     arrays = {"latest": learner.state, "best": best}
@@ -119,8 +125,12 @@ def fit(
                     record = {"progress": asdict(progress), "job": job_record}
                     checkpoints.save(epoch, record, arrays=arrays, job=job_arrays)
                     saved_epoch, saved_at = epoch, time.monotonic()
+                if signal:
+                    raise Stopped(signal, epoch)
     learner.state = learner.state._replace(params=best["params"], buffers=best["buffers"])
-    plot_curves(rows, job.objective.metric, folder.plot)
+    if processes.is_first():
+        with writing(folder.plot):
+            plot_curves(rows, job.objective.metric, folder.plot)
     return progress, rows
 
 
@@ -138,7 +148,7 @@ def _improves(scores: Row, best: Row, objective: Objective) -> bool:
 
 def _finite(learner: Holder) -> bool:
     floats = [x for x in jax.tree.leaves(learner.state) if jnp.issubdtype(x.dtype, jnp.floating)]
-    return all(np.isfinite(np.asarray(leaf)).all() for leaf in floats)
+    return all(np.isfinite(leaf).all() for leaf in to_host(floats))
 
 
 def _diverged(what: str, epoch: int, saved_epoch: int) -> DivergedError:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jgraph.data.checks import reading
-from jgraph.errors import InputError
+from jgraph.errors import InputError, WriteError
 
 FORMAT = 1
 _RECORD_KEYS = {"format", "task", "data_digest", "kernels", "settings"}
@@ -114,7 +114,7 @@ class RunFolder:
         return rows
 
     def add_metrics(self, columns: Sequence[str], row: Row) -> None:
-        with self.metrics.open("a", encoding="utf-8", newline="") as file:
+        with writing(self.metrics), self.metrics.open("a", encoding="utf-8", newline="") as file:
             csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n").writerow(row)
 
 
@@ -143,8 +143,17 @@ def write_json(path: Path, record: Mapping[str, Any]) -> None:
 def _replace(path: Path, text: str) -> None:
     """A reader, or a run that is killed, sees the old file or the new one and never a part."""
     draft = path.with_name(f".{path.name}.new")
-    draft.write_text(text, "utf-8")
-    draft.replace(path)
+    with writing(path):
+        draft.write_text(text, "utf-8")
+        draft.replace(path)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(path, error.strerror or error) from error
 
 
 def _number(text: str | None) -> float | None:

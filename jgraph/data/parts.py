@@ -1,0 +1,85 @@
+"""The folder that `python -m jgraph partition` writes: a data set, and its tables for one layout.
+
+docs/scaling.md describes the format.
+"""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jraph import GraphsTuple
+
+from jgraph.data.checks import reading
+from jgraph.data.dataset import SPLITS, Dataset
+from jgraph.errors import InputError
+
+FORMAT = 1
+RECORD = "partition.json"
+DESCRIPTIONS = "name", "metric", "class_names", "notes", "encodings"
+
+
+class PartitionFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with reading(path / RECORD):
+            self.record: dict[str, Any] = json.loads((path / RECORD).read_bytes())
+            if self.record["format"] > FORMAT:
+                raise InputError(f"it has format {self.record['format']}, from a newer jgraph")
+
+    @classmethod
+    def at(cls, source: str | os.PathLike[str]) -> "PartitionFolder | None":
+        path = Path(os.path.expanduser(source))
+        return cls(path) if source and os.path.isfile(path / RECORD) else None
+
+    def array(self, name: str) -> Any:
+        """Memory-mapped, or None if the folder was written without it."""
+        if name not in self.record["arrays"]:
+            return None
+        with reading(file := self.path / f"{name}.npy"):
+            return np.load(file, mmap_mode="r")
+
+    def whole(self) -> Dataset:
+        """The data set as it was before it was partitioned."""
+
+        def in_order(name: str, ids: np.ndarray) -> np.ndarray | None:
+            rows = self.array(name)
+            return None if rows is None else rows[np.argsort(ids)[np.count_nonzero(ids < 0) :]]
+
+        nodes, edges = (
+            in_order(f"{item}s", self.array(f"{item}_ids")) for item in ("node", "edge")
+        )
+        ends = (np.array(self.array(name)) for name in ("receivers", "senders"))
+        return Dataset(**self._fields(nodes, edges, *ends))
+
+    def outline(self) -> "Outline":
+        def blank(name: str, count: str) -> np.ndarray | None:
+            if (rows := self.array(name)) is None:
+                return None
+            return np.broadcast_to(rows.dtype.type(0), (*self.array(count), *rows.shape[1:]))
+
+        features, none = (blank("nodes", "n_node"), blank("edges", "n_edge")), np.zeros(0, np.int32)
+        return Outline(**self._fields(*features, none, none), folder=self)
+
+    def _fields(self, *graph: Any) -> dict[str, Any]:
+        sizes = (np.array(self.array(name)) for name in ("n_node", "n_edge"))
+        with reading(self.path / "ids.json"):
+            ids = json.loads((self.path / "ids.json").read_bytes())
+        return {name: self.record[name] for name in DESCRIPTIONS} | {
+            "graph": GraphsTuple(*graph, None, *sizes),  # type: ignore[call-arg]
+            "labels": np.array(self.array("labels")),
+            "splits": {split: np.array(self.array(split)) for split in SPLITS},
+            "ids": ids,
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outline(Dataset):
+    """The labels and splits of a folder. Its edges and features are left there, for the devices."""
+
+    folder: PartitionFolder = field(kw_only=True)
+
+    def digest(self) -> str:
+        return self.folder.record["digest"]

@@ -1,0 +1,100 @@
+"""Printing what each layout would cost for a graph and a model."""
+
+import sys
+from dataclasses import dataclass, fields
+from typing import Any
+
+import jax
+import pandas as pd
+
+from jgraph.errors import InputError
+from jgraph.sharding import partition, processes, speeds
+from jgraph.sharding.mesh import device_memory, make_cpu_devices, take_devices
+from jgraph.tasks import nodes, options, planner
+from jgraph.tasks.architecture import ModelSettings
+from jgraph.tasks.node_data import DataSettings
+from jgraph.tasks.options import option
+from jgraph.tasks.placement import CutSettings, DeviceSettings
+from jgraph.tasks.whole_graph import model_for
+from jgraph.training import objectives
+
+__all__ = ["Config", "Result", "run"]
+
+_MOST_CPU_DEVICES = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(DeviceSettings, ModelSettings, DataSettings):
+    """Estimate a step of `nodes` on each layout, without laying the graph out."""
+
+    devices: int | None = option(None, minimum=1, below=planner.MOST_DEVICES + 1)
+    """How many devices to plan for, up to 1,024; by default this machine's."""
+    link_speed: float | None = option(None, minimum=1e-6)
+    """The GB a second that a device can send; by default measured between this run's devices."""
+    memory: float | None = option(None, minimum=1e-6)
+    """The GB of a device; by default those of this machine's."""
+    partitioner: partition.Method = "metis"
+    """How Halo deals nodes to devices."""
+    progress: bool = True
+    """Describe the data and show the layouts as a table, on standard error."""
+
+    def __post_init__(self) -> None:
+        options.check_values(self)
+        self.check_data_settings()
+        if self.seq_len is not None:
+            raise InputError("plan estimates a step on the whole graph, not one with --seq-len")
+
+
+@dataclass(frozen=True)
+class Result:
+    layouts: list[dict[str, Any]]
+    """Each one's `flags`, `bytes_sent`, `memory` on a device, `imbalance`, `seconds` and `fits`."""
+    choice: str | None
+    """The flags of the fastest that fits."""
+    why: str
+    link_speed: float | None
+    """In GB a second."""
+
+
+def run(config: Config) -> Result:
+    config.join()
+    make_cpu_devices(max(min(config.devices or 1, _MOST_CPU_DEVICES) // processes.count(), 1))
+    devices = config.devices or jax.device_count()
+    measured = take_devices(min(devices, jax.device_count()))
+    rates = speeds.measure(measured)
+    if config.link_speed is not None:
+        rates = rates._replace(link=1e9 * config.link_speed)
+    if rates.link is None and devices > 1:
+        raise InputError("with one device there is no link to measure; give --link-speed")
+    available = 1e9 * config.memory if config.memory else device_memory(len(measured))
+    with config.use_kernels():
+        halo = CutSettings(partitioner=config.partitioner)
+        costs = planner.candidates(_problem(config), devices, halo)
+        rows = [
+            {name: getattr(cost, name) for name in ("flags", "bytes_sent", "memory", "imbalance")}
+            | {"seconds": cost.seconds(rates), "fits": cost.memory <= available}
+            for cost in costs
+        ]
+        best, why = planner.verdict(costs, rates, available)
+    if config.progress:
+        print(_as_text(rows), file=sys.stderr)
+    return Result(rows, best.flags if best else None, why, rates.link and rates.link / 1e9)
+
+
+def _problem(config: Config) -> planner.Problem:
+    names = (one.name for kind in (ModelSettings, DataSettings) for one in fields(kind))
+    training = nodes.Config(**{name: getattr(config, name) for name in names})
+    if reasons := training.without_effect() | options.without_effect(config):
+        raise InputError("; ".join(reasons.values()))
+    dataset = training.prepare(training.load(), 0)
+    if config.progress:
+        print(dataset.describe(), file=sys.stderr)
+    model, graphs, _ = model_for(dataset, training.graphs(dataset, 0), training)
+    return planner.Problem(graphs[0], model, objectives.choose(dataset, None).loss)
+
+
+def _as_text(rows: list[dict[str, Any]]) -> str:
+    table = pd.DataFrame(rows).set_index("flags").rename_axis(None)
+    table[["bytes_sent", "memory", "seconds"]] *= 1e-6, 1e-6, 1e3
+    names = {"bytes_sent": "MB sent", "memory": "MB a device", "seconds": "estimated ms"}
+    return table.rename(columns=names).to_string(float_format="{:,.2f}".format)

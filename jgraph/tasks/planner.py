@@ -1,0 +1,184 @@
+"""What a training step would cost on each layout, and the choice that `--layout auto` makes."""
+
+import sys
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+import optax
+
+from jgraph.data import Dataset
+from jgraph.errors import InputError
+from jgraph.sharding import processes, speeds, traffic
+from jgraph.sharding.layout import Edges
+from jgraph.sharding.mesh import device_memory, take_devices
+from jgraph.sharding.stand_ins import stand_in
+from jgraph.tasks import options
+from jgraph.tasks.placement import CutSettings
+from jgraph.tasks.predictor import Predictor
+from jgraph.tasks.whole_graph import WholeGraphSettings
+from jgraph.training.compiled import peak_bytes
+from jgraph.training.learner import Learner
+from jgraph.training.objectives import Measure
+
+MOST_DEVICES = 1024
+_MOST_BYTES_A_VALUE = 200
+"""No step holds more for each hidden value of each layer."""
+
+Chosen = TypeVar("Chosen", bound=WholeGraphSettings)
+
+
+class Problem(NamedTuple):
+    """`dataset` is the graph that is trained on, as the `model` takes it."""
+
+    dataset: Dataset
+    model: Predictor
+    loss: Measure
+
+
+@dataclass(eq=False)
+class Cost:
+    """Of one step on one layout. Each figure is worked out when it is first asked for."""
+
+    problem: Problem
+    layout: str
+    devices: int
+    cut: CutSettings
+
+    @property
+    def flags(self) -> str:
+        copies = f" --replication {self.cut.replication}" * (self.layout == "grid")
+        return f"--layout {self.layout}{copies}"
+
+    @property
+    def imbalance(self) -> float:
+        return self._stand_in.imbalance
+
+    @cached_property
+    def bytes_sent(self) -> int:
+        shape, permuting = self._stand_in.mesh_shape, self._stand_in.permuting
+        return round(
+            sum(traffic.sent_by(run._replace(mesh=shape), permuting) for run in self._runs)
+        )
+
+    @cached_property
+    def memory(self) -> int:
+        """XLA's figure for one device's arguments, results and temporaries."""
+        step, arguments = self._step
+        return peak_bytes(step.lower(*arguments).compile())
+
+    def fits(self, available: float) -> bool:
+        """A step that would fit even if it freed nothing need not be compiled."""
+        results = sum(run.times * traffic.bytes_of(run.equation.outvars) for run in self._runs)
+        held = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._step[1]))
+        return results + held <= available or self.memory <= available
+
+    def seconds(self, rates: speeds.Speeds) -> float:
+        computing = speeds.compute_seconds(self._runs, rates, self._stand_in.is_clustered)
+        if self.devices == 1 or rates.link is None:
+            return computing
+        gradients = sum(leaf.nbytes for leaf in self._step[1][0].params.values())
+        return computing + (self.bytes_sent / self.devices + 2 * gradients) / rates.link
+
+    @cached_property
+    def _stand_in(self) -> Any:
+        whole: Any = self.problem.dataset.graph
+        edges = Edges(whole.senders, whole.receivers, int(np.sum(whole.n_node)))
+        return stand_in(edges, self.cut.layout_on(self.layout, self.devices))
+
+    @cached_property
+    def _step(self) -> tuple[Any, tuple[Any, ...]]:
+        (dataset, model, measure), graph = self.problem, self._stand_in.graph
+
+        def like(values: Any, ids: Any) -> Any:
+            return jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct(ids.shape + x.shape[1:], x.dtype), values
+            )
+
+        def loss(model: Predictor, graph: Any, *answers: Any) -> Any:
+            return measure(model(graph), *answers)
+
+        by_node = partial(like, ids=graph.node_ids)
+        graph = graph.replace(
+            nodes=by_node(dataset.graph.nodes), edges=like(dataset.graph.edges, graph.edge_ids)
+        )
+        learner = Learner(model, optax.adam(1.0), loss, graph.tiling.node_sharding)
+        return learner.jitted, (
+            learner.state,
+            graph,
+            *by_node([dataset.labels, dataset.splits["train"]]),
+        )
+
+    @cached_property
+    def _runs(self) -> list[traffic.Run]:
+        return list(traffic.runs(self._step[0], *self._step[1]))
+
+
+def candidates(problem: Problem, devices: int, halo: CutSettings) -> list[Cost]:
+    """Single on one device. On more: Halo, Grid at each replication, and Sequence."""
+    if devices == 1:
+        return [Cost(problem, "single", 1, halo)]
+    copies = (count for count in range(1, devices + 1) if devices % count == 0)
+    grids = [Cost(problem, "grid", devices, CutSettings(replication=count)) for count in copies]
+    return [Cost(problem, "halo", devices, halo), *grids, Cost(problem, "sequence", devices, halo)]
+
+
+def verdict(costs: list[Cost], rates: speeds.Speeds, available: float) -> tuple[Cost | None, str]:
+    """The fastest that fits, and why; or None, and what would fit."""
+    ranked = sorted(costs, key=lambda cost: cost.seconds(rates))
+    if (best := next((cost for cost in ranked if cost.fits(available)), None)) is None:
+        return None, _what_would_fit(min(costs, key=lambda cost: cost.memory), available)
+
+    def step(cost: Cost) -> str:
+        return f"{1e3 * cost.seconds(rates):,.1f} ms"
+
+    place = ranked.index(best)
+    why = [f"{best.flags} is the fastest that fits, at an estimated {step(best)} a step"]
+    why += [f"{cost.flags} does not fit" for cost in ranked[:place]]
+    why += [f"next is {cost.flags}, at {step(cost)}" for cost in ranked[place + 1 :][:1]]
+    return best, "; ".join(why)
+
+
+def _what_would_fit(least: Cost, available: float) -> str:
+    needs = (
+        f"no layout fits on {least.devices} device(s) of {available / 1e9:,.3g} GB: the smallest, "
+        f"{least.flags}, needs {least.memory / 1e9:,.3g} GB on each."
+    )
+    devices = least.devices * 2 ** int(np.ceil(np.log2(least.memory / available)))
+    while devices <= MOST_DEVICES:
+        for cost in candidates(least.problem, devices, least.cut)[:2]:
+            if cost.memory <= available:
+                return f"{needs} {devices} such devices would do, with {cost.flags}"
+        devices *= 2
+    return f"{needs} Even {MOST_DEVICES:,} would not do; lower --hidden or --layers"
+
+
+def chosen(config: Chosen, problem: Problem) -> Chosen:
+    """Checked settings whose layout was `auto`, with the planner's in its place.
+
+    A flag that only one layout has leaves no choice.
+    """
+    devices, graph = config.devices or 1, problem.dataset.graph
+    available = processes.on_first(partial(device_memory, devices))
+    width = max(config.hidden * (config.heads or 1), problem.dataset.classes)
+    values = np.sum(np.asarray(graph.n_node)) * width + np.sum(np.asarray(graph.n_edge))
+    bound = float(values) * max(config.layers, config.hops) * _MOST_BYTES_A_VALUE
+    if (
+        config.layout == "sequence"
+        or config.needs_whole_graphs
+        or (devices == 1 and bound < available)
+    ):
+        return config
+    costs = [
+        cost
+        for cost in candidates(problem, devices, config)
+        if not options.without_effect(replace(config, layout=cost.layout))  # type: ignore[arg-type]
+    ]
+    best, why = verdict(costs, speeds.measure(take_devices(devices)), available)
+    if best is None:
+        raise InputError(f"{why}. Naming a --layout skips this check")
+    if config.progress:
+        print(why, file=sys.stderr)
+    return replace(config, layout=best.layout, replication=best.cut.replication)  # type: ignore[arg-type]

@@ -1,0 +1,58 @@
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import jgraph
+from jgraph import InputError
+from jgraph.data.parts import PartitionFolder
+from jgraph.tasks import nodes, partition, partitioned
+from tests.support import normal, save_npz
+
+CUTS = [
+    {"layout": "halo", "devices": 3, "partitioner": "streaming"},
+    {"layout": "grid", "devices": 6, "replication": 2, "sparse_exchange": True},
+    {"layout": "grid", "devices": 1},
+]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    weights = np.abs(normal(1, 300))
+    return str(save_npz(tmp_path_factory.mktemp("data") / "small.npz", edge_weight=weights))
+
+
+def cut(data, out, **settings):
+    return partition.run(partition.Config(data=data, out=out, progress=False, **settings)).out
+
+
+@pytest.mark.parametrize("settings", CUTS)
+def test_a_folder_holds_the_whole_set_and_the_tables_of_its_layout(data, tmp_path, settings):
+    folder, original = cut(data, tmp_path / "parts", **settings), jgraph.load(data)
+    assert original.graph.edges is not None
+    assert jgraph.load(folder).digest() == original.digest()
+    config = nodes.Config(data=folder)
+    config, outline = partitioned.outlined(config, folder, config)
+    assert not outline.graph.senders.size
+    found = partitioned.graph_of(outline, layout := config.make_layout())
+    jax.tree.map(np.testing.assert_array_equal, found, jgraph.shard(original.graph, layout))
+
+
+def test_other_settings_read_it_whole_and_say_why(data, tmp_path):
+    folder = cut(data, tmp_path / "parts", devices=2)
+    config = nodes.Config(data=folder, devices=3, undirected=True)
+    with pytest.warns(UserWarning, match="cut for --devices 2; --undirected changes it"):
+        assert partitioned.outlined(config, folder, config) == (config, None)
+
+
+def test_refusals(data, tmp_path):
+    cut(data, out := tmp_path / "parts", devices=2)
+    with pytest.raises(InputError, match="exists already"):
+        cut(data, out, devices=2)
+    (out / "labels.npy").write_bytes(b"")
+    with pytest.raises(InputError, match=r"labels\.npy cannot be read"):
+        jgraph.load(out)
+    (out / "partition.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(InputError, match="newer jgraph"):
+        PartitionFolder(out)
