@@ -102,8 +102,6 @@ def plan(
         dataset = transforms.with_degree_features(dataset)
     given = config
     model, graphs, config = model_for(dataset, [dataset], config, outputs=config.hidden)
-    if chooses_layout:  # Scoring the pairs costs the same on every layout.
-        config = planner.chosen(config, planner.Problem(graphs[0], model, objectives.cross_entropy))
     sizes = {split: len(keys) for split, keys in pairs.linked.items()}
     if (
         0
@@ -116,6 +114,8 @@ def plan(
     metric = list(measures)[config.metric == "hits"]
     objective = objectives.Objective(objectives.binary_cross_entropy, metric, measures[metric])
     optimizer = config.make_optimizer(config.epochs, "epochs")
+    if chooses_layout:  # Scoring the pairs costs the same on every layout.
+        config = planner.chosen(config, planner.Problem(graphs[0], model, objectives.cross_entropy))
 
     def make_job() -> LinkJob:
         if config.progress:

@@ -72,14 +72,14 @@ def plan(source: Dataset, config: Config, chooses_layout: bool = False) -> Plan[
         raise InputError("--use-pp cannot go with learned embeddings, which change each epoch")
     given = config
     model, graphs, config = model_for(dataset, graphs, config)
-    if chooses_layout and config.seq_len is None:
-        config = planner.chosen(config, planner.Problem(graphs[0], model, objective.loss))
-    layout, batcher = config.make_layout(), None
+    batcher = None
     if config.seq_len is not None or config.attention == "hybrid" or config.is_clustered:
-        batcher = Batcher(graphs[0], layout, 1, config, config.seed)
+        batcher = Batcher(graphs[0], config.make_layout(), 1, config, config.seed)
     steps = 1 if batcher is None else len(batcher.training)
     config.check_hybrid(config.epochs * steps)
     optimizer = config.make_optimizer(config.epochs, "epochs", steps)
+    if chooses_layout and batcher is None:
+        config = planner.chosen(config, planner.Problem(graphs[0], model, objective.loss))
 
     def make_job() -> NodeJob | BatchJob:
         if config.progress:
@@ -93,7 +93,7 @@ def plan(source: Dataset, config: Config, chooses_layout: bool = False) -> Plan[
                 print(f"--use-pp saves {config.model} an exchange on Halo only", file=sys.stderr)
         if batcher is not None:
             return BatchJob(batcher, model, objective, optimizer)
-        lossiness = config.lossiness(config.seed)
+        layout, lossiness = config.make_layout(), config.lossiness(config.seed)
         return NodeJob(graphs, model, objective, optimizer, layout, lossiness, config.use_pp)
 
     known = {"signature": model.signature, "attention": config.scored_attention}

@@ -22,7 +22,8 @@ TASKS = {
     "pretrain": (f"{_PRETRAIN} --sampling whole", _OF_ONE_GRAPH),
     "egos": (f"{_PRETRAIN} --sampling ego --ego-size 4 --batch-size 64", ["batch"]),
     "federated": (
-        "federated --data {graphs} --model gcn --clients 4 --split-factor 2 --rounds 3 --slow-start 0",
+        "federated --data {graphs} --clients 4 --split-factor 2 --rounds 3 --slow-start 0"
+        " --layers 2 --batch-size 4",
         ["auto"],
     ),
 }
