@@ -1,6 +1,6 @@
 """Sharded graph learning in JAX: write a model once, choose its sharding at run time."""
 
-from jgraph import data, federated, kernels, layers, models, sharding
+from jgraph import data, federated, jraph_layers, kernels, layers, models, sharding
 from jgraph.data import Dataset, load
 from jgraph.errors import InputError
 from jgraph.graph import Graph
@@ -28,6 +28,7 @@ __all__ = [
     "dropout",
     "federated",
     "gather",
+    "jraph_layers",
     "kernels",
     "layers",
     "load",

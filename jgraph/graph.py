@@ -139,27 +139,33 @@ class Graph:
 
     @property
     def node_mask(self) -> Bool[Array, "rows"]:
+        """False for the rows that are padding."""
         return self.node_ids >= 0
 
     @property
     def edge_mask(self) -> Bool[Array, "slots"]:
+        """False for the slots that are padding."""
         return self.edge_ids >= 0
 
     def put(self, values: PyTree) -> PyTree:
         """Lay out arrays that have a row for each node, in the caller's order."""
+        check_whole(self, "put")
         return _put(values, self.node_ids, self.num_nodes, self.tiling.node_sharding, "nodes")
 
     def put_edges(self, values: PyTree) -> PyTree:
         """Lay out arrays that have a row for each edge, in the caller's order."""
+        check_whole(self, "put_edges")
         return _put(values, self.edge_ids, self.num_edges, self.tiling.edge_sharding, "edges")
 
     def get(self, values: PyTree) -> PyTree:
         """Return node arrays to the caller's order, without the layout's padding."""
+        check_whole(self, "get")
         check_rows(self, values, "nodes", "the argument of get")
         return _get(values, self.node_ids, self.num_nodes)
 
     def get_edges(self, values: PyTree) -> PyTree:
         """Return edge arrays to the caller's order, without the layout's padding."""
+        check_whole(self, "get_edges")
         check_rows(self, values, "edges", "the argument of get_edges")
         return _get(values, self.edge_ids, self.num_edges)
 
@@ -172,6 +178,29 @@ class Graph:
     def replace(self, **changes: Any) -> Self:
         """A copy with other `nodes`, `edges` or `globals`, given in the layout's order."""
         return dataclasses.replace(self, **changes)
+
+    _replace = replace  # As a GraphsTuple has it.
+
+    def specs(self) -> Self:
+        """The `in_specs` of a Halo, Grid or Batch graph, for a `jax.shard_map` of your own."""
+        if self.tiling.name not in ("Halo", "Grid", "Batch"):
+            raise InputError(
+                f"your own shard_map needs Halo, Grid or Batch, not {self.tiling.name}"
+            )
+        return self._by_sharding(
+            lambda tree, sharding: jax.tree.map(
+                lambda _: getattr(sharding, "spec", PartitionSpec()), tree
+            )
+        )
+
+    def _by_sharding(self, change: Callable[[PyTree, NamedSharding | None], PyTree]) -> Self:
+        by_node = "nodes", "node_ids", "graph_ids", "in_degree", "out_degree", "loop_count"
+        shardings = dict.fromkeys(by_node, self.tiling.node_sharding)
+        shardings |= dict.fromkeys(["edges", "edge_ids", "tiling"], self.tiling.edge_sharding)
+        shardings |= dict.fromkeys(["globals", "graph_mask"])
+        return self.replace(
+            **{name: change(getattr(self, name), shardings[name]) for name in shardings}
+        )
 
     def __repr__(self) -> str:
         return f"Graph({self.num_nodes} nodes, {self.num_edges} edges, on {self.tiling.name})"
@@ -191,6 +220,34 @@ def check_rows(graph: Graph, values: PyTree, item: Item, name: str) -> None:
                 f"{name} has shape {jnp.shape(leaf)}, but this graph's {item} take "
                 f"{ids.shape[0]} rows. On a sharded graph, lay it out with graph.{put}(...)."
             )
+        if (
+            _devices(leaf)
+            and _devices(ids)
+            and len(_devices(leaf)) > 1
+            and _devices(leaf) != _devices(ids)
+        ):
+            raise ValueError(
+                f"{name} is on another mesh than this graph's. Take "
+                f"it off its own graph with get(...), then call graph.{put}(np.asarray(...))."
+            )
+
+
+def _devices(array: Any) -> set[Any]:
+    return array.devices() if isinstance(array, jax.Array) and not is_traced(array) else set()
+
+
+def is_per_device(sharding: NamedSharding | None) -> bool:
+    """Whether this is traced inside a caller's `shard_map` over the layout's axes."""
+    manual = set(jax.sharding.get_abstract_mesh().manual_axes)
+    return sharding is not None and bool(manual & set(jax.tree.leaves(tuple(sharding.spec))))
+
+
+def check_whole(graph: Graph, operation: str) -> None:
+    if is_per_device(graph.tiling.node_sharding):
+        raise InputError(
+            f"{operation} needs the rows of all devices, and inside your shard_map the graph has "
+            "those of one. Call it outside, or sum over the axis with jax.lax.psum"
+        )
 
 
 def check_mesh_context(sharding: NamedSharding | None) -> None:

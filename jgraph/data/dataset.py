@@ -48,6 +48,7 @@ class Dataset:
 
     @property
     def target(self) -> Target:
+        """What the labels are: `classes`, `multilabel` or `values`."""
         if self.labels.ndim == 1:
             return "classes"
         return "values" if self.labels.dtype.kind == "f" else "multilabel"

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from jgraph.graph import Graph, check_rows
+from jgraph.graph import Graph, check_rows, check_whole
 from jgraph.kernels import norm
 from jgraph.kernels.operands import sum_type
 from jgraph.sharding.shard import AnyGraph
@@ -44,6 +44,7 @@ class BatchNorm(nnx.Module):
         chex.assert_shape(x, (None, len(self.scale[...])))
         if not isinstance(graph, Graph):
             return self._normalised(x, jnp.ones(len(x), bool), relu)
+        check_whole(graph, "BatchNorm")
         check_rows(graph, x, "nodes", "x")
         return self._normalised(x, graph.node_mask, relu, graph.tiling.node_sharding is None)
 

@@ -4,7 +4,6 @@ from functools import partial
 from math import prod
 from typing import Any, Literal, get_args
 
-import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
@@ -50,7 +49,11 @@ def aggregate(
     check_rows(graph, x, "nodes", "x")
     if weights is not None:
         check_rows(graph, weights, "edges", "weights")
-        chex.assert_rank(weights, 1)
+        if jnp.ndim(weights) != 1:
+            raise ValueError(
+                f"weights must be [edges], not {jnp.shape(weights)}. For a row on each edge, call "
+                "jgraph.scatter(graph, weights * jgraph.gather(graph, x))"
+            )
     return _aggregate(structure(graph), floating(x), weights, reduce, self_loops)
 
 
@@ -61,6 +64,10 @@ def structure(graph: Graph) -> Graph:
 
 def floating(x: Any) -> Array:
     x = jnp.asarray(x)
+    if jnp.issubdtype(x.dtype, jnp.complexfloating):
+        raise TypeError(
+            f"expected real values, not {x.dtype}; call jnp.stack([x.real, x.imag], -1)"
+        )
     return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(jnp.float32)
 
 

@@ -49,9 +49,7 @@ def attend(
             bias and is never masked.
     """
     graph, q, k, v = as_graph(graph, v), floating(q), floating(k), floating(v)
-    chex.assert_rank([q, k, v], 3)
-    chex.assert_equal_shape([q, k])
-    chex.assert_equal_shape_prefix([q, v], 2)
+    check_heads_of(q, k, v)
     check_positive(key_width=q.shape[2])
     scoring = Scoring(False, q.shape[2] ** -0.5, _clip(clip))
     _check(graph, v, bias, mask, dropout, key)
@@ -78,7 +76,7 @@ def attend_additive(
     below zero. Only `z` is sent between devices. The other arguments are those of `attend`.
     """
     graph, z = as_graph(graph, z), floating(z)
-    chex.assert_rank(z, 3)
+    check_heads_of(z, z, z)
     chex.assert_shape([sender_vector, receiver_vector], z.shape[1:])
     scoring = Scoring(True, slope, _clip(clip))
     _check(graph, z, bias, mask, dropout, key)
@@ -97,6 +95,14 @@ def attend_with_blocks(
     return _attend(structure(graph), q, k, v, None, None, None, scoring, 0.0, True, blocks)
 
 
+def check_heads_of(q: Array, k: Array, v: Array) -> None:
+    if not (q.ndim == v.ndim == 3 and q.shape == k.shape and q.shape[:2] == v.shape[:2]):
+        raise ValueError(
+            "attention takes [nodes, heads, width] arrays, in which only the values' width may "
+            f"differ, not {q.shape}, {k.shape} and {v.shape}. Call x.reshape(len(x), heads, -1)"
+        )
+
+
 def _clip(clip: float | None) -> float:
     if clip is not None and not clip > 0:
         raise InputError(f"clip must be above 0, not {clip}")
@@ -113,6 +119,8 @@ def _check(
         chex.assert_shape(bias, (None, {1, v.shape[1]}))
     if mask is not None:
         chex.assert_rank(mask, 1)
+        if jnp.issubdtype(mask.dtype, jnp.floating):
+            raise TypeError(f"mask must be boolean, not {mask.dtype}; pass additive terms as bias=")
     check_rate(rate)
     if rate and key is None:
         raise InputError("attention dropout needs a key")

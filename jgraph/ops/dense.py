@@ -11,6 +11,7 @@ from jgraph.errors import InputError, check_positive
 from jgraph.graph import Graph, by_row, check_rows
 from jgraph.kernels import dense
 from jgraph.ops.aggregate import floating, structure
+from jgraph.ops.attend import check_heads_of
 from jgraph.ops.dropout import check_rate
 from jgraph.sharding.merge import Add
 from jgraph.sharding.mesh import device_memory
@@ -50,9 +51,7 @@ def attend_dense(
         dropout: the share of the weights that is dropped after the softmax. It needs a `key`.
     """
     graph, q, k, v = as_graph(graph, v), floating(q), floating(k), floating(v)
-    chex.assert_rank([q, k, v], 3)
-    chex.assert_equal_shape([q, k])
-    chex.assert_equal_shape_prefix([q, v], 2)
+    check_heads_of(q, k, v)
     check_rows(graph, v, "nodes", "the array of values")
     check_rate(dropout)
     if dropout and key is None:

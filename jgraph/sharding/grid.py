@@ -29,7 +29,7 @@ from jgraph.sharding.layout import (
     rows_of,
     stacked_tiles,
 )
-from jgraph.sharding.mesh import auto_mesh, choose_axes
+from jgraph.sharding.mesh import auto_mesh, choose_axes, mapped
 from jgraph.tile import Tile
 from jgraph.varying import vary
 
@@ -179,12 +179,8 @@ class GridTiling(Tiling):
         edge_values: PyTree,
     ) -> tuple[PyTree, PyTree]:
         nodes, edges = self.node_sharding.spec, self.edge_sharding.spec
-        run = jax.shard_map(
-            partial(_on_device, merge),
-            mesh=self.edge_sharding.mesh,
-            in_specs=(PartitionSpec(), edges, nodes, nodes, edges),
-            out_specs=(nodes, edges),
-        )
+        specs = PartitionSpec(), edges, nodes, nodes, edges
+        run = mapped(partial(_on_device, merge), self.edge_sharding, specs, (nodes, edges))
         return run(as_pytree(kernel), self, sender_rows, receiver_rows, edge_values)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from jaxtyping import PyTree
 
 from jgraph.data.checks import host_memory
 from jgraph.errors import InputError
+from jgraph.graph import is_per_device
 from jgraph.sharding import processes
 
 
@@ -41,8 +43,19 @@ def on_each_block(
     if sharding is None:
         return function(*whole, *arguments)
     specs = (PartitionSpec(),) * len(whole) + (sharding.spec,) * len(arguments)
-    run = jax.shard_map(function, mesh=sharding.mesh, in_specs=specs, out_specs=sharding.spec)
-    return run(*whole, *arguments)
+    return mapped(function, sharding, specs, sharding.spec)(*whole, *arguments)
+
+
+def mapped(
+    function: Callable[..., PyTree], sharding: NamedSharding, in_specs: Any, out_specs: Any
+) -> Callable[..., PyTree]:
+    """`shard_map` over a layout's axes, unless the caller's own has already split them."""
+    if is_per_device(sharding):
+        return function
+    where: dict[str, Any] = {"mesh": sharding.mesh}
+    if (context := jax.sharding.get_abstract_mesh()).manual_axes:  # The caller has split others.
+        where = {"mesh": context, "axis_names": set(context.axis_names) - set(context.manual_axes)}
+    return jax.shard_map(function, in_specs=in_specs, out_specs=out_specs, **where)
 
 
 def everywhere(layout: object) -> NamedSharding | None:

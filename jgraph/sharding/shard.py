@@ -99,10 +99,7 @@ def on_host(edges: Edges, layout: Layout) -> Graph:
 
 
 def on_devices(graph: Graph) -> Graph:
-    by_node = "nodes", "node_ids", "graph_ids", "in_degree", "out_degree", "loop_count"
-    shardings = dict.fromkeys(by_node, graph.tiling.node_sharding) | {"graph_mask": None}
-    shardings |= dict.fromkeys(["edges", "edge_ids", "tiling"], graph.tiling.edge_sharding)
-    return graph.replace(**{n: to_devices(getattr(graph, n), shardings[n]) for n in shardings})
+    return graph._by_sharding(to_devices)
 
 
 def as_graph(graph: AnyGraph, node_values: Any = None) -> Graph:

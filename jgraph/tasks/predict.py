@@ -27,7 +27,7 @@ from jgraph.tasks.predictor import Predictor
 from jgraph.tasks.saved import SavedRun
 from jgraph.tasks.source import FileSettings
 
-__all__ = ["Config", "Result", "run", "table"]
+__all__ = ["Config", "Result", "run"]
 
 _TASKS: dict[str, Any] = {
     "nodes": nodes,

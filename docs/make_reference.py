@@ -1,0 +1,93 @@
+"""Writes reference.md from the docstrings: `python -m docs.make_reference`."""
+
+import dataclasses
+import importlib
+import inspect
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jgraph
+
+_LIBRARY = "layers", "models", "jraph_layers", "sharding", "data", "kernels", "federated", "text"
+TASKS = "nodes", "links", "graphs", "pretrain", "federated", "predict", "evaluate"
+TASKS += "plan", "partition", "doctor"  # type: ignore[assignment]
+MODULES = [
+    "jgraph",
+    *(f"jgraph.{name}" for name in _LIBRARY),
+    *(f"jgraph.tasks.{t}" for t in TASKS),
+]
+_INTRODUCTION = """# Reference
+
+Made from the docstrings by `python -m docs.make_reference`. These names, their arguments and the
+command's flags are public, and later releases keep them working. Everything else may change. A
+task's `Config` has a field for each flag that its `--help` describes.
+"""
+
+
+def public() -> Iterator[tuple[str, Any]]:
+    """Each public function, class and method, under its dotted name."""
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            if inspect.ismodule(found := getattr(module, name)):
+                continue
+            yield (dotted := f"{module.__name__}.{name}"), found
+            if inspect.isclass(found) and name != "Config":
+                yield from ((f"{dotted}.{own}", member) for own, member in _members(found))
+
+
+def _members(kind: type) -> Iterator[tuple[str, Any]]:
+    """Its own and inherited calls, and its other methods and properties that have a docstring."""
+    for name, member in inspect.getmembers(kind):
+        function = getattr(member, "fget", member)
+        if not (inspect.isfunction(function) and function.__module__.startswith("jgraph")):
+            continue
+        if name == "__call__" or (function.__doc__ and not name.startswith(("_", "set_view"))):
+            yield name, member
+
+
+def parameters(found: Any) -> list[str]:
+    """As they are written in a signature, without annotations. A Graph is made by `shard`."""
+    if isinstance(found, property) or found in (jgraph.Graph, jgraph.InputError):
+        return []
+    is_module = (
+        inspect.isclass(found)
+        and not dataclasses.is_dataclass(found)
+        and not issubclass(found, tuple)
+    )
+    listed = []
+    for one in inspect.signature(found.__init__ if is_module else found).parameters.values():
+        if one.kind is one.KEYWORD_ONLY and "*" not in listed:
+            listed.append("*")
+        default = getattr(one.default, "__name__", None) or repr(one.default)
+        star = {one.VAR_POSITIONAL: "*", one.VAR_KEYWORD: "**"}.get(one.kind, "")  # type: ignore[call-overload]
+        listed.append(f"{star}{one.name}" + f"={default}" * (one.default is not one.empty))
+    return [one for one in listed if one != "self"]
+
+
+def page() -> str:
+    parts, module = [_INTRODUCTION], ""
+    for name, found in public():
+        if (owner := name.rpartition(".")[0]) in MODULES and owner != module:
+            parts.append(f"## {(module := owner)}\n")
+        short = name.removeprefix(f"{module}.")
+        parts.append(f"{'####' if '.' in short else '###'} `{short}`\n")
+        if short != "Config" and (listed := parameters(found)):
+            call = textwrap.fill(f"{short}({', '.join(listed)})", 100, subsequent_indent="    ")
+            parts.append(f"```text\n{call}\n```\n")
+        text = inspect.cleandoc(found.__doc__ or "")
+        if text and not text.startswith(f"{short}("):  # Python's own for a class that has none.
+            text = re.sub(r"^(Args|Raises):$", r"\1:\n", text, flags=re.MULTILINE)
+            parts.append(
+                re.sub(r"^ {4}(\w+):", r"- `\1`:", text, flags=re.MULTILINE).replace(
+                    "\n" + 8 * " ", "\n  "
+                )
+                + "\n"
+            )
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("reference.md").write_text(page(), "utf-8")

@@ -1,0 +1,222 @@
+"""jraph's graph networks on any layout but Sequence, from jraph's own update functions.
+
+Each maps a `Graph` to a `Graph`, or a bare GraphsTuple to a GraphsTuple. An update function gets
+the rows of all devices as one array, in the layout's order, and must treat each row alike. Padding
+rows repeat a real one, so a function that is singular at zero stays finite.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import jraph
+from jaxtyping import Array, PyTree
+
+from jgraph.errors import InputError, check_positive
+from jgraph.graph import Graph, by_row, check_rows, check_whole
+from jgraph.ops.edge_function import in_chunks, on_real_rows
+from jgraph.ops.edges import End, gather, scatter
+from jgraph.sharding.shard import as_graph
+
+__all__ = ["GraphMapFeatures", "GraphNetwork", "InteractionNetwork"]
+
+Function = Callable[..., PyTree]
+Either = TypeVar("Either", Graph, jraph.GraphsTuple)
+
+_REDUCTIONS: dict[Any, str] = {
+    jraph.segment_sum: "sum",
+    jax.ops.segment_sum: "sum",
+    jraph.segment_mean: "mean",
+    jraph.segment_max: "max",
+    jax.ops.segment_max: "max",
+}
+
+
+def GraphNetwork(
+    update_edge_fn: Function | None,
+    update_node_fn: Function | None,
+    update_global_fn: Function | None = None,
+    aggregate_edges_for_nodes_fn: Function = jraph.segment_sum,
+    aggregate_nodes_for_globals_fn: Function = jraph.segment_sum,
+    aggregate_edges_for_globals_fn: Function = jraph.segment_sum,
+    attention_logit_fn: Function | None = None,
+    attention_normalize_fn: Function = jraph.segment_softmax,
+    attention_reduce_fn: Function | None = None,
+    *,
+    edge_chunk: int | None = None,
+) -> Callable[[Either], Either]:
+    """`jraph.GraphNetwork`: update the edges, then the nodes, then the globals.
+
+    Args:
+        update_edge_fn: (edges, senders' nodes, receivers' nodes, globals) -> edges.
+        update_node_fn: (nodes, sent edges, received edges, globals) -> nodes.
+        update_global_fn: (nodes, edges, globals) -> globals.
+        aggregate_edges_for_nodes_fn: `jraph.segment_sum` or `jraph.segment_mean`.
+        aggregate_nodes_for_globals_fn: any segment function, as is the one for edges.
+        attention_logit_fn: takes what `update_edge_fn` does, with the updated edges.
+        attention_normalize_fn: `jraph.segment_softmax`, over each node's in-edges.
+        attention_reduce_fn: (edges, weights) -> edges.
+        edge_chunk: run `update_edge_fn` on so many of a device's edges at a time, and again for
+            the gradient, which then keeps none of its activations. It must be a pure function.
+    """
+    reduce = _reduction(aggregate_edges_for_nodes_fn, "sum", "mean")
+    if (attention_logit_fn is None) != (attention_reduce_fn is None):
+        raise InputError("attention needs both attention_logit_fn and attention_reduce_fn")
+    if attention_normalize_fn is not jraph.segment_softmax:
+        raise InputError("attention_normalize_fn must be jraph.segment_softmax")
+    update_edges = _edge_update(update_edge_fn, edge_chunk)
+
+    def apply(graph: Graph) -> Graph:
+        graph = update_edges(graph)
+        if attention_logit_fn is not None and attention_reduce_fn is not None:
+            logits = on_real_rows(graph, "edges", attention_logit_fn, *_edge_inputs(graph))
+            weights = jax.tree.map(partial(_softmax, graph), logits)
+            graph = graph.replace(
+                edges=on_real_rows(graph, "edges", attention_reduce_fn, graph.edges, weights)
+            )
+        if update_node_fn is not None:
+            sent, received = (_at_nodes(graph, end, reduce) for end in ("senders", "receivers"))
+            inputs = graph.nodes, sent, received, _spread(graph.globals, graph.graph_ids)
+            graph = graph.replace(nodes=on_real_rows(graph, "nodes", update_node_fn, *inputs))
+        if update_global_fn is None:
+            return graph
+        check_whole(graph, "update_global_fn")
+        nodes = _at_graphs(graph, aggregate_nodes_for_globals_fn, graph.nodes, graph.graph_ids)
+        edges = _at_graphs(graph, aggregate_edges_for_globals_fn, graph.edges, _edge_graphs(graph))
+        return graph.replace(globals=update_global_fn(nodes, edges, graph.globals))
+
+    return partial(_on_either, apply)
+
+
+def InteractionNetwork(
+    update_edge_fn: Function,
+    update_node_fn: Function,
+    aggregate_edges_for_nodes_fn: Function = jraph.segment_sum,
+    include_sent_messages_in_node_update: bool = False,
+    *,
+    edge_chunk: int | None = None,
+) -> Callable[[Either], Either]:
+    """`jraph.InteractionNetwork`: a `GraphNetwork` without globals.
+
+    Args:
+        update_edge_fn: (edges, senders' nodes, receivers' nodes) -> edges.
+        update_node_fn: (nodes, received edges) -> nodes, or (nodes, sent, received) -> nodes.
+        aggregate_edges_for_nodes_fn: `jraph.segment_sum` or `segment_mean`; without sent messages
+            also `segment_max`.
+        include_sent_messages_in_node_update: whether `update_node_fn` takes the sent edges.
+        edge_chunk: as for `GraphNetwork`.
+    """
+    ends: list[End] = ["senders", "receivers"][not include_sent_messages_in_node_update :]  # type: ignore[assignment]
+    reduce = _reduction(aggregate_edges_for_nodes_fn, *["sum", "mean", "max"][: 4 - len(ends)])
+    update_edges = _edge_update(lambda *inputs: update_edge_fn(*inputs[:3]), edge_chunk)
+
+    def apply(graph: Graph) -> Graph:
+        graph = update_edges(graph)
+        messages = (_at_nodes(graph, end, reduce) for end in ends)
+        return graph.replace(
+            nodes=on_real_rows(graph, "nodes", update_node_fn, graph.nodes, *messages)
+        )
+
+    return partial(_on_either, apply)
+
+
+def GraphMapFeatures(
+    embed_edge_fn: Function | None = None,
+    embed_node_fn: Function | None = None,
+    embed_global_fn: Function | None = None,
+) -> Callable[[Either], Either]:
+    """`jraph.GraphMapFeatures`: apply a function to each kind of feature, or None to keep it."""
+
+    def apply(graph: Graph) -> Graph:
+        nodes, edges, globals_ = graph.nodes, graph.edges, graph.globals
+        return graph.replace(
+            nodes=on_real_rows(graph, "nodes", embed_node_fn, nodes) if embed_node_fn else nodes,
+            edges=on_real_rows(graph, "edges", embed_edge_fn, edges) if embed_edge_fn else edges,
+            globals=embed_global_fn(globals_) if embed_global_fn else globals_,
+        )
+
+    return partial(_on_either, apply)
+
+
+def _on_either(apply: Callable[[Graph], Graph], given: Any) -> Any:
+    graph = as_graph(given)
+    check_rows(graph, graph.nodes, "nodes", "graph.nodes")
+    check_rows(graph, graph.edges, "edges", "graph.edges")
+    graph = apply(graph)
+    if isinstance(given, Graph):
+        return graph
+    return given._replace(nodes=graph.nodes, edges=graph.edges, globals=graph.globals)
+
+
+def _reduction(function: Function, *allowed: str) -> Any:
+    if _REDUCTIONS.get(function) not in allowed:
+        names = " or ".join(f"jraph.segment_{name}" for name in allowed)
+        given = getattr(function, "__name__", function)
+        raise InputError(f"aggregate_edges_for_nodes_fn must be {names} here, not {given}")
+    return _REDUCTIONS[function]
+
+
+def _edge_update(update: Function | None, edge_chunk: int | None) -> Callable[[Graph], Graph]:
+    if edge_chunk is not None:
+        check_positive(edge_chunk=edge_chunk)
+        if update is None:
+            raise InputError("edge_chunk needs an update_edge_fn")
+
+    def apply(graph: Graph) -> Graph:
+        if update is None:
+            return graph
+        if edge_chunk is None:
+            return graph.replace(edges=on_real_rows(graph, "edges", update, *_edge_inputs(graph)))
+
+        def with_globals(edges: PyTree, senders: PyTree, receivers: PyTree) -> PyTree:
+            return update(edges, senders, receivers[0], _spread(graph.globals, receivers[1]))
+
+        receivers = graph.nodes, graph.graph_ids
+        return graph.replace(
+            edges=in_chunks(graph, with_globals, graph.nodes, receivers, edge_chunk)
+        )
+
+    return apply
+
+
+def _edge_inputs(graph: Graph) -> tuple[PyTree, ...]:
+    senders, receivers = (
+        jax.tree.map(partial(gather, graph, end=end), graph.nodes)
+        for end in ("senders", "receivers")
+    )
+    return graph.edges, senders, receivers, _spread(graph.globals, _edge_graphs(graph))
+
+
+def _edge_graphs(graph: Graph) -> Array:
+    return gather(graph, graph.graph_ids + 1, "receivers") - 1
+
+
+def _spread(globals_: PyTree, graph_ids: Array) -> PyTree:
+    return jax.tree.map(lambda rows: jnp.asarray(rows)[jnp.maximum(graph_ids, 0)], globals_)
+
+
+def _at_nodes(graph: Graph, end: Any, reduce: Any) -> PyTree:
+    def one(values: Array) -> Array:
+        rows = scatter(graph, values, end, reduce)
+        # jraph's maximum of no edges is -inf, and ours 0.
+        is_empty = by_row((graph.in_degree == 0) & graph.node_mask, rows)
+        return jnp.where(is_empty, -jnp.inf, rows) if reduce == "max" else rows
+
+    return jax.tree.map(one, graph.edges)
+
+
+def _at_graphs(graph: Graph, aggregate: Function, values: PyTree, graph_ids: Array) -> PyTree:
+    """Padding goes to a further graph, which is dropped."""
+    count = len(graph.graph_mask)
+    segments = jnp.where(graph_ids < 0, count, graph_ids)
+    return jax.tree.map(lambda rows: aggregate(rows, segments, count + 1)[:count], values)
+
+
+def _softmax(graph: Graph, logits: Array) -> Array:
+    def at_edges(values: Array, reduce: Any) -> Array:
+        return gather(graph, scatter(graph, values, reduce=reduce), "receivers")
+
+    weights = jnp.exp(logits - at_edges(jax.lax.stop_gradient(logits), "max"))
+    return weights / jnp.where(by_row(graph.edge_mask, logits), at_edges(weights, "sum"), 1)

@@ -1,0 +1,117 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+import pytest
+
+import jgraph
+from jgraph import InputError, jraph_layers
+from tests.support import assert_close, layout, normal, random_graphs
+
+
+def mix(weights, *inputs):
+    """Every leaf counts, and it is singular where all are zero."""
+    rows = jnp.concatenate([x.reshape(len(x), -1) for x in jax.tree.leaves(inputs)], 1)
+    rows = rows @ weights[: rows.shape[1]]
+    return rows / jnp.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def network(library, weights, **options):
+    def two(*inputs):
+        return {"a": (rows := mix(weights[0], *inputs))[:, :1], "b": rows[:, 1:]}
+
+    return library.GraphNetwork(
+        two,
+        partial(mix, weights[1]),
+        partial(mix, weights[2]),
+        jraph.segment_mean,
+        jraph.segment_max,
+        jraph.segment_mean,
+        attention_logit_fn=lambda *inputs: mix(weights[3], *inputs)[:, :1],
+        attention_reduce_fn=lambda edges, shares: jax.tree.map(lambda x: x * shares, edges),
+        **options,
+    )
+
+
+def interactions(library, weights, **options):
+    edges, nodes = (partial(mix, own) for own in weights[:2])
+    embed = library.GraphMapFeatures(edges, nodes, jnp.sin)
+    both_ends = library.InteractionNetwork(edges, nodes, jraph.segment_sum, True, **options)
+    peaks = library.InteractionNetwork(edges, lambda x, m: x + jnp.exp(m), jraph.segment_max)
+    return lambda graph: peaks(both_ends(embed(graph)))
+
+
+GRAPHS = random_graphs([6, 9, 5])
+GRAPHS = GRAPHS._replace(
+    nodes={"x": GRAPHS.nodes, "y": normal(1, 20, 2, 2)},
+    edges=normal(2, len(GRAPHS.senders), 2),
+    globals=normal(3, 3, 2),
+)
+WEIGHTS = normal(4, 4, 32, 3)
+
+
+def outputs_and_gradients(make, graph, get=lambda graph: graph[:2]):
+    def loss(weights, nodes, graph):
+        found = make(weights)(graph._replace(nodes=nodes))
+        outputs = *get(found), found.globals
+        return sum(jnp.sin(x).sum() for x in jax.tree.leaves(outputs)), outputs
+
+    return jax.jit(jax.grad(loss, (0, 1), has_aux=True))(WEIGHTS, graph.nodes, graph)
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "chunk"),
+    [
+        (network, "single", 7),
+        (network, "halo4", None),
+        (network, "batch2", 5),
+        (interactions, "halo3", 4),
+        (interactions, "grid3x2", None),
+        (network, "grid2x2", 3),
+    ],
+)
+def test_outputs_and_gradients_are_jraphs(model, name, chunk):
+    graph = jgraph.shard(GRAPHS, layout(name))
+    (by_weights, by_nodes), outputs = outputs_and_gradients(
+        partial(model, jraph_layers, edge_chunk=chunk),
+        graph,
+        lambda found: (found.get(found.nodes), found.get_edges(found.edges)),
+    )
+    expected = outputs_and_gradients(partial(model, jraph), GRAPHS)
+    assert_close(((by_weights, graph.get(by_nodes)), outputs), expected, 5e-4)
+
+
+def test_a_bare_tuple_gives_a_tuple():
+    found, expected = (jax.jit(interactions(one, WEIGHTS))(GRAPHS) for one in (jraph_layers, jraph))
+    assert isinstance(found, jraph.GraphsTuple)
+    assert_close(found, expected)
+
+
+def test_chunks_keep_no_activation_of_the_edge_function():
+    graph = jgraph.shard(random_graphs([200]))
+    graph = graph.replace(edges=None)
+
+    def temporary(chunk):
+        def loss(wide, graph):
+            def edges(_, senders, receivers):
+                return jnp.tanh((senders - receivers) @ wide) @ wide.T
+
+            layer = jraph_layers.InteractionNetwork(edges, jnp.add, edge_chunk=chunk)
+            return jnp.square(layer(graph).nodes).sum()
+
+        step = jax.jit(jax.grad(loss)).lower(normal(0, 5, 256), graph).compile()
+        return step.memory_analysis().temp_size_in_bytes
+
+    assert temporary(256) < graph.num_edges * 256 * 4 / 3 < temporary(None) / 3
+
+
+def test_refusals():
+    with pytest.raises(InputError, match="segment_mean here, not segment_max"):
+        jraph_layers.GraphNetwork(None, None, None, jraph.segment_max)
+    layer = jraph_layers.InteractionNetwork(partial(mix, WEIGHTS[0]), partial(mix, WEIGHTS[1]))
+    with pytest.raises(InputError, match="cannot run on Sequence"):
+        layer(jgraph.shard(GRAPHS, layout("sequence2")))
+    with pytest.raises(ValueError, match=r"graph\.nodes has shape .* graph\.put"):
+        layer(jgraph.shard(GRAPHS, layout("halo2"))._replace(nodes=np.ones((20, 3))))

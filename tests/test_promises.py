@@ -1,0 +1,43 @@
+"""What released programs and stored files rely on. Add to tests/promised/, and never change it."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+import jgraph
+from docs import make_reference
+from jgraph.__main__ import main
+from tests.support import ROOT, assert_close
+
+PROMISED = ROOT / "tests" / "promised"
+
+
+def test_public_names_keep_their_arguments_and_defaults():
+    promised = json.loads((PROMISED / "names.json").read_bytes())
+    now = {name: make_reference.parameters(found) for name, found in make_reference.public()}
+    assert set(now) == set(promised), "a new public name is promised too: add it to names.json"
+    for name, before in promised.items():
+        assert set(before) <= set(now[name]), name
+        if name.endswith("Result"):  # It is read and not made, so it may gain fields anywhere.
+            continue
+        positional = before[: before.index("*")] if "*" in before else before
+        assert now[name][: len(positional)] == positional, name
+        assert all("=" in one or "*" in one for one in set(now[name]) - set(before)), name
+
+
+@pytest.mark.parametrize("placement", ["", "--layout grid --devices 3"])
+@pytest.mark.filterwarnings("ignore:each process reads all")
+def test_format_1_folders_predict_and_resume(tmp_path, placement):
+    run, parts = shutil.copytree(PROMISED / "run-1", tmp_path / "run"), PROMISED / "partition-1"
+    if not placement:
+        assert_close(
+            jgraph.predict(run, parts).to_numpy(),
+            pd.read_csv(run / "predictions.csv").to_numpy(),
+            1e-4,
+        )
+    train = f"nodes --data {parts} --hidden 4 --norm batch --epochs 6 --out {run} {placement}"
+    assert main(train.split()) == 0
+    expected = pd.read_csv(PROMISED / "run-1-continued.csv")
+    assert_close(pd.read_csv(run / "metrics.csv").loss.to_numpy(), expected.loss.to_numpy(), 1e-4)
