@@ -38,7 +38,8 @@ def main(
     Args:
         cases: names from benchmarks/cases.py; by default all but the tiny and the largest.
         libraries: who runs. PyG comes with the `peers` extra. pyg-narrow aggregates on the
-            narrower side of each layer, as jgraph does. products is the step's dense products
+            narrower side of each layer and keeps the transposed adjacency, as jgraph does.
+            products is the step's dense products
             alone, and halo-N is jgraph on N devices. jgraph-cuda has --kernels cuda.
         allocators: glibc's settings, the same for every library.
         steps: the median is taken over so many steps or a second, after two that are not timed.

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,6 @@ from benchmarks.processes import save_graph
 
 _ADDRESSES = "192.168.77.1", "192.168.77.2"
 _VARIANTS = {
-    "fp32": [],
     "fp32, pipelined": ["--pipeline"],
     "int1": ["--exchange", "int1"],
     "int1, pipelined": ["--exchange", "int1", "--pipeline"],
@@ -73,23 +71,24 @@ def main(exchanging: float = 0.96, epochs: int = 2) -> None:
             return seconds, json.loads((out / "result.json").read_text())["bytes_per_epoch"]
 
         unslowed, sent = epoch([], 4 * epochs)
-        # Headers take about 5% of a link.
-        bits = round(8 * sent / 2 / (unslowed * exchanging / (1 - exchanging)) / 0.95)
-        for space in spaces:
-            _shell(
-                f"tc -n {space} qdisc add dev wire root tbf rate {bits} burst 128kb latency 400ms"
-            )
-        print(f"unslowed: {unslowed:.2f} s an epoch. Slowed to {bits / 1e6:.1f} Mbit/s", flush=True)
-        found = {}
+        wanted = unslowed * exchanging / (1 - exchanging)
+        bits = 8 * sent / wanted  # Gloo sends in one direction at a time.
+        for _ in range(3):
+            limit = f"tbf rate {round(bits)} burst 128kb latency 400ms"
+            for space in spaces:
+                _shell(f"tc -n {space} qdisc replace dev wire root {limit}")
+            found = {"fp32": epoch([], epochs)}
+            share = 1 - unslowed / (slowest := found["fp32"][0])
+            print(f"at {bits / 1e6:.1f} Mbit/s fp32 exchanges {share:.1%} of the time", flush=True)
+            if abs(share - exchanging) < 0.01:
+                break
+            bits *= (slowest - unslowed) / wanted
         for variant, flags in _VARIANTS.items():
             found[variant] = epoch(flags, epochs * (4 if "int1" in variant else 1))
-            print(variant, found[variant], file=sys.stderr, flush=True)
     table = pd.DataFrame(found, ["seconds", "bytes"]).T
-    table["speed-up"] = (slowest := found["fp32"][0]) / table.seconds
-    speed = 8 * sent / 2 / (slowest - unslowed) / 1e6
-    print(
-        f"fp32 exchanges {1 - unslowed / slowest:.1%} of the time, at {speed:.1f} Mbit/s each way"
-    )
+    table["speed-up"] = slowest / table.seconds
+    speed = 8 * sent / (slowest - unslowed) / 1e6
+    print(f"unslowed, an epoch takes {unslowed:.2f} s. Slowed, rows move at {speed:.1f} Mbit/s")
     print(table.to_string(float_format="{:,.2f}".format))
 
 

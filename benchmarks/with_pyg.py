@@ -15,13 +15,26 @@ import torch
 from torch.nn import functional
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv, TransformerConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import add_self_loops, sort_edge_index, spmm, to_torch_csr_tensor
+from torch_geometric.utils import add_self_loops, degree, sort_edge_index, spmm, to_torch_csr_tensor
 
 from benchmarks.cases import CASES, DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes
 
 
+class _Product(torch.autograd.Function):
+    """A·x with a stored Aᵀ. PyTorch's own gradient transposes A in every step."""
+
+    @staticmethod
+    def forward(context: Any, x: Any, matrix: Any, transposed: Any) -> Any:
+        context.transposed = transposed
+        return spmm(matrix, x)
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> Any:
+        return spmm(context.transposed, gradient), None, None
+
+
 class Narrow(torch.nn.Module):
-    """GCNConv on a normalised adjacency, or SAGEConv, aggregating whichever side is narrower."""
+    """GCNConv or SAGEConv on a normalised adjacency, aggregating whichever side is narrower."""
 
     def __init__(self, width: int, out_width: int, is_sage: bool) -> None:
         super().__init__()
@@ -29,11 +42,10 @@ class Narrow(torch.nn.Module):
         self.own = torch.nn.Linear(width, out_width, bias=False) if is_sage else None
 
     def forward(self, x: Any, adjacency: Any) -> Any:
-        linear, reduce = self.neighbours, "sum" if self.own is None else "mean"
-        if linear.out_features < linear.in_features:
-            y = spmm(adjacency, functional.linear(x, linear.weight), reduce) + linear.bias
+        if (linear := self.neighbours).out_features < linear.in_features:
+            y = _Product.apply(functional.linear(x, linear.weight), *adjacency) + linear.bias
         else:
-            y = linear(spmm(adjacency, x, reduce))
+            y = linear(_Product.apply(x, *adjacency))
         return y if self.own is None else y + self.own(x)
 
 
@@ -49,13 +61,19 @@ def _network(case: Case, index: Any, shape: Any, classes: int, narrow: bool) -> 
     layer: Any = SAGEConv if is_sage else partial(GCNConv, cached=True)
     if narrow:
         layer = partial(Narrow, is_sage=is_sage)
-        adjacency = adjacency if is_sage else gcn_norm(adjacency)[0]
+        shares = 1 / degree(index[1])[index[1]]
+        index, weights = (index, shares) if is_sage else gcn_norm(index, num_nodes=shape[0])
+        adjacency = [
+            to_torch_csr_tensor(ends, weights, shape[0]) for ends in (index.flip(0), index)
+        ]
     return [layer(width, out_width) for width, out_width, _ in sizes], adjacency
 
 
 def _training(case: Case, data: Path, narrow: bool) -> tuple[Callable[[], float], Any]:
     """A step, and an evaluation that gives the accuracy of each split."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda":
+        torch.set_float32_matmul_precision("high")  # TF32, as JAX has it.
     with np.load(data) as arrays:
         x, y, index, *masks = (
             torch.from_numpy(arrays[name]).to(device)

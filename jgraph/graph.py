@@ -13,6 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int, PyTree
 
 from jgraph.errors import InputError
+from jgraph.rows import check_mesh_context, get_rows, is_per_device, is_traced, put_rows
 from jgraph.tile import Tile
 
 Kernel = Callable[[Tile, PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
@@ -150,24 +151,24 @@ class Graph:
     def put(self, values: PyTree) -> PyTree:
         """Lay out arrays that have a row for each node, in the caller's order."""
         check_whole(self, "put")
-        return _put(values, self.node_ids, self.num_nodes, self.tiling.node_sharding, "nodes")
+        return put_rows(values, self.node_ids, self.num_nodes, self.tiling.node_sharding, "nodes")
 
     def put_edges(self, values: PyTree) -> PyTree:
         """Lay out arrays that have a row for each edge, in the caller's order."""
         check_whole(self, "put_edges")
-        return _put(values, self.edge_ids, self.num_edges, self.tiling.edge_sharding, "edges")
+        return put_rows(values, self.edge_ids, self.num_edges, self.tiling.edge_sharding, "edges")
 
     def get(self, values: PyTree) -> PyTree:
         """Return node arrays to the caller's order, without the layout's padding."""
         check_whole(self, "get")
         check_rows(self, values, "nodes", "the argument of get")
-        return _get(values, self.node_ids, self.num_nodes)
+        return get_rows(values, self.node_ids, self.num_nodes)
 
     def get_edges(self, values: PyTree) -> PyTree:
         """Return edge arrays to the caller's order, without the layout's padding."""
         check_whole(self, "get_edges")
         check_rows(self, values, "edges", "the argument of get_edges")
-        return _get(values, self.edge_ids, self.num_edges)
+        return get_rows(values, self.edge_ids, self.num_edges)
 
     def balance(self) -> Balance:
         """How evenly the layout spread this graph."""
@@ -236,12 +237,6 @@ def _devices(array: Any) -> set[Any]:
     return array.devices() if isinstance(array, jax.Array) and not is_traced(array) else set()
 
 
-def is_per_device(sharding: NamedSharding | None) -> bool:
-    """Whether this is traced inside a caller's `shard_map` over the layout's axes."""
-    manual = set(jax.sharding.get_abstract_mesh().manual_axes)
-    return sharding is not None and bool(manual & set(jax.tree.leaves(tuple(sharding.spec))))
-
-
 def check_whole(graph: Graph, operation: str) -> None:
     if is_per_device(graph.tiling.node_sharding):
         raise InputError(
@@ -250,71 +245,6 @@ def check_whole(graph: Graph, operation: str) -> None:
         )
 
 
-def check_mesh_context(sharding: NamedSharding | None) -> None:
-    if sharding is not None and jax.sharding.get_abstract_mesh().explicit_axes:
-        raise InputError(
-            "jgraph's layouts cannot run under jax.set_mesh with Explicit axes. Leave set_mesh "
-            "out, or make the mesh with axis_types=(jax.sharding.AxisType.Auto, ...)."
-        )
-
-
 def by_row(values: Array, like: Array) -> Array:
     """Append axes to `values` until it broadcasts along the leading axes of `like`."""
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
-
-
-def _put(
-    values: PyTree, ids: Array, count: int, sharding: NamedSharding | None, item: Item
-) -> PyTree:
-    check_mesh_context(sharding)
-
-    def one(leaf: Any) -> Array:
-        if np.shape(leaf)[:1] != (count,):
-            raise ValueError(
-                f"expected a row for each of the {count} {item}, but got shape {np.shape(leaf)}"
-            )
-        is_spread = sharding is not None and not sharding.is_fully_addressable
-        is_local = isinstance(leaf, jax.Array) and not is_traced(leaf) and leaf.is_fully_addressable
-        if not is_traced(ids) and (isinstance(leaf, np.ndarray) or (is_spread and is_local)):
-            return _put_from_host(np.asarray(leaf), ids, sharding)
-        if not count:
-            return jnp.zeros(ids.shape + leaf.shape[1:], leaf.dtype, device=sharding)
-        if sharding is None:
-            return _take(leaf, ids)
-        leaf = jax.device_put(leaf, NamedSharding(sharding.mesh, PartitionSpec()))
-        return jax.lax.with_sharding_constraint(_take(leaf, ids), sharding)
-
-    return jax.tree.map(one, values)
-
-
-def is_traced(array: Any) -> bool:
-    return isinstance(array, jax.core.Tracer)
-
-
-def rows_for(ids: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """On the host: the row of `values` for each id, and zeros for -1."""
-    rows = values[ids] if len(values) else np.zeros(ids.shape + values.shape[1:], values.dtype)
-    rows[ids < 0] = 0
-    return rows
-
-
-def _put_from_host(values: np.ndarray, ids: Array, sharding: NamedSharding | None) -> Array:
-    """Reordering here, device by device, spares each a copy of the whole array."""
-    if sharding is None:
-        return jax.device_put(rows_for(np.asarray(ids), values))
-    blocks = [
-        jax.device_put(rows_for(np.asarray(own.data), values), own.device)
-        for own in jax.device_put(ids, sharding).addressable_shards
-    ]
-    return jax.make_array_from_single_device_arrays(ids.shape + values.shape[1:], sharding, blocks)
-
-
-def _take(leaf: Array, ids: Array) -> Array:
-    zero = np.zeros((), leaf.dtype).item()
-    return jnp.asarray(leaf).at[ids].get(mode="fill", fill_value=zero, wrap_negative_indices=False)
-
-
-def _get(values: PyTree, ids: Array, count: int) -> PyTree:
-    positions = jnp.arange(len(ids), dtype=jnp.int32)
-    rows = jnp.full(count, -1).at[ids].set(positions, mode="drop", wrap_negative_indices=False)
-    return jax.tree.map(lambda leaf: _take(leaf, rows), values)

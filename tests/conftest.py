@@ -20,12 +20,16 @@ jax.config.update("jax_default_matmul_precision", "highest")
 _ON_GPU = jax.default_backend() != "cpu"
 
 
-@pytest.fixture(params=["auto", "cuda", "portable"] if _ON_GPU else ["native", "portable"])
+@pytest.fixture(params=["native", "portable"] + ["cuda"] * _ON_GPU)
 def kernels(request):
-    """Runs a test on each kind of kernel. The portable chunks are small, so there are several."""
-    if request.param == "cuda" and (reason := jgraph.kernels.choice.obstacle("cuda")):
+    """Runs a test on each kind of kernel. The portable chunks are small, so there are several.
+
+    On a GPU, native stands for the default path.
+    """
+    name = "auto" if request.param == "native" and _ON_GPU else request.param
+    if name == "cuda" and (reason := jgraph.kernels.choice.obstacle("cuda")):
         pytest.skip(reason)
-    with jgraph.kernels.use(request.param, edge_chunk=32):
+    with jgraph.kernels.use(name, edge_chunk=32):
         yield request.param
 
 

@@ -24,7 +24,8 @@ class Choice(NamedTuple):
 
     native: library.Platform | None
     """The platform on which our own library runs, if there is one."""
-    cusparse: bool
+    vendor: bool
+    """Whether cuSPARSE and cuDNN may be used."""
     edge_chunk: int
 
     def run(self, native: Callable[..., Any], portable: Callable[..., Any], *args: Any) -> Any:
@@ -54,7 +55,7 @@ def active() -> Literal["native", "gpu", "cuda", "portable"]:
     kernels = current()
     if kernels.native:
         return "native" if kernels.native == "cpu" else "cuda"
-    return "gpu" if kernels.cusparse and platform() == "cuda" else "portable"
+    return "gpu" if kernels.vendor and platform() == "cuda" else "portable"
 
 
 def current() -> Choice:

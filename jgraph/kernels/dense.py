@@ -84,6 +84,7 @@ def suits_cudnn(key_width: int, value_width: int) -> bool:
     """Whether the device is an Ampere or later NVIDIA GPU, and cuDNN takes heads of this width."""
     return (
         choice.platform() == "cuda"
+        and choice.current().vendor
         and float(jax.local_devices()[0].compute_capability) >= 8
         and key_width == value_width <= 128
         and key_width % 8 == 0
@@ -94,13 +95,14 @@ def cudnn(queries: Side, keys: Side) -> Array:
     """In bfloat16. Each run is one graph, with its padding last."""
     real = keys.graph_ids >= 0
     lengths = jnp.maximum(real.sum(1, dtype=jnp.int32), 1)
+    to_even = (0, 0), (0, real.shape[1] % 2), (0, 0), (0, 0)  # JAX refuses an odd one's gradient.
     means = jax.nn.dot_product_attention(
-        *(x.astype(jnp.bfloat16) for x in (*queries.rows, *keys.rows)),
+        *(jnp.pad(x.astype(jnp.bfloat16), to_even) for x in (*queries.rows, *keys.rows)),
         query_seq_lengths=lengths,
         key_value_seq_lengths=lengths,
         implementation="cudnn",
     )
-    return jnp.where(real[..., None, None], means, 0)
+    return jnp.where(real[..., None, None], means[:, : real.shape[1]], 0)
 
 
 def block_attention(blocks: Blocks, scoring: Scoring, q: Array, k: Array, v: Array) -> Partials:

@@ -59,7 +59,7 @@ def _compute(
     onto = params["onto"]
     if platform and platform == kernels.native:
         return native.product(*operands, **params)
-    if platform == "cuda" and kernels.cusparse and cusparse.suits(tile, factors, gate, onto):
+    if platform == "cuda" and kernels.vendor and cusparse.suits(tile, factors, gate, onto):
         return cusparse.product(tile, factors, **params)
     return portable.product(tile, factors, gate, edge_chunk=kernels.edge_chunk, **params)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jaxtyping import Array, Float
 
 from jgraph.graph import Graph
@@ -17,8 +18,9 @@ from jgraph.varying import vary_together
 
 def dense(graph: AnyGraph, layer: Any, x: Float[Array, "nodes in"]) -> Float[Array, "nodes out"]:
     """What the layer gives. Only a tall `x` has its weights' gradient taken natively."""
-    kernel = layer.kernel[...]
-    if not (_is_plain(graph, layer) and linear.has_quicker_gradient(x, kernel)):
+    if not (
+        _is_plain(graph, layer) and linear.has_quicker_gradient(x, kernel := layer.kernel[...])
+    ):
         return layer(x)
     y = _product(graph.tiling.node_sharding, *vary_together((x, kernel)))  # type: ignore[union-attr]
     return y if layer.bias is None else y + layer.bias[...]
@@ -26,9 +28,8 @@ def dense(graph: AnyGraph, layer: Any, x: Float[Array, "nodes in"]) -> Float[Arr
 
 def dense_of_batch(graph: Any, layer: Any, x: Array) -> Array:
     """The same, except in the padding after a small batch's last node, which is skipped."""
-    kernel = layer.kernel[...]
     on_one_device = _is_plain(graph, layer) and graph.tiling.node_sharding is None
-    if not (on_one_device and linear.is_worthwhile(x, kernel)):
+    if not (on_one_device and linear.is_worthwhile(x, kernel := layer.kernel[...])):
         return dense(graph, layer, x)
     rows = jnp.max(jnp.arange(1, len(x) + 1, dtype=jnp.int32) * graph.node_mask)
     y = linear.linear(rows, x, kernel)
@@ -36,7 +37,9 @@ def dense_of_batch(graph: Any, layer: Any, x: Array) -> Array:
 
 
 def _is_plain(graph: AnyGraph, layer: Any) -> bool:
-    return isinstance(graph, Graph) and layer.dtype in (None, "float32")
+    """A subclass, such as LoRA's, computes something else."""
+    is_linear = type(layer) is nnx.Linear and layer.dot_general is jax.lax.dot_general
+    return isinstance(graph, Graph) and is_linear and layer.dtype in (None, "float32")
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

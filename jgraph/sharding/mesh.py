@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 from jgraph.data.checks import host_memory
 from jgraph.errors import InputError
-from jgraph.graph import is_per_device
+from jgraph.rows import is_per_device
 from jgraph.sharding import processes
 
 

@@ -9,7 +9,8 @@ from jraph import GraphsTuple
 
 from jgraph.data.checks import check_ids
 from jgraph.errors import InputError
-from jgraph.graph import Graph, check_mesh_context
+from jgraph.graph import Graph
+from jgraph.rows import check_mesh_context
 from jgraph.sharding.hosts import to_devices
 from jgraph.sharding.layout import Edges, Layout, Room
 from jgraph.sharding.single import Single

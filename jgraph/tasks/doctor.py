@@ -30,7 +30,7 @@ from jgraph.tasks.options import option
 
 __all__ = ["Config", "Result", "run"]
 
-_WIDTH, _HEADS, _SMALL_ROWS = 64, 4, 1000
+_WIDTH, _HEADS, _SMALL_ROWS = 64, 4, 1001
 _TOLERANCE, _BFLOAT16_TOLERANCE = 1e-3, 3e-2
 _IN_CUDA = "weighted sum", "maximum", "attention", "additive attention", "quantiser"
 _PACKAGES = "jgraph-jax", "jax", "jaxlib", "flax", "optax", "numpy"
@@ -93,7 +93,7 @@ def _compared(
             found, seconds = _timed(fast)
         with kernels.use("portable"):
             expected, portable_seconds = _timed(portable)
-    except jax.errors.JaxRuntimeError as failure:
+    except Exception as failure:  # Tracing may raise anything, and the report must go on.
         return False, f"FAILED: {str(failure)[:300]}"
     errors = jax.tree.map(lambda a, b: np.linalg.norm(a - b) / np.linalg.norm(b), found, expected)
     error = np.max(jax.tree.leaves(errors))

@@ -21,7 +21,7 @@ from jgraph.tasks.architecture import LAYERED, MESSAGE_PASSING, ModelName, Model
 from jgraph.tasks.attention import TRANSFORMERS
 from jgraph.tasks.options import changed, flag, option
 from jgraph.tasks.placement import DeviceSettings
-from jgraph.tasks.run import FolderSettings
+from jgraph.tasks.run_settings import FolderSettings
 from jgraph.tasks.source import SourceSettings
 
 _IMAGES, _GRAPHS = get_args(Family), get_args(ModelName)

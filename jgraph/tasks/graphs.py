@@ -21,7 +21,8 @@ from jgraph.tasks.intake import Intake
 from jgraph.tasks.options import changed, option
 from jgraph.tasks.predictor import Predictor, Signature
 from jgraph.tasks.presets import GRAPH_PRESETS, from_preset
-from jgraph.tasks.run import Plan, Result, RunSettings, mean_fields, repeated, train
+from jgraph.tasks.run import Plan, Result, mean_fields, repeated, train
+from jgraph.tasks.run_settings import RunSettings
 from jgraph.tasks.settings import Settings
 from jgraph.training import objectives
 from jgraph.training.optimizer import Optimizer

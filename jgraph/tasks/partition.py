@@ -13,7 +13,8 @@ import numpy as np
 from jgraph.data import Dataset, parts
 from jgraph.data.dataset import Target
 from jgraph.errors import InputError
-from jgraph.graph import Graph, rows_for
+from jgraph.graph import Graph
+from jgraph.rows import rows_for
 from jgraph.sharding import stored
 from jgraph.sharding.layout import Edges, rows_of
 from jgraph.sharding.shard import on_host

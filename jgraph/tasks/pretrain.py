@@ -29,7 +29,7 @@ from jgraph.tasks.options import changed, option
 from jgraph.tasks.presets import PRETRAIN_PRESETS, from_preset
 from jgraph.tasks.pretrain_job import PretrainJob, Samples
 from jgraph.tasks.pretrain_model import EncoderSettings
-from jgraph.tasks.run import RunSettings
+from jgraph.tasks.run_settings import RunSettings
 from jgraph.training.boards import Boards, check_wandb
 from jgraph.training.optimizer import Optimizer, Schedule, make_optimizer
 from jgraph.training.run_folder import RunFolder

@@ -14,7 +14,7 @@ from jgraph.ops.dense import SCORE_BYTES, check_scores_fit
 from jgraph.tasks import options
 from jgraph.tasks.architecture import ModelSettings
 from jgraph.tasks.attention import TRANSFORMERS, AttentionSettings
-from jgraph.tasks.run import RunSettings
+from jgraph.tasks.run_settings import RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -63,3 +63,10 @@ def test_a_tall_layers_gradient_in_several_runs(name, monkeypatch):
     assert_close(derivatives(layer, *inputs), derivatives(jnp.matmul, *inputs), 1e-4)
     gradient = jax.jit(jax.grad(lambda *own: layer(*own).sum(), 1))
     assert "jgraph_linear" in gradient.lower(*inputs).as_text()
+
+
+def test_a_subclass_of_linear_is_called_as_it_is(monkeypatch):
+    monkeypatch.setattr(linear, "_NATIVE_PRODUCTS", 100)
+    graph, layer = jgraph.shard(random_graph()), nnx.LoRALinear(5, 7, lora_rank=2, rngs=nnx.Rngs(0))
+    layer.lora.lora_b[...] += 1
+    assert_close(dense(graph, layer, graph.nodes), layer(graph.nodes))

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from math import prod
+from types import SimpleNamespace
 
 import jax
 import jaxlib
@@ -57,7 +58,7 @@ def test_the_matrices_that_cusparse_is_given(heads):
     assert_close(found, np.einsum("hvu,vhd->uhd", dense, x).reshape(23, 6))
 
 
-def step_for_cuda(name, where):
+def step_for_cuda(name, where, transform=jax.grad):
     """The text of a gradient step. Each tile has over 300 edges and under 100 rows, 40 wide."""
     graphs, model = random_graphs([40, 40], 40), MODELS[name](40, 40, 40, rngs=nnx.Rngs(0))
     graphs = graphs._replace(edges=None)
@@ -67,7 +68,7 @@ def step_for_cuda(name, where):
     def loss(params, rest, graph):
         return nnx.merge(structure, params, rest, copy=True)(graph).sum()
 
-    traced = jax.jit(jax.grad(loss)).trace(params, rest, graph)
+    traced = jax.jit(transform(loss)).trace(params, rest, graph)
     return traced.lower(lowering_platforms=("cuda",)).as_text(), graph
 
 
@@ -77,10 +78,12 @@ def step_for_cuda(name, where):
 )
 @pytest.mark.parametrize("where", LAYOUTS)
 @pytest.mark.parametrize("name", MODELS)
-def test_each_step_calls_cusparse_and_holds_no_edges_times_width(name, where):
+def test_each_step_calls_cusparse_and_holds_no_edges_times_width(name, where, monkeypatch):
+    monkeypatch.setattr(choice, "_native_or_warn", lambda: False)  # As on a GPU.
     with jgraph.kernels.use(edge_chunk=16):
         text, graph = step_for_cuda(name, where)
-    assert "cusparse_csr_matmat" in text
+        forward = step_for_cuda(name, where, lambda same: same)[0] if name == "gcn" else ""
+    assert text.count("cusparse_csr_matmat") > forward.count("cusparse_csr_matmat")
     assert "@jgraph_" not in text
     slots = {rows.columns.shape[-1] for rows in _rows_of(graph)} | {len(graph.edge_ids)}
     shapes = [[*map(int, dims.split("x"))] for dims in re.findall(r"tensor<([\dx]+)xf32>", text)]
@@ -105,3 +108,20 @@ def test_the_cuda_kernels_are_called_when_chosen(monkeypatch):
         text = step_for_cuda("gat", "grid2x2")[0]
     assert "@jgraph_attention" in text
     assert "cusparse" not in text
+
+
+def test_cudnn_gets_an_even_length_and_only_when_wanted(monkeypatch):
+    def attention(q, k, v, query_seq_lengths, key_value_seq_lengths, implementation):
+        lengths.append(q.shape[1])
+        return plain(q, k, v, key_value_seq_lengths=key_value_seq_lengths)
+
+    plain, lengths, graph = jax.nn.dot_product_attention, [], jgraph.shard(random_graph())
+    x = normal(0, 23, 2, 8)
+    expected = jgraph.attend_dense(graph, x, x, x)
+    monkeypatch.setattr(jax.nn, "dot_product_attention", attention)
+    monkeypatch.setattr(choice, "platform", lambda: "cuda")
+    monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(compute_capability="8.0")])
+    for name in "auto", "portable":
+        with jgraph.kernels.use(name, edge_chunk=17):
+            assert_close(jgraph.attend_dense(graph, x, x, x, flash=True), expected, 0.05)
+    assert lengths == [24]

@@ -1,0 +1,82 @@
+"""Moving rows between the caller's order and a layout's, and the meshes under which that works."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, PyTree
+
+from jgraph.errors import InputError
+
+
+def is_per_device(sharding: NamedSharding | None) -> bool:
+    """Whether this is traced inside a caller's `shard_map` over the layout's axes."""
+    manual = set(jax.sharding.get_abstract_mesh().manual_axes)
+    return sharding is not None and bool(manual & set(jax.tree.leaves(tuple(sharding.spec))))
+
+
+def check_mesh_context(sharding: NamedSharding | None) -> None:
+    if sharding is not None and jax.sharding.get_abstract_mesh().explicit_axes:
+        raise InputError(
+            "jgraph's layouts cannot run under jax.set_mesh with Explicit axes. Leave set_mesh "
+            "out, or make the mesh with axis_types=(jax.sharding.AxisType.Auto, ...)."
+        )
+
+
+def put_rows(
+    values: PyTree, ids: Array, count: int, sharding: NamedSharding | None, item: str
+) -> PyTree:
+    check_mesh_context(sharding)
+
+    def one(leaf: Any) -> Array:
+        if np.shape(leaf)[:1] != (count,):
+            raise ValueError(
+                f"expected a row for each of the {count} {item}, but got shape {np.shape(leaf)}"
+            )
+        is_spread = sharding is not None and not sharding.is_fully_addressable
+        is_local = isinstance(leaf, jax.Array) and not is_traced(leaf) and leaf.is_fully_addressable
+        if not is_traced(ids) and (isinstance(leaf, np.ndarray) or (is_spread and is_local)):
+            return _put_from_host(np.asarray(leaf), ids, sharding)
+        if not count:
+            return jnp.zeros(ids.shape + leaf.shape[1:], leaf.dtype, device=sharding)
+        if sharding is None:
+            return _take(leaf, ids)
+        leaf = jax.device_put(leaf, NamedSharding(sharding.mesh, PartitionSpec()))
+        return jax.lax.with_sharding_constraint(_take(leaf, ids), sharding)
+
+    return jax.tree.map(one, values)
+
+
+def is_traced(array: Any) -> bool:
+    return isinstance(array, jax.core.Tracer)
+
+
+def rows_for(ids: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """On the host: the row of `values` for each id, and zeros for -1."""
+    rows = values[ids] if len(values) else np.zeros(ids.shape + values.shape[1:], values.dtype)
+    rows[ids < 0] = 0
+    return rows
+
+
+def _put_from_host(values: np.ndarray, ids: Array, sharding: NamedSharding | None) -> Array:
+    """Reordering here, device by device, spares each a copy of the whole array."""
+    if sharding is None:
+        return jax.device_put(rows_for(np.asarray(ids), values))
+    blocks = [
+        jax.device_put(rows_for(np.asarray(own.data), values), own.device)
+        for own in jax.device_put(ids, sharding).addressable_shards
+    ]
+    return jax.make_array_from_single_device_arrays(ids.shape + values.shape[1:], sharding, blocks)
+
+
+def _take(leaf: Array, ids: Array) -> Array:
+    zero = np.zeros((), leaf.dtype).item()
+    return jnp.asarray(leaf).at[ids].get(mode="fill", fill_value=zero, wrap_negative_indices=False)
+
+
+def get_rows(values: PyTree, ids: Array, count: int) -> PyTree:
+    positions = jnp.arange(len(ids), dtype=jnp.int32)
+    rows = jnp.full(count, -1).at[ids].set(positions, mode="drop", wrap_negative_indices=False)
+    return jax.tree.map(lambda leaf: _take(leaf, rows), values)
