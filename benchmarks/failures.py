@@ -1,6 +1,7 @@
 """Kill a run of two processes at random moments, fill its disk, and compare the curves."""
 
 import random
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,8 +15,10 @@ import tyro
 from benchmarks import hosts
 from jgraph.training.run_folder import RunFolder
 
-_TRAIN = "-m", "jgraph", "nodes", "--data", "synthetic:nodes=500", "--layout", "halo"
-_TRAIN += "--exchange", "int8", "--pipeline", "--checkpoint-every", "5", "--no-progress"  # type: ignore[assignment]
+_TRAIN = shlex.split(
+    "-m jgraph nodes --data synthetic:nodes=500 --layout halo --exchange int8 --pipeline"
+    " --checkpoint-every 5 --no-progress"
+)
 
 
 def main(kills: int = 20, seed: int = 0) -> None:

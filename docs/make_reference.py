@@ -12,18 +12,20 @@ from typing import Any
 import jgraph
 
 _LIBRARY = "layers", "models", "jraph_layers", "sharding", "data", "kernels", "federated", "text"
-TASKS = "nodes", "links", "graphs", "pretrain", "federated", "predict", "evaluate"
-TASKS += "plan", "partition", "doctor"  # type: ignore[assignment]
+_TRAINING = "nodes", "links", "graphs", "pretrain", "federated"
+TASKS = *_TRAINING, "predict", "evaluate", "plan", "partition", "doctor"
 MODULES = [
     "jgraph",
     *(f"jgraph.{name}" for name in _LIBRARY),
     *(f"jgraph.tasks.{t}" for t in TASKS),
 ]
+_INTERNAL = {("GCNLayer", "precompute"), ("SAGELayer", "precompute"), ("Rounds", "compiled")}
 _INTRODUCTION = """# Reference
 
-Made from the docstrings by `python -m docs.make_reference`. These names, their arguments and the
-command's flags are public, and later releases keep them working. Everything else may change. A
-task's `Config` has a field for each flag that its `--help` describes.
+Made from the docstrings by `python -m docs.make_reference`. These names, their arguments, the
+[attributes of a `Graph`](library.md) and the command's flags are public, and later releases keep
+them working. Everything else may change. A task's `Config` has a field for each flag that its
+`--help` describes.
 """
 
 
@@ -42,6 +44,8 @@ def _members(kind: type) -> Iterator[tuple[str, Any]]:
     """Its own and inherited calls, and its other methods and properties that have a docstring."""
     for name, member in inspect.getmembers(kind):
         function = getattr(member, "fget", member)
+        if (kind.__name__, name) in _INTERNAL:
+            continue
         if not (inspect.isfunction(function) and function.__module__.startswith("jgraph")):
             continue
         if name == "__call__" or (function.__doc__ and not name.startswith(("_", "set_view"))):
@@ -74,7 +78,8 @@ def page() -> str:
             parts.append(f"## {(module := owner)}\n")
         short = name.removeprefix(f"{module}.")
         parts.append(f"{'####' if '.' in short else '###'} `{short}`\n")
-        if short != "Config" and (listed := parameters(found)):
+        listed = parameters(found)
+        if short != "Config" and (listed or inspect.isfunction(found)):
             call = textwrap.fill(f"{short}({', '.join(listed)})", 100, subsequent_indent="    ")
             parts.append(f"```text\n{call}\n```\n")
         text = inspect.cleandoc(found.__doc__ or "")

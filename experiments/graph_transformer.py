@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 from experiments.report import new_folder, train_aside, write_report
 from jgraph import Dataset, InputError
 from jgraph.data import community_graph
-from jgraph.sharding.mesh import take_devices
+from jgraph.sharding.devices import take_devices
 from jgraph.tasks import nodes, options
 from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.command_line import exit_status

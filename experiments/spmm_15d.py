@@ -19,7 +19,7 @@ from tqdm.auto import tqdm
 import jgraph
 from experiments.report import new_folder, write_report
 from jgraph.sharding import Grid, bytes_sent, grid
-from jgraph.sharding.mesh import take_devices
+from jgraph.sharding.devices import take_devices
 from jgraph.tasks import options
 from jgraph.tasks.command_line import exit_status
 from jgraph.tasks.options import option

@@ -1,6 +1,6 @@
 """Sharded graph learning in JAX: write a model once, choose its sharding at run time."""
 
-from jgraph import data, federated, jraph_layers, kernels, layers, models, sharding
+from jgraph import data, federated, jraph_layers, kernels, layers, models, sharding, text
 from jgraph.data import Dataset, load
 from jgraph.errors import InputError
 from jgraph.graph import Graph
@@ -39,4 +39,5 @@ __all__ = [
     "scatter",
     "shard",
     "sharding",
+    "text",
 ]

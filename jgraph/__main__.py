@@ -69,6 +69,7 @@ def main(arguments: Sequence[str]) -> int:
     if not processes.is_first():
         config = dataclasses.replace(config, progress=False)
     result = task.run(config)
+    processes.wait_for_all()  # The first may still be writing, and may yet fail.
     if processes.is_first():
         print(json.dumps(dataclasses.asdict(result), indent=2))
     return int(task is doctor and bool(result.failed))

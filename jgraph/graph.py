@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,11 @@ Kernel = Callable[[Tile, PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
 """(tile, sender rows, receiver rows, edge values) -> (partials by receiver, outputs by edge)."""
 
 Item = Literal["nodes", "edges"]
+
+BY_NODE = "nodes", "node_ids", "graph_ids", "in_degree", "out_degree", "loop_count"
+"""The fields of a Graph that have a row for each node."""
+
+_NO_GET = "get is for node rows in the layout's order, and get_edges for edge slots."
 
 
 class Merge(Protocol):
@@ -161,13 +166,13 @@ class Graph:
     def get(self, values: PyTree) -> PyTree:
         """Return node arrays to the caller's order, without the layout's padding."""
         check_whole(self, "get")
-        check_rows(self, values, "nodes", "the argument of get")
+        check_rows(self, values, "nodes", "the argument of get", _NO_GET)
         return get_rows(values, self.node_ids, self.num_nodes)
 
     def get_edges(self, values: PyTree) -> PyTree:
         """Return edge arrays to the caller's order, without the layout's padding."""
         check_whole(self, "get_edges")
-        check_rows(self, values, "edges", "the argument of get_edges")
+        check_rows(self, values, "edges", "the argument of get_edges", _NO_GET)
         return get_rows(values, self.edge_ids, self.num_edges)
 
     def balance(self) -> Balance:
@@ -195,12 +200,17 @@ class Graph:
         )
 
     def _by_sharding(self, change: Callable[[PyTree, NamedSharding | None], PyTree]) -> Self:
-        by_node = "nodes", "node_ids", "graph_ids", "in_degree", "out_degree", "loop_count"
-        shardings = dict.fromkeys(by_node, self.tiling.node_sharding)
+        shardings = dict.fromkeys(BY_NODE, self.tiling.node_sharding)
         shardings |= dict.fromkeys(["edges", "edge_ids", "tiling"], self.tiling.edge_sharding)
         shardings |= dict.fromkeys(["globals", "graph_mask"])
         return self.replace(
             **{name: change(getattr(self, name), shardings[name]) for name in shardings}
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            "a jgraph.Graph cannot be unpacked like a GraphsTuple. Take jraph's networks from "
+            "jgraph.jraph_layers, and cross edges with jgraph.gather and jgraph.scatter"
         )
 
     def __repr__(self) -> str:
@@ -211,7 +221,7 @@ def as_pytree(kernel: Kernel) -> Kernel:
     return kernel if isinstance(kernel, jax.tree_util.Partial) else jax.tree_util.Partial(kernel)
 
 
-def check_rows(graph: Graph, values: PyTree, item: Item, name: str) -> None:
+def check_rows(graph: Graph, values: PyTree, item: Item, name: str, advice: str = "") -> None:
     """Refuse arrays that were not laid out for this graph."""
     check_mesh_context(graph.tiling.node_sharding)
     ids, put = (graph.node_ids, "put") if item == "nodes" else (graph.edge_ids, "put_edges")
@@ -219,14 +229,10 @@ def check_rows(graph: Graph, values: PyTree, item: Item, name: str) -> None:
         if jnp.shape(leaf)[:1] != ids.shape:
             raise ValueError(
                 f"{name} has shape {jnp.shape(leaf)}, but this graph's {item} take "
-                f"{ids.shape[0]} rows. On a sharded graph, lay it out with graph.{put}(...)."
+                f"{ids.shape[0]} rows. "
+                + (advice or f"On a sharded graph, lay it out with graph.{put}(...).")
             )
-        if (
-            _devices(leaf)
-            and _devices(ids)
-            and len(_devices(leaf)) > 1
-            and _devices(leaf) != _devices(ids)
-        ):
+        if len(_devices(leaf)) > 1 and _devices(ids) not in (set(), _devices(leaf)):
             raise ValueError(
                 f"{name} is on another mesh than this graph's. Take "
                 f"it off its own graph with get(...), then call graph.{put}(np.asarray(...))."

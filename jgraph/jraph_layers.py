@@ -5,6 +5,7 @@ the rows of all devices as one array, in the layout's order, and must treat each
 rows repeat a real one, so a function that is singular at zero stays finite.
 """
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from jaxtyping import Array, PyTree
 
 from jgraph.errors import InputError, check_positive
 from jgraph.graph import Graph, by_row, check_rows, check_whole
-from jgraph.ops.edge_function import in_chunks, on_real_rows
+from jgraph.ops.edge_function import in_chunks, on_real_graphs, on_real_rows
 from jgraph.ops.edges import End, gather, scatter
 from jgraph.sharding.shard import as_graph
 
@@ -85,7 +86,9 @@ def GraphNetwork(
         check_whole(graph, "update_global_fn")
         nodes = _at_graphs(graph, aggregate_nodes_for_globals_fn, graph.nodes, graph.graph_ids)
         edges = _at_graphs(graph, aggregate_edges_for_globals_fn, graph.edges, _edge_graphs(graph))
-        return graph.replace(globals=update_global_fn(nodes, edges, graph.globals))
+        return graph.replace(
+            globals=on_real_graphs(graph, update_global_fn, nodes, edges, graph.globals)
+        )
 
     return partial(_on_either, apply)
 
@@ -108,8 +111,11 @@ def InteractionNetwork(
         include_sent_messages_in_node_update: whether `update_node_fn` takes the sent edges.
         edge_chunk: as for `GraphNetwork`.
     """
-    ends: list[End] = ["senders", "receivers"][not include_sent_messages_in_node_update :]  # type: ignore[assignment]
-    reduce = _reduction(aggregate_edges_for_nodes_fn, *["sum", "mean", "max"][: 4 - len(ends)])
+    ends: list[End] = ["receivers"]
+    reductions = ["sum", "mean", "max"]
+    if include_sent_messages_in_node_update:
+        ends, reductions = ["senders", "receivers"], ["sum", "mean"]
+    reduce = _reduction(aggregate_edges_for_nodes_fn, *reductions)
     update_edges = _edge_update(lambda *inputs: update_edge_fn(*inputs[:3]), edge_chunk)
 
     def apply(graph: Graph) -> Graph:
@@ -144,6 +150,12 @@ def _on_either(apply: Callable[[Graph], Graph], given: Any) -> Any:
     graph = as_graph(given)
     check_rows(graph, graph.nodes, "nodes", "graph.nodes")
     check_rows(graph, graph.edges, "edges", "graph.edges")
+    for leaf in jax.tree.leaves(graph.globals):
+        if jnp.shape(leaf)[:1] != graph.graph_mask.shape:
+            raise ValueError(
+                f"graph.globals has shape {jnp.shape(leaf)}, but needs a row for each of the "
+                f"{len(graph.graph_mask)} graphs"
+            )
     graph = apply(graph)
     if isinstance(given, Graph):
         return graph
@@ -160,7 +172,7 @@ def _reduction(function: Function, *allowed: str) -> Any:
 
 def _edge_update(update: Function | None, edge_chunk: int | None) -> Callable[[Graph], Graph]:
     if edge_chunk is not None:
-        check_positive(edge_chunk=edge_chunk)
+        check_positive(edge_chunk=operator.index(edge_chunk))
         if update is None:
             raise InputError("edge_chunk needs an update_edge_fn")
 

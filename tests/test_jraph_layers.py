@@ -83,6 +83,26 @@ def test_outputs_and_gradients_are_jraphs(model, name, chunk):
     assert_close(((by_weights, graph.get(by_nodes)), outputs), expected, 5e-4)
 
 
+@pytest.mark.parametrize(("name", "chunk"), [("batch4", None), ("batch4", 8), ("grid3x2", 8)])
+def test_a_second_step_is_jraphs_although_devices_tiles_and_graphs_are_empty(name, chunk):
+    def loss(library, options, weights, graph):
+        functions = (lambda *inputs, own=own: mix(own, *inputs[:3]) for own in weights[:3])
+        layer = library.GraphNetwork(
+            *functions, aggregate_nodes_for_globals_fn=jraph.segment_max, **options
+        )
+        return jnp.sin(layer(graph).globals[:3]).sum()
+
+    padded = jgraph.shard(jraph.pad_with_graphs(GRAPHS, 24, 400, 5), layout(name), padded=True)
+    weights = WEIGHTS
+    for _ in range(2):  # The first leaves the weights on the mesh.
+        before = np.asarray(weights)
+        found = jax.jit(jax.grad(partial(loss, jraph_layers, {"edge_chunk": chunk})))(
+            weights, padded
+        )
+        weights = weights - 0.01 * found
+    assert_close(found, jax.jit(jax.grad(partial(loss, jraph, {})))(before, GRAPHS), 5e-4)
+
+
 def test_a_bare_tuple_gives_a_tuple():
     found, expected = (jax.jit(interactions(one, WEIGHTS))(GRAPHS) for one in (jraph_layers, jraph))
     assert isinstance(found, jraph.GraphsTuple)
@@ -115,3 +135,11 @@ def test_refusals():
         layer(jgraph.shard(GRAPHS, layout("sequence2")))
     with pytest.raises(ValueError, match=r"graph\.nodes has shape .* graph\.put"):
         layer(jgraph.shard(GRAPHS, layout("halo2"))._replace(nodes=np.ones((20, 3))))
+    with pytest.raises(ValueError, match="a row for each of the 3 graphs"):
+        layer(GRAPHS._replace(globals=np.ones((2, 2))))
+    with pytest.raises(ValueError, match="a row for each of a chunk's"):
+        jraph_layers.InteractionNetwork(lambda e, *_: e.sum(), jnp.add, edge_chunk=9)(GRAPHS)
+    with pytest.raises(TypeError, match=r"from jgraph\.jraph_layers"):
+        jraph.GraphNetwork(None, None)(jgraph.shard(GRAPHS))
+    with pytest.raises(TypeError, match="Halo takes a mesh, such as"):
+        jgraph.sharding.Halo(4)

@@ -114,7 +114,7 @@ def test_a_flag_beats_a_preset_even_at_its_default_value(monkeypatch):
 def test_a_small_run_leaves_the_callers_device_count_alone(tmp_path):
     code = """
 import jax
-from jgraph.sharding.mesh import take_devices
+from jgraph.sharding.devices import take_devices
 jax.config.update("jax_num_cpu_devices", 4)
 print(len(take_devices(2)), jax.device_count())
 """

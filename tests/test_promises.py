@@ -27,6 +27,12 @@ def test_public_names_keep_their_arguments_and_defaults():
         assert all("=" in one or "*" in one for one in set(now[name]) - set(before)), name
 
 
+def test_a_graph_keeps_its_attributes():
+    graph = jgraph.shard(jgraph.load("synthetic:nodes=50").graph)
+    names = "nodes edges globals node_ids edge_ids graph_ids graph_mask in_degree out_degree"
+    assert {*names.split(), "loop_count", "num_nodes", "num_edges", "_replace"} <= set(dir(graph))
+
+
 @pytest.mark.parametrize("placement", ["", "--layout grid --devices 3"])
 @pytest.mark.filterwarnings("ignore:each process reads all")
 def test_format_1_folders_predict_and_resume(tmp_path, placement):

@@ -5,6 +5,7 @@ docs/scaling.md describes the format.
 
 import json
 import os
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ class PartitionFolder:
             self.record: dict[str, Any] = json.loads((path / RECORD).read_bytes())
             if self.record["format"] > FORMAT:
                 raise InputError(f"it has format {self.record['format']}, from a newer jgraph")
+            if missing := {"digest", "cut", "arrays", *DESCRIPTIONS} - set(self.record):
+                raise InputError(f"it lacks {', '.join(sorted(missing))}")
 
     @classmethod
     def at(cls, source: str | os.PathLike[str]) -> "PartitionFolder | None":
@@ -40,6 +43,10 @@ class PartitionFolder:
             return None
         with reading(file := self.path / f"{name}.npy"):
             return np.load(file, mmap_mode="r")
+
+    def describe_cut(self) -> str:
+        """The same for two folders only if they deal each node to the same row."""
+        return f"{self.record['cut']} with rows {zlib.crc32(self.array('node_ids')):08x}"
 
     def whole(self) -> Dataset:
         """The data set as it was before it was partitioned."""

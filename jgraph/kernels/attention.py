@@ -5,7 +5,6 @@ the total Σ exp(s − m), and the mean Σ exp(s − m) · keep · values[u] / t
 The peak has no gradient. A tile without the data's loops has one of its own for each node it owns.
 """
 
-from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jgraph.kernels import choice, native
-from jgraph.kernels.opaque import opaque
+from jgraph.kernels.opaque import natively, opaque
 from jgraph.kernels.operands import Factors, sum_type
 from jgraph.kernels.products import product
 from jgraph.tile import Tile
@@ -164,28 +163,17 @@ def _call(
     )
 
 
-def _natively(
-    fast: Callable[..., Any],
-    slow: Callable[..., Any],
-    scoring: Scoring,
-    kernels: choice.Choice,
-    *operands: Any,
-) -> Any:
-    reference = partial(slow, scoring)
-    return opaque(partial(kernels.run, partial(fast, scoring), reference), reference, *operands)
-
-
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _fused(
     scoring: Scoring, kernels: choice.Choice, tile: Tile, inputs: Inputs, keep: Keep
 ) -> Partials:
-    return _natively(_native, _composed, scoring, kernels, tile, inputs, keep)
+    return natively(_native, _composed, scoring, kernels, tile, inputs, keep)
 
 
 @_fused.defjvp
 def _(scoring: Scoring, kernels: choice.Choice, primals: Any, tangents: Any) -> Any:
     """Reverse mode transposes the tangent, which gives the fused backward pass."""
     partials, tangent = _fused(scoring, kernels, *primals), partial(_composed_tangent, scoring)
-    backward = partial(_natively, _native_backward, _composed_backward, scoring, kernels)
+    backward = partial(natively, _native_backward, _composed_backward, scoring, kernels)
     change = opaque(tangent, tangent, *primals, partials, tangents[1], transpose=backward)
     return partials, (jnp.zeros_like(partials[0]), change)

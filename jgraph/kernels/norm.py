@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jgraph.kernels import choice, native
-from jgraph.kernels.opaque import opaque, with_slope_of
+from jgraph.kernels.opaque import natively, opaque, with_slope_of
 from jgraph.varying import vary_together
 
 _NATIVE_VALUES = 2**20
@@ -71,22 +71,18 @@ def _native(how: How, inputs: Inputs, real: Array, *backward: Array) -> Any:
     return Inputs(rows, columns[0], columns[1]) if backward else (rows, columns)
 
 
-def _either(how: How, kernels: choice.Choice, composed: Any, *operands: Any) -> Any:
-    reference = partial(composed, how)
-    return opaque(partial(kernels.run, partial(_native, how), reference), reference, *operands)
-
-
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _fused(how: How, kernels: choice.Choice, inputs: Inputs, real: Array) -> Any:
-    return _either(how, kernels, _composed, inputs, real)
+    return natively(_native, _composed, how, kernels, inputs, real)
 
 
 @_fused.defjvp
 def _fused_jvp(how: How, kernels: choice.Choice, primals: Any, tangents: Any) -> Any:
-    y, moments = _either(how, kernels, _composed, *primals)
-    tangent, backward = partial(_composed_tangent, how), partial(_either, how, kernels)
+    y, moments = natively(_native, _composed, how, kernels, *primals)
+    tangent = partial(_composed_tangent, how)
+    backward = partial(natively, _native, _composed_backward, how, kernels)
     operands = vary_together((*primals, moments, tangents[0]))
-    by_y = opaque(tangent, tangent, *operands, transpose=partial(backward, _composed_backward))
+    by_y = opaque(tangent, tangent, *operands, transpose=backward)
     return (y, moments), (by_y, jnp.zeros_like(moments))
 
 

@@ -5,12 +5,15 @@ a second derivative then meets the bare native call.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import PyTree
+
+from jgraph.kernels.choice import Choice
 
 
 class _Rules(NamedTuple):
@@ -62,6 +65,14 @@ def with_slope_of(slope: jax.Array, value: jax.Array) -> jax.Array:
 
 
 with_slope_of.defjvp(lambda primals, tangents: (with_slope_of(*primals), tangents[0]))
+
+
+def natively(
+    fast: Callable[..., Any], slow: Callable[..., Any], how: Any, kernels: Choice, *operands: Any
+) -> Any:
+    """`fast(how, *operands)` where `kernels` has it. `slow` stands in, and gives derivatives."""
+    reference = partial(slow, how)
+    return opaque(partial(kernels.run, partial(fast, how), reference), reference, *operands)
 
 
 def _run(*leaves: Any, rules: _Rules) -> list[Any]:

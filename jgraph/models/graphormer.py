@@ -25,7 +25,7 @@ from jgraph.ops.pool import pool
 
 
 class Graphormer(Transformer):
-    """`layers` of `GraphormerLayer`, then LN and a dense layer on each node or on the global token.
+    """Pre-norm transformer layers, then LN and a dense layer on each node or the global token.
 
     `prepare` puts that token before each graph's nodes. A node-level model also runs without it.
 

@@ -28,7 +28,7 @@ from jgraph.ops.pool import pool
 
 
 class GT(Transformer):
-    """`layers` of `GTLayer`, twice as wide inside, then a ReLU network that halves the width twice.
+    """Post-norm layers, twice as wide inside, then a ReLU network that halves the width twice.
 
     Args:
         level: whether that network reads each of the `nodes`, or the mean of each of the `graphs`.

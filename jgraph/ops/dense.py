@@ -13,8 +13,8 @@ from jgraph.kernels import dense
 from jgraph.ops.aggregate import floating, structure
 from jgraph.ops.attend import check_heads_of
 from jgraph.ops.dropout import check_rate
+from jgraph.sharding.devices import device_memory
 from jgraph.sharding.merge import Add
-from jgraph.sharding.mesh import device_memory
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Tile
 from jgraph.varying import vary_together

@@ -76,9 +76,9 @@ def _scatter(graph: Graph, values: Array, end: End, reduce: Reduce) -> Array:
         return maximum(partials, count > 0).astype(values.dtype)
     # Summing at an end is the transpose of gathering from it, exchange included.
     like = jnp.zeros_like(wide, shape=(len(count), *wide.shape[1:]))
-    (total,) = jax.vjp(lambda x: _gather(graph.replace(tiling=graph.tiling.exact()), x, end), like)[
-        1
-    ](wide)
+    exact = graph.replace(tiling=graph.tiling.exact())
+    _, transposed = jax.vjp(partial(_gather, exact, end=end), like)
+    (total,) = transposed(wide)
     return (total / jnp.maximum(count, 1) if reduce == "mean" else total).astype(values.dtype)
 
 

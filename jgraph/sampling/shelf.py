@@ -12,7 +12,7 @@ from jraph import GraphsTuple
 from jgraph.data.batches import starts
 from jgraph.graph import Graph
 from jgraph.sharding.shard import shard
-from jgraph.sharding.single import Single, SingleTiling
+from jgraph.sharding.single import Single, SingleTiling, fields_of
 from jgraph.tile import Rows, Tile
 
 
@@ -75,7 +75,7 @@ class Shelf(NamedTuple):
             num_edges=room[1],
         )
         tile = Tile(cut(tile.by_receiver), cut(tile.by_sender), jnp.int32(room[0]))
-        return _with_tile(batch, tile), from_row
+        return batch.replace(**fields_of(tile)), from_row
 
 
 def without_edges(graph: Graph, dropped: Bool[Array, "slots"]) -> Graph:
@@ -101,19 +101,10 @@ def without_edges(graph: Graph, dropped: Bool[Array, "slots"]) -> Graph:
         edges=jax.tree.map(lambda values: values[order], graph.edges),
         edge_ids=jnp.where(stays, graph.edge_ids, -1)[order],
     )
-    return _with_tile(fewer, Tile(Rows(bounds, senders[order], None), by_sender, tile.owned))
+    by_receiver = Rows(bounds, senders[order], None)
+    return fewer.replace(**fields_of(Tile(by_receiver, by_sender, tile.owned)))
 
 
 def _tile_of(graph: Graph) -> Tile:
     assert isinstance(graph.tiling, SingleTiling)
     return graph.tiling.tile
-
-
-def _with_tile(graph: Graph, tile: Tile) -> Graph:
-    bounds = tile.by_receiver.bounds
-    return graph.replace(
-        in_degree=jnp.diff(bounds[::2]),
-        out_degree=jnp.diff(tile.by_sender.bounds[::2]),
-        loop_count=bounds[2::2] - bounds[1::2],
-        tiling=SingleTiling(tile),
-    )

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from jgraph.errors import InputError
 from jgraph.sharding.halo import HaloTiling, place_parts
 from jgraph.sharding.layout import Edges, Layout, Placement, groups
-from jgraph.sharding.mesh import auto_mesh, choose_axes
+from jgraph.sharding.mesh import settle_axes
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,7 @@ class Batch(Layout):
     axis: str | None = None
 
     def __post_init__(self) -> None:
-        (axis,) = choose_axes("Batch", self.mesh, None if self.axis is None else (self.axis,), 1)
-        object.__setattr__(self, "axis", axis)
-        object.__setattr__(self, "mesh", auto_mesh(self.mesh))
+        settle_axes(self, "axis", 1)
 
     @property
     def parts(self) -> int:

@@ -29,7 +29,7 @@ from jgraph.sharding.layout import (
     rows_of,
     stacked_tiles,
 )
-from jgraph.sharding.mesh import auto_mesh, choose_axes, mapped
+from jgraph.sharding.mesh import mapped, settle_axes
 from jgraph.tile import Tile
 from jgraph.varying import vary
 
@@ -59,8 +59,7 @@ class Grid(Layout):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "axes", choose_axes("Grid", self.mesh, self.axes, 2))
-        object.__setattr__(self, "mesh", auto_mesh(self.mesh))
+        settle_axes(self, "axes", 2)
         if self.permutation is None:
             default = "metis" if self.exchange == "sparse" else "random"
             object.__setattr__(self, "permutation", default)

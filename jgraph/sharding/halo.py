@@ -23,7 +23,7 @@ from jgraph.sharding.layout import (
     rows_of,
     stacked_tiles,
 )
-from jgraph.sharding.mesh import auto_mesh, choose_axes, on_each_block
+from jgraph.sharding.mesh import on_each_block, settle_axes
 from jgraph.sharding.wiring import Wiring
 from jgraph.tile import Tile
 
@@ -48,9 +48,7 @@ class Halo(Layout):
     seed: int = 0
 
     def __post_init__(self) -> None:
-        (axis,) = choose_axes("Halo", self.mesh, None if self.axis is None else (self.axis,), 1)
-        object.__setattr__(self, "axis", axis)
-        object.__setattr__(self, "mesh", auto_mesh(self.mesh))
+        settle_axes(self, "axis", 1)
         check_option("partitioner", self.partitioner, get_args(partition.Method))
         check_option("objective", self.objective, get_args(partition.Objective))
 

@@ -21,8 +21,7 @@ def to_devices(tree: PyTree, sharding: Sharding | None) -> PyTree:
         if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
             return jax.device_put(leaf, sharding)
         if _is_key(leaf):
-            data = one(jax.random.key_data(leaf))
-            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+            return _as_key(one(jax.random.key_data(leaf)), leaf)
         rows = np.asarray(leaf, jnp.result_type(leaf))
         return jax.make_array_from_callback(rows.shape, sharding, lambda index: rows[index])
 
@@ -35,6 +34,8 @@ def to_local(tree: PyTree) -> PyTree:
     def one(leaf: Any) -> Any:
         if not isinstance(leaf, jax.Array) or leaf.is_fully_addressable:
             return jax.device_put(leaf, jax.local_devices()[0])
+        if _is_key(leaf):
+            return _as_key(one(jax.random.key_data(leaf)), leaf)
         return _copied(leaf).addressable_data(0)
 
     return jax.tree.map(one, tree)
@@ -53,11 +54,11 @@ def to_host(tree: PyTree) -> PyTree:
 
 def like(values: Any, leaf: jax.Array) -> jax.Array:
     """What `to_host` gave, as an array of the kind and on the devices of `leaf`."""
-    if _is_key(leaf):
-        return to_devices(
-            jax.random.wrap_key_data(values, impl=jax.random.key_impl(leaf)), leaf.sharding
-        )
-    return to_devices(values, leaf.sharding)
+    return to_devices(_as_key(values, leaf) if _is_key(leaf) else values, leaf.sharding)
+
+
+def _as_key(data: Any, key: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(data, impl=jax.random.key_impl(key))
 
 
 def _copied(leaf: Any) -> jax.Array:

@@ -12,6 +12,7 @@ from flax.errors import TraceContextError
 
 from jgraph.errors import InputError
 from jgraph.graph import Graph
+from jgraph.rows import is_traced
 from jgraph.sharding.views import Exchange, Lossiness, Views
 
 Arguments = ParamSpec("Arguments")
@@ -72,7 +73,7 @@ def lossy(
         nonlocal views
         leaves, tree = _flatten(args, kwargs)
         graphs = [leaf for leaf in leaves if isinstance(leaf, Graph)]
-        if len(graphs) != 1 or isinstance(graphs[0].node_ids, jax.core.Tracer):
+        if len(graphs) != 1 or is_traced(graphs[0].node_ids):
             raise InputError("call a lossy step outside jit, with one jgraph.Graph as an argument")
 
         def on(view: Graph) -> Any:

@@ -1,36 +1,39 @@
-"""Meshes: making them, and fitting into the caller's."""
+"""Fitting a layout into the caller's mesh."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from jgraph.data.checks import host_memory
 from jgraph.errors import InputError
 from jgraph.rows import is_per_device
-from jgraph.sharding import processes
+
+_EXAMPLES = {
+    1: "jax.sharding.Mesh(jax.devices(), ('nodes',))",
+    2: "jax.sharding.Mesh(np.reshape(jax.devices(), (-1, 2)), ('nodes', 'copies'))",
+}
 
 
-def auto_mesh(mesh: Mesh) -> Mesh:
-    """The same devices and names with Auto axes. Plain Flax layers fail on Explicit ones."""
-    if isinstance(mesh, AbstractMesh):
-        return mesh
-    return Mesh(mesh.devices, mesh.axis_names, axis_types=(AxisType.Auto,) * len(mesh.axis_names))
+def settle_axes(layout: Any, field: str, count: int) -> None:
+    """Fill in the `count` axes that a frozen layout's `field` names: by default all of its mesh's.
 
-
-def choose_axes(
-    layout: str, mesh: Mesh, given: tuple[str, ...] | None, count: int
-) -> tuple[str, ...]:
-    """The `count` axes that a layout runs on: those given, or else all of the mesh's."""
-    axes = tuple(mesh.axis_names if given is None else given)
+    The mesh gets Auto axes, because plain Flax layers fail on Explicit ones.
+    """
+    name, mesh, given = type(layout).__name__, layout.mesh, getattr(layout, field)
+    example = _EXAMPLES[count]
+    if not isinstance(mesh, Mesh | AbstractMesh):
+        raise TypeError(f"{name} takes a mesh, such as {example}, not {type(mesh).__name__}")
+    axes = tuple(mesh.axis_names if given is None else [given] if count == 1 else given)
     if len(axes) != count or len(set(axes) & set(mesh.axis_names)) != count:
         wanted = "one mesh axis (axis=...)" if count == 1 else f"{count} mesh axes (axes=...)"
-        raise InputError(f"{layout} needs {wanted} out of {mesh.axis_names}, but has {axes}")
-    return axes
+        advice = f". Make the mesh as {example}" if len(mesh.axis_names) < count else ""
+        raise InputError(f"{name} needs {wanted} out of {mesh.axis_names}, but has {axes}{advice}")
+    if isinstance(mesh, Mesh):
+        mesh = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
+    object.__setattr__(layout, "mesh", mesh)
+    object.__setattr__(layout, field, axes[0] if count == 1 else axes)
 
 
 def on_each_block(
@@ -62,39 +65,3 @@ def everywhere(layout: object) -> NamedSharding | None:
     """A copy on each of a layout's devices; None if it has no mesh."""
     mesh = getattr(layout, "mesh", None)
     return None if mesh is None else NamedSharding(mesh, PartitionSpec())
-
-
-def make_cpu_devices(count: int) -> None:
-    """At least so many in this process, which count only if it has no accelerator."""
-    if count > max(1, jax.config.values["jax_num_cpu_devices"]):
-        with contextlib.suppress(RuntimeError):  # JAX has started, so its devices are fixed.
-            jax.config.update("jax_num_cpu_devices", count)
-
-
-def take_devices(count: int | None) -> np.ndarray:
-    """`count` devices, equally many of each process, or all. CPU devices are made if need be."""
-    each, left = divmod(count or 0, processes.count())
-    if left:
-        raise InputError(f"{processes.count()} processes cannot share --devices {count} equally")
-    make_cpu_devices(each)
-    devices = jax.devices()
-    if count is not None and count > len(devices):
-        platform = devices[0].platform
-        advice = (
-            " To get more, call jax.config.update('jax_num_cpu_devices', N) before any other "
-            "use of JAX."
-        )
-        raise InputError(
-            f"{count} devices were asked for, but JAX has {len(devices)} on {platform}."
-            + (advice if platform == "cpu" else "")
-        )
-    owners = range(processes.count())
-    by_process = [[one for one in devices if one.process_index == own] for own in owners]
-    return np.array([one for own in by_process for one in own[: each or None]])
-
-
-def device_memory(devices: int) -> int:
-    """The bytes that each of so many devices can hold. CPU devices share the host's."""
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return limit
-    return host_memory() // -(-devices // processes.count())

@@ -79,6 +79,10 @@ def gathered(value: Any) -> list[Any]:
     return values
 
 
+def wait_for_all() -> None:
+    gathered(None)
+
+
 def on_first(work: Callable[[], Result]) -> Result:
     """Run `work` in the first process, while the others wait for its JSON result."""
     return gathered(work() if is_first() else None)[0]
@@ -92,6 +96,11 @@ def check_same(named: Mapping[str, Any]) -> None:
                 f"the processes differ in {name}: process 0 has {first[name]}, "
                 f"and process {process} has {other.get(name)}"
             )
+
+
+def check_same_data(data: Any) -> None:
+    if count() > 1:  # A digest reads all of it.
+        check_same({"the data's digest": data.digest()})
 
 
 def end_all(message: str, status: int) -> NoReturn:

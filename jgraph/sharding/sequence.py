@@ -12,7 +12,7 @@ from jgraph.errors import InputError
 from jgraph.graph import Kernel, Merge, Tiling, as_pytree
 from jgraph.sharding import wire
 from jgraph.sharding.layout import Edges, Layout, Placement
-from jgraph.sharding.mesh import auto_mesh, choose_axes
+from jgraph.sharding.mesh import settle_axes
 from jgraph.sharding.single import one_tile
 from jgraph.tile import Tile
 
@@ -36,9 +36,7 @@ class Sequence(Layout):
     reorder: bool | None = None
 
     def __post_init__(self) -> None:
-        (axis,) = choose_axes("Sequence", self.mesh, None if self.axis is None else (self.axis,), 1)
-        object.__setattr__(self, "axis", axis)
-        object.__setattr__(self, "mesh", auto_mesh(self.mesh))
+        settle_axes(self, "axis", 1)
 
     def _place(self, edges: Edges) -> Placement:
         node_ids, edge_ids, tile = one_tile(edges, self.reorder, self.mesh.shape[self.axis])

@@ -10,7 +10,7 @@ from jraph import GraphsTuple
 from jgraph.data.checks import check_ids
 from jgraph.errors import InputError
 from jgraph.graph import Graph
-from jgraph.rows import check_mesh_context
+from jgraph.rows import check_mesh_context, is_traced
 from jgraph.sharding.hosts import to_devices
 from jgraph.sharding.layout import Edges, Layout, Room
 from jgraph.sharding.single import Single
@@ -118,4 +118,4 @@ def as_graph(graph: AnyGraph, node_values: Any = None) -> Graph:
 
 def _is_traced(graph: GraphsTuple) -> bool:
     structure = graph.senders, graph.receivers, graph.n_node, graph.n_edge
-    return any(isinstance(array, jax.core.Tracer) for array in structure)
+    return any(is_traced(array) for array in structure)

@@ -1,8 +1,10 @@
 """The layout for one device."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -27,6 +29,17 @@ class Single(Layout):
     def _place(self, edges: Edges) -> Placement:
         node_ids, edge_ids, tile = one_tile(edges, self.reorder)
         return Placement(node_ids, edge_ids, SingleTiling(tile))
+
+
+def fields_of(tile: Tile) -> dict[str, Any]:
+    """The fields of a Graph that follow from its one tile, which may be traced."""
+    bounds = tile.by_receiver.bounds
+    return {
+        "in_degree": jnp.diff(bounds[::2]),
+        "out_degree": jnp.diff(tile.by_sender.bounds[::2]),
+        "loop_count": bounds[2::2] - bounds[1::2],
+        "tiling": SingleTiling(tile),
+    }
 
 
 def one_tile(

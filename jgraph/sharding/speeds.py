@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from jgraph.sharding import processes, wire
+from jgraph.sharding.devices import connected_mesh
 from jgraph.sharding.mesh import on_each_block
 from jgraph.sharding.traffic import COLLECTIVES, Run, bytes_of
 
@@ -37,7 +38,8 @@ class Speeds(NamedTuple):
 
 def measure(devices: np.ndarray) -> Speeds:
     """All processes must call it together, and get the first one's figures."""
-    sharding, count = NamedSharding(Mesh(devices, ("all",)), PartitionSpec("all")), len(devices)
+    mesh, count = connected_mesh(devices, ("all",)), len(devices)
+    sharding = NamedSharding(mesh, PartitionSpec("all"))
     scale = 1 if devices[0].platform == "cpu" else 16
 
     def seconds(function: Callable[[Any], Any], rows: int) -> float:

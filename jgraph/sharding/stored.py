@@ -7,22 +7,21 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jgraph.graph import Graph
+from jgraph.graph import BY_NODE, Graph
 from jgraph.sharding.grid import Grid, GridTiling
 from jgraph.sharding.halo import Halo, HaloTiling
 from jgraph.sharding.shard import on_devices
 from jgraph.sharding.wiring import Round, Wiring
 from jgraph.tile import Rows, Tile
 
-_ARRAYS = "nodes", "edges", "node_ids", "edge_ids", "graph_ids", "graph_mask"
-_ARRAYS += "in_degree", "out_degree", "loop_count"  # type: ignore[assignment]
+_ARRAYS = *BY_NODE, "edges", "edge_ids", "graph_mask"
 
 
 def as_arrays(graph: Graph) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """An array's name is its path in the graph, such as `tiling.tiles.by_sender.bounds`."""
-    record = {"num_nodes": graph.num_nodes, "num_edges": graph.num_edges}
+    record: dict[str, Any] = {"num_nodes": graph.num_nodes, "num_edges": graph.num_edges}
     if isinstance(graph.tiling, HaloTiling):
-        record["wiring"] = graph.tiling.wiring  # type: ignore[assignment]
+        record["wiring"] = graph.tiling.wiring
     leaves = jax.tree.leaves_with_path(graph)
     return record, {jax.tree_util.keystr(at, simple=True, separator="."): x for at, x in leaves}
 
@@ -39,10 +38,8 @@ def from_arrays(record: dict[str, Any], read: Callable[[str], Any], layout: Halo
         )
         return Tile(by_receiver, by_sender, owned)
 
-    axes, send_list = (
-        layout.axis if isinstance(layout, Halo) else layout.axes,
-        read("tiling.send_list"),
-    )
+    axes = layout.axis if isinstance(layout, Halo) else layout.axes
+    send_list = read("tiling.send_list")
     sharding = NamedSharding(layout.mesh, PartitionSpec(axes))
     tiling: Any = GridTiling(tile("diagonal"), tile("staged"), send_list, sharding)
     if isinstance(layout, Halo):

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
+from jgraph.errors import InputError
 from jgraph.sharding.layout import Edges, groups
 
 _LEAST_PIECES, _PASSES, _CLUSTERS_A_PART, _IMBALANCE = 16, 6, 32, 1.03
@@ -24,7 +25,13 @@ def streaming_parts(edges: Edges, parts: int, seed: int) -> np.ndarray:
     if parts == 1 or nodes <= 2 * parts:
         return (np.arange(nodes) * parts // max(nodes, 1)).astype(np.int32)
     with tempfile.TemporaryDirectory(prefix="jgraph-") as folder:
-        pieces = _sorted_into(Path(folder), edges)
+        try:
+            pieces = _sorted_into(Path(folder), edges)
+        except OSError as error:
+            raise InputError(
+                f"the streaming partitioner cannot write {16 * len(edges.senders):,} bytes to "
+                f"{Path(folder).parent} ({error}); set TMPDIR to a folder with room"
+            ) from error
         labels = np.arange(nodes, dtype=np.int32)
         _propagate(pieces, labels, nodes, nodes // (parts * _CLUSTERS_A_PART), rng)
         labels = _deal(pieces, np.unique(labels, return_inverse=True)[1], parts, seed)

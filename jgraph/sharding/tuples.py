@@ -12,7 +12,8 @@ from jraph import GraphsTuple
 from jgraph.data.checks import check_ids, check_size
 from jgraph.errors import InputError
 from jgraph.graph import Graph
-from jgraph.sharding.single import SingleTiling
+from jgraph.rows import is_traced
+from jgraph.sharding.single import fields_of
 from jgraph.tile import traced_tile
 from jgraph.varying import vary_together
 
@@ -20,7 +21,7 @@ from jgraph.varying import vary_together
 def lengths(graph: GraphsTuple, node_values: Any = None) -> tuple[int, int]:
     """The lengths of the tuple's node and edge arrays."""
     features = jax.tree.leaves(graph.nodes)
-    if not isinstance(graph.n_node, jax.core.Tracer):
+    if not is_traced(graph.n_node):
         nodes = int(np.sum(np.asarray(graph.n_node)))
     elif arrays := features or jax.tree.leaves(node_values):
         nodes = len(arrays[0])
@@ -51,7 +52,7 @@ def real_graphs(n_node: Any) -> Any:
 def in_place(graph: GraphsTuple, *, padded: bool, node_values: Any = None) -> Graph:
     nodes, _ = lengths(graph, node_values)
     ends: Any = graph.senders, graph.receivers
-    if any(isinstance(end, jax.core.Tracer) for end in ends):
+    if any(is_traced(end) for end in ends):
         ends = _checked_when_run(*ends, nodes)
     else:
         ends = checked_ends(graph, nodes)
@@ -92,7 +93,6 @@ def _build(senders: Array, receivers: Array, n_node: Array, nodes: int, padded: 
     real_edges = receivers < jnp.sum(n_node, where=graph_mask)
     graph_ids = jnp.repeat(jnp.arange(len(n_node)), n_node, total_repeat_length=nodes)
     tile = traced_tile(senders, receivers, real_edges, nodes)
-    bounds = tile.by_receiver.bounds
     return Graph(
         nodes=None,
         edges=None,
@@ -101,10 +101,7 @@ def _build(senders: Array, receivers: Array, n_node: Array, nodes: int, padded: 
         edge_ids=jnp.where(real_edges, jnp.arange(len(senders), dtype=jnp.int32), -1),
         graph_ids=jnp.where(real_nodes, graph_ids, -1).astype(jnp.int32),
         graph_mask=graph_mask,
-        in_degree=jnp.diff(bounds[::2]),
-        out_degree=jnp.diff(tile.by_sender.bounds[::2]),
-        loop_count=bounds[2::2] - bounds[1::2],
-        tiling=SingleTiling(tile),
+        **fields_of(tile),
         num_nodes=nodes,
         num_edges=len(senders),
     )

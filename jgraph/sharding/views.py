@@ -17,8 +17,8 @@ from jgraph.sharding import processes, routes
 from jgraph.sharding.controller import Controller
 from jgraph.sharding.halo import HaloTiling
 from jgraph.sharding.hosts import to_devices, to_host
+from jgraph.sharding.lossy_tiling import Delay, LossyHaloTiling
 from jgraph.sharding.transfer import Precision
-from jgraph.sharding.view import Delay, LossyHaloTiling
 
 Exchange = Literal["fp32", "bf16", "fp16", "int8", "int4", "int2", "int1", "adaptive"]
 _BUFFERS = "rows", "gradients"

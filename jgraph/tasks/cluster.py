@@ -1,6 +1,7 @@
 """The settings that join several processes into one run."""
 
 import re
+import sys
 from dataclasses import dataclass, fields
 from typing import Literal
 
@@ -43,6 +44,8 @@ class ClusterSettings:
                 f"--process-id counts from 0, so with --processes {self.processes} it cannot be "
                 f"{self.process_id}"
             )
+        if not self.cluster:
+            print(f"waiting for {self.processes} processes at {self.coordinator}", file=sys.stderr)
         processes.join(self.coordinator, self.processes, self.process_id, self.cluster)
         shared = {flag(f.name): getattr(self, f.name) for f in fields(self) if f.name not in _OWN}
         versions = {"the task": type(self).__module__, "JAX's version": jax.__version__}

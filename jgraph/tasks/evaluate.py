@@ -10,7 +10,7 @@ from flax import nnx
 from jgraph.data.tabular.options import ROLES
 from jgraph.errors import InputError
 from jgraph.models.encoder import Encoder
-from jgraph.sharding.processes import is_first
+from jgraph.sharding import processes
 from jgraph.tasks import federated, options, pretrain
 from jgraph.tasks.corpus import CorpusSettings
 from jgraph.tasks.embedder import Embedder
@@ -75,9 +75,11 @@ def run(config: Config) -> Result:
             saved and trained and not trained.text_encoder and saved.folder.model.exists()
         )
         corpus = config.load(saved.intake.encodings if saved and takes_columns else None)
+        processes.check_same_data(corpus)
         layout = config.make_layout()
         config.check_evaluation(corpus)
-        out = _new_folder(config.out, len(config.data)) if config.out and is_first() else None
+        own = config.out if processes.is_first() else None
+        out = own and _new_folder(own, len(config.data))
         if saved is None or trained is None:
             embed = Embedder(None, layout, 1, None, config.progress)
             graphs = config.with_text_encoder(corpus).align(corpus, config.progress)

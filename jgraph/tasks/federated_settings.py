@@ -15,7 +15,7 @@ from jgraph.federated.shares import Sharing
 from jgraph.images.resnet import Family
 from jgraph.ops.aggregate import Reduce
 from jgraph.sharding.clients import Loop
-from jgraph.sharding.mesh import take_devices
+from jgraph.sharding.devices import connected_mesh, take_devices
 from jgraph.tasks import options
 from jgraph.tasks.architecture import LAYERED, MESSAGE_PASSING, ModelName, ModelSettings
 from jgraph.tasks.attention import TRANSFORMERS
@@ -245,5 +245,5 @@ class Config(
         devices = take_devices(self.devices)
         members = math.gcd(self.split_factor, len(devices)) if self.split_training else 1
         if members == 1:
-            return Mesh(devices, ("clients",))
-        return Mesh(np.reshape(devices, (-1, members)), ("clients", "members"))
+            return connected_mesh(devices, ("clients",))
+        return connected_mesh(np.reshape(devices, (-1, members)), ("clients", "members"))

@@ -1,5 +1,6 @@
 """Running on a partition folder: part by part if the settings allow it, and else whole."""
 
+import sys
 import warnings
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 from jgraph.data import Dataset
 from jgraph.data.parts import Outline, PartitionFolder
 from jgraph.graph import Graph
-from jgraph.sharding import Layout, stored
+from jgraph.sharding import Layout, processes, stored
 from jgraph.sharding.shard import shard
 from jgraph.tasks.attention import TRANSFORMERS
 from jgraph.tasks.options import flag
@@ -24,7 +25,11 @@ def outlined(config: Placed, data: str, trained: Any) -> tuple[Placed, Outline |
 
     `trained` has the settings of the `nodes` task.
     """
-    if (folder := PartitionFolder.at(data)) is None:
+    folder = PartitionFolder.at(data)
+    config.join()
+    if processes.count() > 1:
+        processes.check_same({"how --data is partitioned": folder and folder.describe_cut()})
+    if folder is None:
         return config, None
     cut = folder.record["cut"]
     reasons = [
@@ -39,6 +44,8 @@ def outlined(config: Placed, data: str, trained: Any) -> tuple[Placed, Outline |
     if reasons:
         warnings.warn(f"each process reads all of {data}: {'; '.join(reasons)}", stacklevel=1)
         return config, None
+    if getattr(config, "progress", False):
+        print(f"{data} is cut for {cut['layout']} on {cut['devices']} devices", file=sys.stderr)
     return replace(config, **cut), folder.outline()
 
 

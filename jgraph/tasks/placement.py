@@ -6,13 +6,13 @@ from math import prod
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from jax.sharding import AbstractMesh, Mesh
+from jax.sharding import AbstractMesh
 
 from jgraph import kernels
 from jgraph.errors import InputError
 from jgraph.kernels import choice
 from jgraph.sharding import Batch, Grid, Halo, Layout, Sequence, Single, grid, partition, processes
-from jgraph.sharding.mesh import take_devices
+from jgraph.sharding.devices import connected_mesh, take_devices
 from jgraph.tasks.cluster import ClusterSettings
 from jgraph.tasks.options import option
 
@@ -81,7 +81,7 @@ class CutSettings:
         def mesh(names: tuple[str, ...], *inner: int) -> Any:
             if isinstance(devices, int):
                 return AbstractMesh((devices // prod(inner), *inner), names)
-            return Mesh(devices.reshape(-1, *inner), names)
+            return connected_mesh(devices.reshape(-1, *inner), names)
 
         if name == "grid":
             exchange: grid.Exchange = "sparse" if self.sparse_exchange else "dense"

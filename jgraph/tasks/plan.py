@@ -9,7 +9,7 @@ import pandas as pd
 
 from jgraph.errors import InputError
 from jgraph.sharding import partition, processes, speeds
-from jgraph.sharding.mesh import device_memory, make_cpu_devices, take_devices
+from jgraph.sharding.devices import device_memory, make_cpu_devices, take_devices
 from jgraph.tasks import nodes, options, planner
 from jgraph.tasks.architecture import ModelSettings
 from jgraph.tasks.node_data import DataSettings
@@ -87,6 +87,7 @@ def _problem(config: Config) -> planner.Problem:
     if reasons := training.without_effect() | options.without_effect(config):
         raise InputError("; ".join(reasons.values()))
     dataset = training.prepare(training.load(), 0)
+    processes.check_same_data(dataset)
     if config.progress:
         print(dataset.describe(), file=sys.stderr)
     model, graphs, _ = model_for(dataset, training.graphs(dataset, 0), training)

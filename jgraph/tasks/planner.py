@@ -12,8 +12,8 @@ import optax
 from jgraph.data import Dataset
 from jgraph.errors import InputError
 from jgraph.sharding import processes, speeds, traffic
+from jgraph.sharding.devices import device_memory, take_devices
 from jgraph.sharding.layout import Edges
-from jgraph.sharding.mesh import device_memory, take_devices
 from jgraph.sharding.stand_ins import stand_in
 from jgraph.tasks import options
 from jgraph.tasks.placement import CutSettings

@@ -73,7 +73,7 @@ class Result:
 
 
 def run(config: Config) -> Result:
-    """Write the `table` to `config.out`."""
+    """Write the predictions to `config.out`."""
     out = config.out or Path(config.run) / "predictions.csv"
     config.join()
     files = predictions.files_of(out, config.overwrite) if processes.is_first() else None
@@ -99,8 +99,7 @@ def table(config: Config, dataset: Dataset | None = None) -> pd.DataFrame:
         source = dataset or _files(config, trained, intake).read(encodings=intake.encodings or [])
         if (flags := config.given_for_tables()) and (dataset is not None or not source.notes):
             raise InputError(f"{options.flag(min(flags))} is for files of tables")
-        if processes.count() > 1:
-            processes.check_same({"the data's digest": source.digest()})
+        processes.check_same_data(source)
         if config.progress:
             print(source.describe(), file=sys.stderr)
         if intake.signature is not None and intake.signature.level == "images":

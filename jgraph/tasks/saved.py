@@ -33,9 +33,16 @@ class SavedRun:
             if inner := sorted(self.path.glob("*/settings.json")):
                 raise InputError(f"{self.path} pools several runs; give one, as {inner[0].parent}")
             raise InputError(f"{self.path} has no checkpoint yet")
+
+    @cached_property
+    def _newest(self) -> tuple[Any, dict[str, Any]]:
+        """Reading starts JAX, so it waits until the caller has made its devices."""
         with contextlib.closing(Checkpoints(self.folder.checkpoints)) as checkpoints:
-            self.checkpoint: Any = checkpoints.record()
-            self._arrays = checkpoints.arrays("arrays")
+            return checkpoints.record(), checkpoints.arrays("arrays")
+
+    @property
+    def checkpoint(self) -> Any:
+        return self._newest[0]
 
     def settings(self, kind: type[Stored]) -> Stored:
         with reading(self.folder.settings):
@@ -57,9 +64,9 @@ class SavedRun:
         """Give `model` the best epoch's variables, or the latest if none has been scored."""
         which = "best" if self.checkpoint["progress"]["best_epoch"] else "latest"
         with reading(self.folder.checkpoints):
-            assign(model, nnx.Param, self._arrays, f"{which}.params.{part}")
+            assign(model, nnx.Param, self._newest[1], f"{which}.params.{part}")
             statistics = nnx.Not(nnx.Any(nnx.Param, nnx.RngState))
-            assign(model, statistics, self._arrays, f"{which}.buffers.{part}")
+            assign(model, statistics, self._newest[1], f"{which}.buffers.{part}")
 
 
 def from_json(kind: Any, record: dict[str, Any]) -> Any:

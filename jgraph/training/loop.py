@@ -127,6 +127,8 @@ def fit(
                     saved_epoch, saved_at = epoch, time.monotonic()
                 if signal:
                     raise Stopped(signal, epoch)
+        if signal := max(processes.gathered(max(signals, default=0))):  # During the last save.
+            raise Stopped(signal, progress.epoch)
     learner.state = learner.state._replace(params=best["params"], buffers=best["buffers"])
     if processes.is_first():
         with writing(folder.plot):

@@ -53,6 +53,15 @@ def test_refusals(data, tmp_path):
     (out / "labels.npy").write_bytes(b"")
     with pytest.raises(InputError, match=r"labels\.npy cannot be read"):
         jgraph.load(out)
-    (out / "partition.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match="newer jgraph"):
-        PartitionFolder(out)
+    for version, cause in (2, "newer jgraph"), (1, "it lacks arrays"):
+        (out / "partition.json").write_text(json.dumps({"format": version}))
+        with pytest.raises(InputError, match=cause):
+            PartitionFolder(out)
+
+
+def test_two_cuts_of_one_set_are_told_apart(data, tmp_path):
+    first, same, other = (
+        PartitionFolder(cut(data, tmp_path / name, devices=3, partitioner=how)).describe_cut()
+        for name, how in [("a", "metis"), ("b", "metis"), ("c", "streaming")]
+    )
+    assert first == same != other

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from jgraph.__main__ import main
+from jgraph.training.checkpoints import Checkpoints
 from tests.support import assert_close, endings, save_graphs, save_npz, start_processes
 
 _OF_ONE_GRAPH = ["halo", "grid --replication 2", "sequence"]
@@ -71,7 +72,8 @@ def test_processes_resume_a_lossy_run_on_a_partition_exactly_and_predict(data, t
     train = f"nodes --data {parts} --hidden 8 --exchange int4 --pipeline --no-progress"
     for out, epochs in (whole, 6), (broken, 2):
         assert main(f"{train} --epochs {epochs} --out {out}".split()) == 0
-    in_two_processes([f"{train} --epochs 6 --out {broken}", f"predict --run {broken}"])
+    predict = f"predict --run {broken} --out {tmp_path / 'early.csv'}"  # First, it starts JAX.
+    in_two_processes([predict, f"{train} --epochs 6 --out {broken}", f"predict --run {broken}"])
     assert_close(curve(broken), curve(whole), 1e-4)
     assert main(f"predict --run {whole} --data {data['nodes']} --devices 1".split()) == 0
     assert_close(
@@ -109,6 +111,22 @@ def test_a_signal_saves_and_a_killed_worker_ends_the_other(data, tmp_path):
     for out in metrics.parent, tmp_path / "unbroken":
         assert main([*command, str(out), *epochs]) == 0
     assert_close(curve(metrics.parent), curve(tmp_path / "unbroken"), 1e-3)
+
+
+def test_a_signal_during_the_last_save_is_not_lost(data, tmp_path, monkeypatch):
+    save = Checkpoints.save
+
+    def interrupted(*arguments, **named):
+        signal.raise_signal(signal.SIGTERM)
+        save(*arguments, **named)
+
+    command = f"nodes --data {data['nodes']} --hidden 8 --devices 1 --epochs 1 --out {tmp_path}"
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "save", interrupted)
+        assert main(command.split()) == 143
+    assert not (tmp_path / "result.json").exists()
+    assert main(command.split()) == 0
+    assert len(curve(tmp_path)) == 1
 
 
 @pytest.mark.parametrize(
