@@ -59,11 +59,13 @@ def prepare(case: Case, data: Path) -> Prepared:
     sizes = jnp.array([len(x)]), jnp.array([len(senders)])
     graph = jraph.GraphsTuple(x, None, receivers, senders, None, *sizes)
     glorot, params = jax.nn.initializers.glorot_uniform(), []
+    by_fan_in = jax.nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # As PyG starts.
     for depth, (width, out_width, heads) in enumerate(
         layer_sizes(case, x.shape[1], int(y.max()) + 1)
     ):
         *keys, last = jax.random.split(jax.random.key(depth), 5)
-        kernels = jnp.stack([glorot(key, (width, out_width)) for key in keys])
+        draw = by_fan_in if case.model == "graphsage" else glorot
+        kernels = jnp.stack([draw(key, (width, out_width)) for key in keys])
         vectors = glorot(last, (2, heads, out_width // heads))
         kernel = kernels[0] if case.model in ("gcn", "gat") else kernels
         params.append((kernel, vectors, jnp.zeros(out_width)))

@@ -232,7 +232,7 @@ def check_rows(graph: Graph, values: PyTree, item: Item, name: str, advice: str 
                 f"{ids.shape[0]} rows. "
                 + (advice or f"On a sharded graph, lay it out with graph.{put}(...).")
             )
-        if len(_devices(leaf)) > 1 and _devices(ids) not in (set(), _devices(leaf)):
+        if min(len(_devices(leaf)), len(_devices(ids))) > 1 and _devices(ids) != _devices(leaf):
             raise ValueError(
                 f"{name} is on another mesh than this graph's. Take "
                 f"it off its own graph with get(...), then call graph.{put}(np.asarray(...))."

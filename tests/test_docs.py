@@ -79,7 +79,7 @@ def test_every_command_has_flags_that_go_together(monkeypatch):
     assert len(commands) > 20
     for command in (one for one in commands if "PRESET" not in one):
         with pytest.raises(Parsed):
-            jgraph.__main__.main(shlex.split(command, comments=True))
+            jgraph.__main__.main(shlex.split(command.removesuffix("&"), comments=True))
 
 
 def test_links_lead_to_a_file_and_a_heading():

@@ -8,7 +8,7 @@ import pytest
 
 import jgraph
 from jgraph import InputError, jraph_layers
-from tests.support import assert_close, layout, normal, random_graphs
+from tests.support import assert_close, layout, normal, random_graphs, slow
 
 
 def mix(weights, *inputs):
@@ -64,12 +64,12 @@ def outputs_and_gradients(make, graph, get=lambda graph: graph[:2]):
 @pytest.mark.parametrize(
     ("model", "name", "chunk"),
     [
-        (network, "single", 7),
+        slow(network, "single", 7),
         (network, "halo4", None),
         (network, "batch2", 5),
-        (interactions, "halo3", 4),
+        slow(interactions, "halo3", 4),
         (interactions, "grid3x2", None),
-        (network, "grid2x2", 3),
+        slow(network, "grid2x2", 3),
     ],
 )
 def test_outputs_and_gradients_are_jraphs(model, name, chunk):
@@ -83,7 +83,7 @@ def test_outputs_and_gradients_are_jraphs(model, name, chunk):
     assert_close(((by_weights, graph.get(by_nodes)), outputs), expected, 5e-4)
 
 
-@pytest.mark.parametrize(("name", "chunk"), [("batch4", None), ("batch4", 8), ("grid3x2", 8)])
+@pytest.mark.parametrize(("name", "chunk"), [slow("batch4", None), ("batch4", 8), ("grid3x2", 8)])
 def test_a_second_step_is_jraphs_although_devices_tiles_and_graphs_are_empty(name, chunk):
     def loss(library, options, weights, graph):
         functions = (lambda *inputs, own=own: mix(own, *inputs[:3]) for own in weights[:3])

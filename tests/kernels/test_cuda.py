@@ -1,5 +1,6 @@
 """What can be known of the GPU paths without a GPU."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -42,7 +43,9 @@ def test_the_cuda_row_logic_on_the_host_under_address_sanitizer(tmp_path):
     ask = ["g++", "-print-file-name=libasan.so"], ["g++", "-print-file-name=libstdc++.so"]
     preload = " ".join(subprocess.check_output(one, text=True).strip() for one in ask)
     environment = {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0", "JAX_PLATFORMS": "cpu"}
-    done = python("-m", "tests.kernels.cuda_on_host", built, **environment)
+    done = python(
+        "-m", "tests.kernels.cuda_on_host", built, **environment, XLA_FLAGS=os.environ["XLA_FLAGS"]
+    )
     assert done.stdout.strip() == "all agree", done.stderr
 
 

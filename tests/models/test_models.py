@@ -9,7 +9,7 @@ from flax import nnx
 from jgraph import models, shard
 from jgraph.layers.gcn import Scales
 from jgraph.sharding import bytes_sent
-from tests.support import adjacency, assert_close, layout, normal, random_graph
+from tests.support import adjacency, assert_close, layout, normal, random_graph, slow
 
 GRAPH = random_graph(40, 130)
 WEIGHTS, TRAINING = np.abs(normal(1, 130)), np.arange(40) < 3  # Some parts have no training node.
@@ -46,8 +46,10 @@ def logits_gradients_and_statistics(name, placement, precompute):
     ("name", "placement", "precompute"),
     [
         *((name, "halo4", True) for name in OPTIONS),
-        *((name, "sequence3", False) for name in OPTIONS),
-        *((name, "grid2x2", False) for name in ("GIN", "DAGNN", "JKNet")),
+        ("GAT", "sequence3", False),
+        ("GIN", "grid2x2", False),
+        *(slow(name, "sequence3", False) for name in OPTIONS if name != "GAT"),
+        *(slow(name, "grid2x2", False) for name in ("DAGNN", "JKNet")),
     ],
 )
 def test_every_model_matches_one_device(name, placement, precompute):

@@ -13,7 +13,7 @@ from jgraph.sampling import subgraphs
 from jgraph.sharding.layout import Room
 from jgraph.tasks.feed import lay_out
 from jgraph.tasks.pretrain_model import EncoderSettings
-from tests.support import assert_close, layout, normal, random_graph
+from tests.support import assert_close, layout, normal, random_graph, slow
 
 GRAPH = random_graph(40, 120)
 SYMMETRISED = subgraphs.Symmetrised(GRAPH)
@@ -142,7 +142,12 @@ def loss_and_gradients(objective, name, room):
 
 @pytest.mark.parametrize(
     ("objective", "name"),
-    [("graphmae", "batch2"), ("graphmae2", "batch4"), ("grace", "batch4"), ("bgrl", "batch2")],
+    [
+        slow("graphmae", "batch2"),
+        ("graphmae2", "batch4"),
+        slow("grace", "batch4"),
+        ("bgrl", "batch2"),
+    ],
 )
 def test_devices_and_padding_change_nothing_and_the_experts_are_used(objective, name):
     report, gradients = loss_and_gradients(objective, "single", (40, 200, 6))

@@ -152,7 +152,7 @@ def test_mistakes_are_named():
     q, k, v = inputs(False)
     with pytest.raises(InputError, match="needs a key"):
         attend(GRAPH, q, k, v, dropout=0.5)
-    with pytest.raises(AssertionError, match="rank"):
+    with pytest.raises(ValueError, match=r"takes \[nodes, heads, width\]"):
         attend(GRAPH, q[:, 0], k[:, 0], v[:, 0])
     with pytest.raises(ValueError, match="put_edges"):
         attend(shard(GRAPH), q, k, v, normal(0, 90))

@@ -16,7 +16,7 @@ from jgraph.tasks.architecture import MODELS
 from jgraph.tasks.federated_job import FederatedJob
 from jgraph.tasks.presets import FEDERATED_PRESETS
 from jgraph.tasks.saved import SavedRun
-from tests.support import assert_close, save_cifar, save_graphs, save_npz
+from tests.support import assert_close, save_cifar, save_graphs, save_npz, slow
 
 SMALL = {"clients": 2, "hidden": 8, "slow_start": 0, "progress": False, "devices": 1}
 
@@ -91,7 +91,7 @@ def test_a_client_trains_on_its_subgraph_alone_and_the_whole_graph_is_scored(tmp
     assert job.scores("test")["test_score"] > 0.8
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [one if one in ("gcn", "gt") else slow(one) for one in MODELS])
 def test_every_model_has_a_loss_on_both_kinds_of_client(tmp_path, model):
     settings = {"model": model, "split_factor": 2, "dtype": "float16", "hidden": 16, "rounds": 1}
     settings |= {"heads": 2, "attention": "full"} if model == "gt" else {}

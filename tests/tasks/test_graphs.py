@@ -14,7 +14,7 @@ from jgraph.tasks.attention import AttentionSettings
 from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.presets import GRAPH_PRESETS
 from jgraph.training.prefetch import prefetched
-from tests.support import collectives, save_graphs
+from tests.support import collectives, save_graphs, slow
 
 SMALL = {"hidden": 8, "layers": 2, "batch_size": 8, "progress": False, "devices": 1}
 DROPPING = {"layers": 1, "heads": 2, "embedding_dropout": 0.2, "lr": 0.01}
@@ -54,10 +54,10 @@ def losses_on_one_device(data, variant):
     ("variant", "settings"),
     [
         ("gin", {"devices": 4}),
-        ("gin", {"devices": 2, "layout": "halo", "partitioner": "random"}),
-        ("hybrid", {"devices": 3, "reorder": True}),
+        slow("gin", {"devices": 2, "layout": "halo", "partitioner": "random"}),
+        slow("hybrid", {"devices": 3, "reorder": True}),
         ("hybrid", {"devices": 4, "layout": "sequence"}),
-        ("reformed", {"devices": 2}),
+        slow("reformed", {"devices": 2}),
     ],
 )
 def test_one_seed_gives_one_curve_with_dropout_on(data, variant, settings):

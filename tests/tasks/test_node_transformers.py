@@ -34,6 +34,7 @@ def test_one_curve_on_the_whole_graph_whatever_the_layout_and_order(data):
         np.testing.assert_allclose(losses(make_job(data, **settings | others)), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_one_curve_in_sequences_with_blocks(data):
     settings = {"model": "gt", "seq_len": 20, "reform": "densest", "clusters": 2, "block_size": 3}
     one, several = (make_job(data, **settings, devices=devices) for devices in (1, 4))

@@ -16,7 +16,7 @@ from jgraph.tasks.node_job import NodeJob
 from jgraph.tasks.presets import PRESETS
 from jgraph.training.loop import DivergedError
 from jgraph.training.run_folder import RunFolder
-from tests.support import collectives, hlo_bytes, normal, save_npz
+from tests.support import collectives, hlo_bytes, normal, save_npz, slow
 
 PLACEMENTS = {
     "single": {"layout": "single"},
@@ -63,7 +63,12 @@ def losses_on_one_device(data, **settings):
 
 @pytest.mark.parametrize(
     ("placement", "kernels"),
-    [*((name, "native") for name in PLACEMENTS), ("halo3", "portable"), ("grid2x2", "portable")],
+    [
+        *((name, "native") for name in ("single", "halo4", "grid2x2", "sequence3")),
+        *(slow(name, "native") for name in ("halo2", "halo3", "halo8", "grid3x1", "grid4x2")),
+        ("halo3", "portable"),
+        slow("grid2x2", "portable"),
+    ],
     indirect=["kernels"],
 )
 def test_one_seed_gives_one_curve_with_dropout_on(data, placement, kernels):
@@ -201,8 +206,9 @@ def test_edge_weights_reach_the_model(data, tmp_path):
     assert first_loss(1) != pytest.approx(first_loss(0), rel=1e-3)
 
 
-def test_two_thousand_epochs_on_eight_devices_end(data, tmp_path):
-    assert train(data, tmp_path, "halo8", epochs=2000, checkpoint_every=1000).epochs == 2000
+@pytest.mark.parametrize("epochs", [200, slow(2000)])
+def test_many_epochs_on_eight_devices_end(data, tmp_path, epochs):
+    assert train(data, tmp_path, "halo8", epochs=epochs, checkpoint_every=1000).epochs == epochs
 
 
 @pytest.mark.parametrize(

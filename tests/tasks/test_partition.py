@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -61,7 +62,7 @@ def test_refusals(data, tmp_path):
 
 def test_two_cuts_of_one_set_are_told_apart(data, tmp_path):
     first, same, other = (
-        PartitionFolder(cut(data, tmp_path / name, devices=3, partitioner=how)).describe_cut()
+        PartitionFolder(Path(cut(data, tmp_path / name, devices=3, partitioner=how))).describe_cut()
         for name, how in [("a", "metis"), ("b", "metis"), ("c", "streaming")]
     )
     assert first == same != other

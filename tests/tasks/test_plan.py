@@ -4,13 +4,13 @@ from jgraph import InputError
 from jgraph.sharding import bytes_sent
 from jgraph.tasks import nodes, plan, planner
 from jgraph.training.compiled import peak_bytes
-from tests.support import hlo_bytes
+from tests.support import hlo_bytes, slow
 
 DATA = "synthetic:nodes=2000"
 
 
 @pytest.mark.parametrize(
-    ("model", "chosen"), [({"model": "gcn"}, [0, 1, 4]), ({"model": "gat", "heads": 2}, [0, 2])]
+    ("model", "chosen"), [({"model": "gcn"}, [0, 1, 4]), slow({"model": "gat", "heads": 2}, [0, 2])]
 )
 def test_bytes_and_memory_are_those_of_the_real_step(model, chosen):
     problem = plan._problem(plan.Config(data=DATA, progress=False, **model))

@@ -14,7 +14,7 @@ from jgraph.sampling.subgraphs import Subgraphs
 from jgraph.tasks import evaluate, pretrain
 from jgraph.tasks.presets import PRETRAIN_PRESETS
 from jgraph.tasks.pretrain_job import PretrainJob
-from tests.support import normal, save_npz
+from tests.support import normal, save_npz, slow
 
 SMALL = {"hidden": 8, "layers": 1, "progress": False, "devices": 1, "lr": 0.02}
 QUICK = {"probe_epochs": 60, "probe_lr": 0.05, "probe_runs": 2, "episodes": 20, "few_shot_runs": 2}
@@ -46,9 +46,9 @@ def losses(data, **settings):
     ("objective", "model", "placement"),
     [
         ("graphmae", "gin", {"devices": 3}),
-        ("graphmae2", "gat", {"devices": 2}),
+        slow("graphmae2", "gat", {"devices": 2}),
         ("grace", "dotgat", {"devices": 2, "layout": "grid"}),
-        ("bgrl", "gcn", {"devices": 4}),
+        slow("bgrl", "gcn", {"devices": 4}),
     ],
 )
 def test_on_a_whole_graph_each_loss_falls_alike_on_every_layout(data, objective, model, placement):
