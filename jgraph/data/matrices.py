@@ -81,7 +81,7 @@ def read_array(path: Path) -> Any:
     check_size(max(rows, columns), entries)
     if entries > len(text):
         raise InputError(f"it declares {entries:,} entries, but is too short for them")
-    return scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(text)))
+    return scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(text), spmatrix=False))
 
 
 def dense(array: Any) -> np.ndarray:

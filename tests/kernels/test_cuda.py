@@ -90,6 +90,8 @@ def test_each_step_calls_cusparse_and_holds_no_edges_times_width(name, where, mo
     assert "@jgraph_" not in text
     slots = {rows.columns.shape[-1] for rows in _rows_of(graph)} | {len(graph.edge_ids)}
     shapes = [[*map(int, dims.split("x"))] for dims in re.findall(r"tensor<([\dx]+)xf32>", text)]
+    devices = len(graph.node_ids.devices())  # Outside shard_map, a first axis stacks their arrays.
+    shapes = [shape[1:] if shape[0] == devices else shape for shape in shapes]
     by_edge = [prod(shape) // count for shape in shapes for count in slots if count in shape]
     assert 0 < max(by_edge) <= 8  # At most a number for each head.
 
