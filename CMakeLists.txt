@@ -56,9 +56,12 @@ if(NOT "$ENV{JGRAPH_CUDA}" STREQUAL "0")
     if(gpus MATCHES "sm_90")
       enable_language(CUDA)
       # An nvcc that refuses these sources must not cost the CPU kernels too.
-      set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
-      try_compile(compiles "${CMAKE_BINARY_DIR}/trial" SOURCES "${cuda}/launch.cu" CUDA_STANDARD 17)
-      if(compiles)
+      execute_process(
+        COMMAND "${CMAKE_CUDA_COMPILER}" -std=c++17 -arch=sm_90 -c "${cuda}/launch.cu" -o trial.o
+        WORKING_DIRECTORY "${CMAKE_BINARY_DIR}" RESULT_VARIABLE refused)
+      if(refused)
+        message(WARNING "nvcc refused the CUDA kernels, so they are left out.")
+      else()
         add_handlers(jgraph_cuda "${cuda}/handlers.cc" "${cuda}/launch.cu")
       endif()
     endif()
