@@ -225,6 +225,7 @@ def check_rows(graph: Graph, values: PyTree, item: Item, name: str, advice: str 
     """Refuse arrays that were not laid out for this graph."""
     check_mesh_context(graph.tiling.node_sharding)
     ids, put = (graph.node_ids, "put") if item == "nodes" else (graph.edge_ids, "put_edges")
+    own = _devices(ids)
     for leaf in jax.tree.leaves(values):
         if jnp.shape(leaf)[:1] != ids.shape:
             raise ValueError(
@@ -232,7 +233,7 @@ def check_rows(graph: Graph, values: PyTree, item: Item, name: str, advice: str 
                 f"{ids.shape[0]} rows. "
                 + (advice or f"On a sharded graph, lay it out with graph.{put}(...).")
             )
-        if min(len(_devices(leaf)), len(_devices(ids))) > 1 and _devices(ids) != _devices(leaf):
+        if len(own) > 1 and len(theirs := _devices(leaf)) > 1 and theirs != own:
             raise ValueError(
                 f"{name} is on another mesh than this graph's. Take "
                 f"it off its own graph with get(...), then call graph.{put}(np.asarray(...))."

@@ -13,18 +13,7 @@ NO_SPLIT = dict.fromkeys(["train_mask", "val_mask", "test_mask"])
 
 def test_the_main_job_on_cora(real_data, tmp_path):
     cora = real_data / "planetoid" / "ind.cora.x"
-    flags = [
-        "--model",
-        "gcn",
-        "--layout",
-        "halo",
-        "--devices",
-        "4",
-        "--epochs",
-        40,
-        "--out",
-        tmp_path,
-    ]
+    flags = *"--model gcn --layout halo --devices 4 --epochs 40 --out".split(), tmp_path
     done = python("-m", "jgraph", "nodes", "--data", cora, *flags, JAX_PLATFORMS="cpu")
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
