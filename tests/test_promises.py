@@ -1,6 +1,7 @@
 """What released programs and stored files rely on. Add to tests/promised/, and never change it."""
 
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -12,6 +13,8 @@ from jgraph.__main__ import main
 from tests.support import ROOT, assert_close
 
 PROMISED = ROOT / "tests" / "promised"
+FORMAT_1_COMMANDS = json.loads((PROMISED / "format-1" / "commands.json").read_bytes())
+FLAGS = json.loads((PROMISED / "flags.json").read_bytes())
 
 
 def test_public_names_keep_their_arguments_and_defaults():
@@ -47,3 +50,32 @@ def test_format_1_folders_predict_and_resume(tmp_path, placement):
     assert main(train.split()) == 0
     expected = pd.read_csv(PROMISED / "run-1-continued.csv")
     assert_close(pd.read_csv(run / "metrics.csv").loss.to_numpy(), expected.loss.to_numpy(), 1e-4)
+
+
+@pytest.mark.parametrize("name", FORMAT_1_COMMANDS)
+def test_a_format_1_run_of_each_task_predicts_and_resumes(tmp_path, monkeypatch, capsys, name):
+    monkeypatch.chdir(shutil.copytree(PROMISED / "format-1", tmp_path / "stored"))
+    settings = {"top": 2} if name == "links" else {}
+    settings |= {} if name == "nodes-on-grid" else {"devices": 1}
+    found, expected = jgraph.predict(name, **settings), pd.read_csv(f"{name}/predictions.csv")
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-4)
+
+    def train(length):
+        capsys.readouterr()
+        assert main(f"{FORMAT_1_COMMANDS[name]} {length} --out {name}".split()) == 0
+        return json.loads(capsys.readouterr().out)
+
+    stored = json.loads((tmp_path / "stored" / name / "result.json").read_bytes())
+    assert stored.items() <= train(2).items()
+    assert train(4)["epochs"] == 4
+    columns = ["epoch", "loss", "val_score", "val_loss"]
+    found, expected = pd.read_csv(f"{name}/metrics.csv"), pd.read_csv(f"{name}-continued.csv")
+    assert set(expected) <= set(found)
+    pd.testing.assert_frame_equal(found[columns], expected[columns], rtol=1e-4)
+
+
+@pytest.mark.parametrize("task", FLAGS)
+def test_every_released_flag_is_in_the_help(task, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([task, "--help"])
+    assert set(FLAGS[task].split()) <= set(re.findall(r"--[\w-]+", capsys.readouterr().out))
