@@ -15,7 +15,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GINConv
 from torch_geometric.utils import scatter
 
-from jgraph.data.batches import Graphs
+from jgraph.data.collate import Graphs
 from jgraph.data.dataset import Dataset, input_width
 from jgraph.tasks import graphs, presets
 from jgraph.tasks.command_line import parse_with_preset

@@ -12,7 +12,7 @@ import pandas as pd
 import tyro
 
 import jgraph
-from jgraph.sharding.devices import take_devices
+from jgraph.distributed.devices import take_devices
 
 
 def triangulated(side: int) -> Any:

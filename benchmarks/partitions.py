@@ -9,8 +9,8 @@ import tyro
 
 import jgraph
 from jgraph.sharding.layout import Edges
-from jgraph.sharding.partition import parts_by
-from jgraph.sharding.wiring import Wiring
+from jgraph.sharding.layouts.halo_schedule import HaloSchedule
+from jgraph.sharding.partition.partitioners import parts_by
 
 
 def main(data: tuple[str, ...], parts: int = 8) -> None:
@@ -32,7 +32,7 @@ def main(data: tuple[str, ...], parts: int = 8) -> None:
             needed[edges.senders, owners[edges.receivers]] = True
             lengths = np.stack([needed[owners == part].sum(0) for part in range(parts)])
             np.fill_diagonal(lengths, 0)
-            wiring, even = Wiring.of(lengths), parts * (parts - 1) * lengths.max()
+            wiring, even = HaloSchedule.of(lengths), parts * (parts - 1) * lengths.max()
             rows.append(
                 {
                     "data": dataset.name,

@@ -56,7 +56,7 @@ def prepare(case: Case, data: Path) -> Prepared:
         )
     if case.model == "gat":
         senders, receivers = (jnp.append(end, jnp.arange(len(x))) for end in (senders, receivers))
-    sizes = jnp.array([len(x)]), jnp.array([len(senders)])
+    sizes: Any = jnp.array([len(x)]), jnp.array([len(senders)])
     graph = jraph.GraphsTuple(x, None, receivers, senders, None, *sizes)
     glorot, params = jax.nn.initializers.glorot_uniform(), []
     by_fan_in = jax.nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # As PyG starts.

@@ -13,14 +13,15 @@ from tqdm.auto import tqdm
 
 from experiments.report import CURVES, new_folder, train_aside, write_report
 from jgraph import InputError
-from jgraph.data.synthetic import graph_set
+from jgraph.config import fields
+from jgraph.config.fields import option
+from jgraph.data.datasets.synthetic import graph_set
 from jgraph.federated.shares import Sharing
-from jgraph.tasks import federated, options
+from jgraph.tasks import federated
 from jgraph.tasks.client_costs import client_costs
 from jgraph.tasks.command_line import exit_status
 from jgraph.tasks.federated_job import FederatedJob
 from jgraph.tasks.federated_settings import Partitioner
-from jgraph.tasks.options import option
 
 Method = Literal["central", "fedavg", "feddct"]
 _PRESETS = {"images": "cifar10-small", "graphs": "nci1", "nodes": "cora"}
@@ -65,7 +66,7 @@ def variants(config: Config, level: str) -> Iterator[tuple[str, str, dict[str, A
 
 
 def run(config: Config) -> pd.DataFrame:
-    options.check_values(config)
+    fields.check_values(config)
     if not config.methods:
         raise InputError("--methods needs at least one value")
     base = federated.Config(data=config.data or "", devices=config.devices)

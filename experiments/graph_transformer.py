@@ -16,12 +16,13 @@ from tqdm.auto import tqdm
 
 from experiments.report import new_folder, train_aside, write_report
 from jgraph import Dataset, InputError
+from jgraph.config import fields
+from jgraph.config.fields import option
 from jgraph.data import community_graph
-from jgraph.sharding.devices import take_devices
-from jgraph.tasks import nodes, options
+from jgraph.distributed.devices import take_devices
+from jgraph.tasks import nodes
 from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.command_line import exit_status
-from jgraph.tasks.options import option
 
 Kind = Literal["sparse", "reformed", "hybrid", "flash", "full"]
 _PROBED_LENGTHS = {"linear": (16_384, 32_768), "quadratic": (1024, 2048, 3072)}
@@ -90,7 +91,7 @@ def longest_sequence(source: Dataset, settings: nodes.Config, limit: float) -> i
 
 
 def run(config: Config) -> pd.DataFrame:
-    options.check_values(config)
+    fields.check_values(config)
     if not (config.attention and config.devices):
         raise InputError("--attention and --devices each need at least one value")
     take_devices(max(config.devices))

@@ -16,11 +16,12 @@ from tqdm.auto import tqdm
 from experiments import phases
 from experiments.report import CURVES, new_folder, train_aside, write_report
 from jgraph import Dataset, InputError
-from jgraph.sharding.views import Exchange
-from jgraph.tasks import nodes, options
+from jgraph.config import fields
+from jgraph.config.fields import option
+from jgraph.sharding.lossy.views import Exchange
+from jgraph.tasks import nodes
 from jgraph.tasks.architecture import ModelName
 from jgraph.tasks.command_line import exit_status
-from jgraph.tasks.options import option
 
 _UNTIMED_EPOCHS = 5
 _CURVES = ["epoch", "loss", "seconds", "val_score", "test_score", "bits", "pipelined"]
@@ -71,7 +72,7 @@ def measure(source: Dataset, settings: nodes.Config) -> tuple[dict[str, Any], pd
 
 
 def run(config: Config) -> pd.DataFrame:
-    options.check_values(config)
+    fields.check_values(config)
     if not config.exchange:
         raise InputError("--exchange needs at least one value")
     chosen = {name: getattr(config, name) for name in ("model", "hidden", "layers", "epochs")}

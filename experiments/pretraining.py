@@ -13,11 +13,12 @@ from tqdm.auto import tqdm
 
 from experiments.report import new_folder, train_aside, write_report
 from jgraph import InputError
+from jgraph.config import fields
+from jgraph.config.fields import option
 from jgraph.models.encoder import Encoder
-from jgraph.tasks import options, pretrain
+from jgraph.tasks import pretrain
 from jgraph.tasks.command_line import exit_status
 from jgraph.tasks.corpus import Aligned
-from jgraph.tasks.options import option
 from jgraph.tasks.pretrain_model import ObjectiveName
 
 Method = Literal["raw", "untrained", "one", "joint", "aligned"]
@@ -85,7 +86,7 @@ def encoder_of(method: Method, graphs: list[Aligned], settings: pretrain.Config)
 
 
 def run(config: Config) -> pd.DataFrame:
-    options.check_values(config)
+    fields.check_values(config)
     if len(config.data) < 2 or not config.methods:
         raise InputError("--data needs at least two graphs, and --methods at least one value")
     unseen = config.unseen or (_SYNTHETIC[2:] if config.data == Config.data else ())

@@ -18,11 +18,12 @@ from tqdm.auto import tqdm
 
 import jgraph
 from experiments.report import new_folder, write_report
-from jgraph.sharding import Grid, bytes_sent, grid
-from jgraph.sharding.devices import take_devices
-from jgraph.tasks import options
+from jgraph.config import fields
+from jgraph.config.fields import option
+from jgraph.distributed.devices import take_devices
+from jgraph.sharding import Grid, bytes_sent
+from jgraph.sharding.layouts import grid
 from jgraph.tasks.command_line import exit_status
-from jgraph.tasks.options import option
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def measure(graph: Any, layout: Grid, width: int, repeats: int) -> dict[str, flo
 
 
 def run(config: Config) -> pd.DataFrame:
-    options.check_values(config)
+    fields.check_values(config)
     grids = [(p, c) for p in config.devices for c in config.replication if 0 < c <= p and not p % c]
     if not (grids and config.exchange) or min(config.devices + config.replication) < 1:
         raise jgraph.InputError("no --replication divides any of --devices, which start from 1")

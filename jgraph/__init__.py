@@ -12,7 +12,7 @@ from jgraph.ops.dropout import dropout
 from jgraph.ops.edges import gather, scatter
 from jgraph.ops.pool import pool
 from jgraph.prediction import predict
-from jgraph.sharding.lossy import lossy
+from jgraph.sharding.lossy.step import lossy
 from jgraph.sharding.shard import shard
 
 __all__ = [

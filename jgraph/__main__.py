@@ -8,7 +8,8 @@ from typing import Any
 
 import tyro
 
-from jgraph.sharding import processes
+from jgraph.config.cluster import ClusterSettings
+from jgraph.distributed import coordination
 from jgraph.tasks import (
     doctor,
     evaluate,
@@ -22,7 +23,6 @@ from jgraph.tasks import (
     presets,
     pretrain,
 )
-from jgraph.tasks.cluster import ClusterSettings
 from jgraph.tasks.command_line import exit_status, parse_with_preset
 
 _TASKS: dict[str, Any] = {
@@ -66,11 +66,11 @@ def main(arguments: Sequence[str]) -> int:
         config = parse_with_preset(program, flags, task.Config, task.preset, named)
     if isinstance(config, ClusterSettings):
         config.join()
-    if not processes.is_first():
+    if not coordination.is_first():
         config = dataclasses.replace(config, progress=False)
     result = task.run(config)
-    processes.wait_for_all()  # The first may still be writing, and may yet fail.
-    if processes.is_first():
+    coordination.wait_for_all()  # The first may still be writing, and may yet fail.
+    if coordination.is_first():
         print(json.dumps(dataclasses.asdict(result), indent=2))
     return int(task is doctor and bool(result.failed))
 

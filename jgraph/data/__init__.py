@@ -10,8 +10,8 @@ from jgraph.data.convert import (
     to_scipy,
 )
 from jgraph.data.dataset import Dataset
-from jgraph.data.sources import load
-from jgraph.data.synthetic import community_graph
+from jgraph.data.datasets.synthetic import community_graph
+from jgraph.data.io.sources import load
 
 __all__ = [
     "Dataset",

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jgraph.data import npz
 from jgraph.data.assemble import Arrays, assemble
 from jgraph.data.dataset import Dataset, Target, labelled
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs
-from jgraph.data.matrices import dense, links_of
+from jgraph.data.io import npz
+from jgraph.data.io.matrices import dense, links_of
 from jgraph.errors import InputError
 
 
@@ -30,7 +30,7 @@ def from_scipy(
 
 def to_scipy(dataset: Dataset) -> scipy.sparse.csr_array:
     """The adjacency, with senders as rows. The weights of repeated edges add up."""
-    graph: Any = dataset.graph
+    graph = dataset.graph
     is_weighted = graph.edges is not None and dataset.level != "graphs"
     weights = graph.edges if is_weighted else np.ones(len(graph.senders), np.float32)
     return scipy.sparse.csr_array(
@@ -91,7 +91,7 @@ def to_networkx(dataset: Dataset) -> Any:
 
     if dataset.level != "nodes":
         raise InputError(f"to_networkx takes one graph with labels for its nodes, not {dataset}")
-    own: Any = dataset.graph
+    own = dataset.graph
     graph, nodes = (
         networkx.MultiDiGraph(name=dataset.name, target=dataset.target),
         dataset.ids or range(own.n_node[0]),
@@ -113,7 +113,7 @@ def to_networkx(dataset: Dataset) -> Any:
 def from_pyg(data: Any, *, target: Target | None = None, split_index: int = 0) -> Dataset:
     """From a `Data`, or a `Batch` of graphs with a label each."""
     tensors = {name: value for name, value in data.items() if hasattr(value, "detach")}
-    arrays: Any = {name: one.detach().cpu().to_dense().numpy() for name, one in tensors.items()}
+    arrays = {name: one.detach().cpu().to_dense().numpy() for name, one in tensors.items()}
     if "edge_index" not in arrays:
         raise InputError(f"the data needs an edge_index, but has {', '.join(arrays)}")
     found = npz.from_arrays("pyg", arrays, data.num_nodes)
@@ -127,7 +127,7 @@ def to_pyg(dataset: Dataset) -> Any:
     import torch
     from torch_geometric.data import Data
 
-    arrays = npz.to_arrays(dataset)
+    arrays: dict[str, Any] = npz.to_arrays(dataset)
     tensors = {
         name: torch.tensor(array.astype(np.int64) if array.dtype.kind == "i" else array)
         for name, array in arrays.items()
@@ -147,6 +147,6 @@ def _labels(given: list[Any]) -> np.ndarray:
 
 def save(dataset: Dataset, path: str | os.PathLike[str]) -> None:
     """As a new .npz file, which `load` and `--data` take."""
-    arrays: Any = npz.to_arrays(dataset)
+    arrays: dict[str, Any] = npz.to_arrays(dataset)
     with open(path, "xb") as file:
         np.savez(file, **arrays)

@@ -56,7 +56,7 @@ class Dataset:
     @property
     def width(self) -> int:
         """The number of features of a node."""
-        features: Any = self.graph.nodes
+        features = self.graph.nodes
         return 0 if features is None else features.shape[1]
 
     @property

@@ -14,12 +14,12 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
+from jgraph.distributed.arrays import to_devices, to_host
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.federated.federation import Work
-from jgraph.federated.turns import Arrays, Kept, Steps, Turns, either
+from jgraph.federated.local_training import Arrays, Kept, Steps, Turns, either
 from jgraph.layers.stacked import Stacked
 from jgraph.sharding.clients import Clients, Loop, all_finite
-from jgraph.sharding.hosts import to_devices, to_host
 from jgraph.tile import pad_to
 from jgraph.training.compiled import Compilations
 from jgraph.training.holder import Holder

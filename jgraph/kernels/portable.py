@@ -1,7 +1,6 @@
 """The sparse products in plain JAX, a chunk of edges at a time, for any backend."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,8 @@ def product(
     tile: Tile, factors: Factors, gate: Gate | None, *, onto: Role, heads: int, edge_chunk: int
 ) -> Array:
     dtype = sum_type(*factors)
-    dense: Any = factors.receivers if onto == "senders" else factors.senders
+    dense = factors.receivers if onto == "senders" else factors.senders
+    assert dense is not None
     width = dense.shape[1]
 
     def step(total: Array, slots: Array, senders: Array, receivers: Array, counts: Array) -> Array:

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jgraph.data.paths import MAX_NODES, WITH_TOKEN
-from jgraph.data.tokens import FROM_TOKEN, ORDINARY, Links, Tokens
+from jgraph.data.transforms.paths import MAX_NODES, WITH_TOKEN
+from jgraph.data.transforms.tokens import FROM_TOKEN, ORDINARY, Links, Tokens
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.layers.features import EMBEDDING_INIT, FeatureEncoder, InWidth

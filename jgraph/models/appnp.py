@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from jgraph.graph import Graph
 from jgraph.layers.gcn import Scales, scaled_sum
 from jgraph.models.diffusion import Diffusion
-from jgraph.sharding.overlap import own_rows
+from jgraph.sharding.layouts.halo_cache import own_rows
 from jgraph.sharding.shard import AnyGraph, as_graph
 
 TELEPORT = 0.1

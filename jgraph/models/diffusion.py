@@ -12,7 +12,7 @@ from jgraph.graph import Graph
 from jgraph.layers import Dropout
 from jgraph.layers.gcn import Scales, gcn_scales
 from jgraph.layers.precomputed import Overlapped
-from jgraph.sharding.overlap import overlapped
+from jgraph.sharding.layouts.halo_cache import overlapped
 
 
 class Diffusion(nnx.Module):

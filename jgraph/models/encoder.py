@@ -1,5 +1,6 @@
 """The encoder that self-supervised objectives train."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from jgraph.graph import Graph
 from jgraph.layers import BatchNorm, Dropout, GATLayer, GCNLayer
 from jgraph.layers.dot_gat import DotGATLayer
 from jgraph.layers.experts import Experts, Mixture
+from jgraph.layers.order import Order
 from jgraph.models.stack import Norm
 from jgraph.ops.aggregate import aggregate
 
@@ -71,14 +73,14 @@ class EncoderLayer(nnx.Module):
             )
         elif kind == "gcn":
             # Experts are not linear, so they come before the sum whatever the widths.
-            order: Any = "auto" if mixture is None else "transform_first"
+            order: Order = "auto" if mixture is None else "transform_first"
             convolution = GCNLayer(in_width, width, order=order, dtype=dtype, rngs=rngs)
         else:
             convolution = two_dense((in_width, width, width), prelu(), dtype, rngs)
         self.adds_input = design.residual != "never" and (
             design.residual == "always" or in_width != width or not attends
         )
-        skip: Any = None
+        skip = None
         if self.adds_input and in_width != width:
             skip = (
                 nnx.Linear(in_width, width, use_bias=False, dtype=dtype, rngs=rngs)
@@ -90,7 +92,7 @@ class EncoderLayer(nnx.Module):
         self.convolution, self.skip, self.is_gin = convolution, skip, kind == "gin"
         self.shares = None if mixture is None else Shares(jnp.zeros(mixture.experts))
         layer_norm = partial(nnx.LayerNorm, epsilon=1e-5, dtype=dtype, rngs=rngs)
-        norms: Any = {"layer": layer_norm, "batch": BatchNorm}
+        norms: dict[str, Callable[[int], nnx.Module]] = {"layer": layer_norm, "batch": BatchNorm}
         self.norm = None if design.norm == "none" else norms[design.norm](width)
         self.dropout, self.activation = Dropout(design.dropout, rngs=rngs), prelu()
 

@@ -9,7 +9,7 @@ from jgraph.graph import Graph
 from jgraph.layers.gat import GATLayer
 from jgraph.layers.precomputed import Overlapped
 from jgraph.models.stack import Activation, Norm, Stack
-from jgraph.sharding.overlap import overlapped
+from jgraph.sharding.layouts.halo_cache import overlapped
 
 
 class GAT(Stack):

@@ -10,10 +10,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 from jraph import GraphsTuple
 
-from jgraph.data.batches import Graphs
+from jgraph.data.collate import Graphs
 from jgraph.data.dataset import Level
-from jgraph.data.paths import Paths
-from jgraph.data.tokens import Links, Tokens, with_global_token
+from jgraph.data.transforms.paths import Paths
+from jgraph.data.transforms.tokens import Links, Tokens, with_global_token
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.graph import Graph
 from jgraph.layers.features import EMBEDDING_INIT, FeatureEncoder, InWidth
@@ -64,7 +64,7 @@ class Graphormer(Transformer):
         check_option("path_bias", path_bias, get_args(BiasKind))
         ffn_width = hidden if ffn_width is None else ffn_width
         check_positive(ffn_width=ffn_width, max_degree=max_degree)
-        common: Any = {"kernel_init": kernel_init(layers), "dtype": dtype, "rngs": rngs}
+        common: dict[str, Any] = {"kernel_init": kernel_init(layers), "dtype": dtype, "rngs": rngs}
         super().__init__(
             partial(GraphormerLayer, ffn_width=ffn_width, dropout=dropout, **common),
             (in_width, hidden, out_width),

@@ -12,10 +12,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 from jraph import GraphsTuple
 
-from jgraph.data import encodings
-from jgraph.data.batches import Graphs
+from jgraph.data.collate import Graphs
 from jgraph.data.dataset import Level
-from jgraph.data.tokens import Tokens
+from jgraph.data.transforms import encodings
+from jgraph.data.transforms.tokens import Tokens
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.layers.dropout import Dropout
@@ -59,7 +59,7 @@ class GT(Transformer):
     ) -> None:
         if min(laplacian, random_walk) < 0:
             raise InputError("laplacian and random_walk are widths, so neither may be negative")
-        common: Any = {"kernel_init": kernel_init(layers), "dtype": dtype, "rngs": rngs}
+        common: dict[str, Any] = {"kernel_init": kernel_init(layers), "dtype": dtype, "rngs": rngs}
         super().__init__(
             partial(GTLayer, ffn_width=2 * hidden, dropout=dropout, **common),
             (in_width, hidden, out_width),
@@ -82,7 +82,7 @@ class GT(Transformer):
         self.readout = nnx.List([linear(*sizes) for sizes in pairwise(widths)])
 
     def _prepare(self, graph: GraphsTuple) -> GraphsTuple:
-        tokens: Any = graph.nodes
+        tokens = graph.nodes
         for name in "laplacian", "random_walk":
             if (encoder := getattr(self, name)) is not None:
                 found = getattr(encodings, name)(Graphs(graph), encoder.linear.in_features)

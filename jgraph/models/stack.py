@@ -13,7 +13,7 @@ from jgraph.errors import InputError, check_option, check_positive
 from jgraph.graph import Graph
 from jgraph.layers import BatchNorm, Dropout
 from jgraph.layers.precomputed import Aggregated, Overlapped
-from jgraph.sharding.overlap import own_rows
+from jgraph.sharding.layouts.halo_cache import own_rows
 from jgraph.sharding.shard import AnyGraph, as_graph
 
 Norm = Literal["none", "layer", "batch"]

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from jraph import GraphsTuple
 
 from jgraph.data.dataset import Level
-from jgraph.data.tokens import Tokens, as_tokens
+from jgraph.data.transforms.tokens import Tokens, as_tokens
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.graph import Graph
 from jgraph.layers.dropout import Dropout
@@ -50,7 +50,7 @@ class Transformer(nnx.Module):
         check_option("level", level, get_args(Level))
         check_option("attention", attention, get_args(Attention))
         check_positive(hidden=hidden, out_width=out_width)
-        common: Any = {"kernel_init": kernel_init(layers), "dtype": dtype, "rngs": rngs}
+        common: dict[str, Any] = {"kernel_init": kernel_init(layers), "dtype": dtype, "rngs": rngs}
         self.encoder = FeatureEncoder(in_width, hidden, **common)
         self.layers: nnx.List[Any] = nnx.List(
             make_layer(SelfAttention(hidden, heads, attention_dropout=attention_dropout, **common))
@@ -69,7 +69,7 @@ class Transformer(nnx.Module):
         if longest is not None:
             if longest < (largest := max(graph.n_node.max(), 1)):
                 raise InputError(f"longest is {longest}, but a graph has {largest} nodes")
-            tokens: Any = graph.nodes
+            tokens = graph.nodes
             graph = graph._replace(nodes=replace(tokens, longest=longest))
         return self._prepare(graph)
 

@@ -13,7 +13,7 @@ from jgraph.graph import Graph, check_rows
 from jgraph.kernels.opaque import with_slope_of
 from jgraph.kernels.operands import Factors, Gate, sum_type
 from jgraph.kernels.products import peaks, product
-from jgraph.sharding.merge import Add, Rescale
+from jgraph.sharding.reductions import Add, Rescale
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Tile
 

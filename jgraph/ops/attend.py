@@ -16,7 +16,7 @@ from jgraph.kernels.dense import block_attention
 from jgraph.kernels.operands import sum_type
 from jgraph.ops.aggregate import floating, structure
 from jgraph.ops.dropout import check_rate, keep_mask
-from jgraph.sharding.merge import Softmax
+from jgraph.sharding.reductions import Softmax
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Blocks, Tile
 

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from jgraph.distributed.devices import device_memory
 from jgraph.errors import InputError, check_positive
 from jgraph.graph import Graph, by_row, check_rows
 from jgraph.kernels import dense
 from jgraph.ops.aggregate import floating, structure
 from jgraph.ops.attend import check_heads_of
 from jgraph.ops.dropout import check_rate
-from jgraph.sharding.devices import device_memory
-from jgraph.sharding.merge import Add
+from jgraph.sharding.reductions import Add
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Tile
 from jgraph.varying import vary_together

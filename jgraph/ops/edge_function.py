@@ -9,8 +9,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 from jgraph.graph import Graph, Item, by_row, check_rows
-from jgraph.sharding.merge import Add
 from jgraph.sharding.mesh import mapped, on_each_block
+from jgraph.sharding.reductions import Add
 from jgraph.tile import Tile
 
 Function = Callable[..., PyTree]

@@ -11,7 +11,7 @@ from jgraph.errors import InputError, check_option
 from jgraph.graph import Graph, by_row, check_rows
 from jgraph.kernels.operands import sum_type
 from jgraph.ops.aggregate import TIES, Reduce, floating, maximum, structure
-from jgraph.sharding.merge import Add
+from jgraph.sharding.reductions import Add
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Tile
 

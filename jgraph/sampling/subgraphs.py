@@ -5,16 +5,16 @@ import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 from jraph import GraphsTuple
 from tqdm.auto import tqdm
 
-from jgraph.data.batches import in_batches, runs
-from jgraph.data.cache import cache_folder
-from jgraph.data.paths import adjacency
+from jgraph.data.collate import in_batches, runs
+from jgraph.data.io.cache import cache_folder
+from jgraph.data.transforms.paths import adjacency
 from jgraph.errors import InputError
 from jgraph.kernels.sampler import TELEPORT, TOLERANCE, Sampler
 
@@ -51,7 +51,7 @@ class Subgraphs(NamedTuple):
         ids = np.asarray(self.members[runs(self.first[chosen], n_node)])
         found = self.graph.sampler.induce(ids, n_node, int(n_edge.sum()))
         nodes = ids, ids == np.repeat(self.roots[chosen], n_node)
-        arrays: Any = found.receivers, found.senders, None, n_node, n_edge
+        arrays = found.receivers, found.senders, None, n_node, n_edge
         return GraphsTuple(nodes, self.graph.is_given[found.entries], *arrays)
 
 

@@ -1,11 +1,11 @@
 """Layouts: the ways in which a graph is spread over devices."""
 
-from jgraph.sharding.batch import Batch
-from jgraph.sharding.grid import Grid
-from jgraph.sharding.halo import Halo
+from jgraph.sharding.comm_volume import bytes_sent
 from jgraph.sharding.layout import Layout
-from jgraph.sharding.sequence import Sequence
-from jgraph.sharding.single import Single
-from jgraph.sharding.traffic import bytes_sent
+from jgraph.sharding.layouts.batch import Batch
+from jgraph.sharding.layouts.grid import Grid
+from jgraph.sharding.layouts.halo import Halo
+from jgraph.sharding.layouts.sequence import Sequence
+from jgraph.sharding.layouts.single import Single
 
 __all__ = ["Batch", "Grid", "Halo", "Layout", "Sequence", "Single", "bytes_sent"]

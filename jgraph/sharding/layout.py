@@ -11,7 +11,7 @@ from jgraph.graph import Tiling
 from jgraph.tile import Tile, group_by, host_tile, pad_to
 
 
-class Room(NamedTuple):
+class PaddingBudget(NamedTuple):
     """The lengths that a batch is padded to."""
 
     nodes: int
@@ -27,17 +27,17 @@ class Edges(NamedTuple):
     nodes: int
     n_node: np.ndarray | None = None
     """The nodes of each graph, if it is a batch."""
-    room: Room | None = None
+    budget: PaddingBudget | None = None
     order: np.ndarray | None = None
     """An order of the nodes that suits the cache, for layouts that keep graphs whole."""
 
     def rows(self, needed: int, parts: int = 1) -> int:
         """How long to make each of `parts` lists of rows, so that padded batches share shapes."""
-        return needed if self.room is None else doubled(-(-self.room.nodes // parts), needed)
+        return needed if self.budget is None else doubled(-(-self.budget.nodes // parts), needed)
 
     def slots(self, needed: int, parts: int = 1) -> int:
         """The same for lists of edges."""
-        return needed if self.room is None else doubled(-(-self.room.edges // parts), needed)
+        return needed if self.budget is None else doubled(-(-self.budget.edges // parts), needed)
 
 
 def doubled(size: int, needed: int) -> int:

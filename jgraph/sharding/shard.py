@@ -8,12 +8,12 @@ import numpy as np
 from jraph import GraphsTuple
 
 from jgraph.data.checks import check_ids
+from jgraph.distributed.arrays import to_devices
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.rows import check_mesh_context, is_traced
-from jgraph.sharding.hosts import to_devices
-from jgraph.sharding.layout import Edges, Layout, Room
-from jgraph.sharding.single import Single
+from jgraph.sharding.layout import Edges, Layout, PaddingBudget
+from jgraph.sharding.layouts.single import Single
 from jgraph.sharding.tuples import checked_ends, in_place, lengths, real_graphs
 
 AnyGraph: TypeAlias = Graph | GraphsTuple
@@ -57,8 +57,8 @@ def shard(graph: GraphsTuple, layout: Layout | None = None, *, padded: bool = Fa
         senders, receivers = senders[:real], receivers[:real]
         check_ids(senders, receivers, nodes)
 
-    room = Room(node_count, edge_count, len(n_node)) if padded else None
-    bare = place(Edges(senders, receivers, nodes, n_node[graph_mask], room), layout)
+    budget = PaddingBudget(node_count, edge_count, len(n_node)) if padded else None
+    bare = place(Edges(senders, receivers, nodes, n_node[graph_mask], budget), layout)
     return bare.replace(
         nodes=bare.put(graph.nodes),
         edges=bare.put_edges(graph.edges),
@@ -75,13 +75,13 @@ def on_host(edges: Edges, layout: Layout) -> Graph:
     """The same with NumPy arrays, for which the layout's mesh may be abstract."""
     senders, receivers, nodes = edges[:3]
     n_node = np.array([nodes]) if edges.n_node is None else edges.n_node
-    room = edges.room or Room(nodes, len(senders), len(n_node))
+    budget = edges.budget or PaddingBudget(nodes, len(senders), len(n_node))
     placed: Any = layout._place(edges)
 
     def lay_out(values: np.ndarray, padding: int = 0) -> Any:
         return np.append(values, padding).astype(np.int32)[placed.node_ids]
 
-    graph_mask: Any = np.arange(room.graphs) < len(n_node)
+    graph_mask: Any = np.arange(budget.graphs) < len(n_node)
     return Graph(
         nodes=None,
         edges=None,
@@ -94,8 +94,8 @@ def on_host(edges: Edges, layout: Layout) -> Graph:
         out_degree=lay_out(np.bincount(senders, minlength=nodes)),
         loop_count=lay_out(np.bincount(senders[senders == receivers], minlength=nodes)),
         tiling=placed.tiling,
-        num_nodes=room.nodes,
-        num_edges=room.edges,
+        num_nodes=budget.nodes,
+        num_edges=budget.edges,
     )
 
 

@@ -13,7 +13,7 @@ from jgraph.data.checks import check_ids, check_size
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.rows import is_traced
-from jgraph.sharding.single import fields_of
+from jgraph.sharding.layouts.single import fields_of
 from jgraph.tile import traced_tile
 from jgraph.varying import vary_together
 
@@ -51,7 +51,7 @@ def real_graphs(n_node: Any) -> Any:
 
 def in_place(graph: GraphsTuple, *, padded: bool, node_values: Any = None) -> Graph:
     nodes, _ = lengths(graph, node_values)
-    ends: Any = graph.senders, graph.receivers
+    ends = graph.senders, graph.receivers
     if any(is_traced(end) for end in ends):
         ends = _checked_when_run(*ends, nodes)
     else:

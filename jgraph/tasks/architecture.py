@@ -6,12 +6,12 @@ from typing import Any, Literal
 from flax import nnx
 
 from jgraph import models
+from jgraph.config.fields import if_changed, option
 from jgraph.layers.features import InWidth
 from jgraph.layers.gcn import SenderDegree
 from jgraph.layers.order import Order
 from jgraph.models.stack import Activation, Norm
 from jgraph.tasks.attention import TRANSFORMERS
-from jgraph.tasks.options import if_changed, option
 
 ModelName = Literal["gcn", "graphsage", "gat", "gin", "appnp", "dagnn", "jknet", "graphormer", "gt"]
 MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}

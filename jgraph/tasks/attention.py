@@ -4,9 +4,9 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from jgraph.config.fields import option
 from jgraph.errors import InputError
 from jgraph.layers.self_attention import Attention
-from jgraph.tasks.options import option
 
 TRANSFORMERS = "graphormer", "gt"
 _WITH_EDGES = "sparse", "hybrid"

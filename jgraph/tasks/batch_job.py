@@ -10,11 +10,11 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
+from jgraph.distributed.arrays import to_host
+from jgraph.distributed.coordination import on_first
 from jgraph.layers.self_attention import Attention
-from jgraph.sharding.controller import Tuner
-from jgraph.sharding.hosts import to_host
+from jgraph.sharding.lossy.controller import Tuner
 from jgraph.sharding.mesh import everywhere
-from jgraph.sharding.processes import on_first
 from jgraph.tasks.batcher import Batcher, Inputs, Made
 from jgraph.tasks.predictor import Predictor
 from jgraph.training.learner import Learner

@@ -9,14 +9,16 @@ import numpy as np
 from jaxtyping import Array
 
 from jgraph.data import Dataset
-from jgraph.data.batches import Graphs, in_batches, runs, starts
-from jgraph.data.paths import Paths
-from jgraph.data.tokens import Tokens
+from jgraph.data.collate import Graphs, in_batches, runs, starts
+from jgraph.data.transforms.paths import Paths
+from jgraph.data.transforms.tokens import Tokens
 from jgraph.graph import Graph
 from jgraph.layers.self_attention import Attention
-from jgraph.sharding import Layout, partition, reformation
-from jgraph.sharding.controller import Tuner
+from jgraph.sharding import Layout
 from jgraph.sharding.layout import Edges
+from jgraph.sharding.layouts import reformation
+from jgraph.sharding.lossy.controller import Tuner
+from jgraph.sharding.partition import partitioners
 from jgraph.sharding.shard import on_devices, on_host
 from jgraph.tasks.attention import AttentionSettings
 from jgraph.tile import Blocks, pad_to
@@ -96,7 +98,7 @@ class Batcher:
     def make(self, members: np.ndarray, attention: Attention, tuner: Tuner | None = None) -> Made:
         """With a `tuner`, sparse attention is reformed."""
         batch: Any = self.graphs.take(members)
-        room, longest = self._buckets.room(members)
+        budget, longest = self._buckets.budget(members)
         if self.is_tokens:
             is_packed = attention != "sparse" and (self.size > 1 or self._paths is not None)
             batch = batch._replace(
@@ -109,23 +111,23 @@ class Batcher:
         if tuner is not None and attention == "sparse":
             stays, blocks, covered = self._reform(members, tuner)
             ends = ends[0][stays], ends[1][stays]
-        edges = Edges(*ends, int(batch.n_node.sum()), batch.n_node, room, self._order(members))
+        edges = Edges(*ends, int(batch.n_node.sum()), batch.n_node, budget, self._order(members))
         graph = on_devices(tables := on_host(edges, self.layout))
 
         def padded(values: Any, length: int) -> Any:
             return jax.tree.map(lambda rows: pad_to(rows, length), values)
 
         graph = graph.replace(
-            nodes=graph.put(padded(batch.nodes, room.nodes)),
-            edges=graph.put_edges(padded(batch.edges, room.edges)),
+            nodes=graph.put(padded(batch.nodes, budget.nodes)),
+            edges=graph.put_edges(padded(batch.edges, budget.edges)),
         )
         is_by_node = self.dataset.level == "nodes"
         rows = runs(self.graphs.first_node[members], batch.n_node) if is_by_node else members
         answers = self.dataset.labels[rows], self.dataset.splits["train"][rows]
         labels, mask = (
-            graph.put(padded(answers, room.nodes)) if is_by_node else padded(answers, self.size)
+            graph.put(padded(answers, budget.nodes)) if is_by_node else padded(answers, self.size)
         )
-        least = -(-room.edges // self._block_size**2)
+        least = -(-budget.edges // self._block_size**2)
         laid = None if blocks is None else reformation.lay_out_blocks(tables, blocks, least)
         inputs = Inputs(graph, labels, mask, laid, attention if self.is_tokens else None)
         return Made(inputs, rows, real, covered)
@@ -147,7 +149,7 @@ class Batcher:
 
     def _find_clusters(self, index: int) -> np.ndarray:
         has_token = self.graphs.all.nodes.is_global is not None
-        return partition.clusters(self._edges(index), self._cluster_count, has_token)
+        return partitioners.clusters(self._edges(index), self._cluster_count, has_token)
 
     def _order(self, members: np.ndarray) -> np.ndarray | None:
         if not self.settings.is_clustered:

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import tyro
 
+from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
-from jgraph.sharding import processes
 from jgraph.training.loop import DivergedError
 
 Config = TypeVar("Config")
@@ -30,8 +30,8 @@ def exit_status(main: Main) -> Main:
             message, status = f"error: {error}", 2 if isinstance(error, InputError) else 1
         except KeyboardInterrupt as stop:
             message, status = str(stop) or "interrupted", getattr(stop, "status", 130)
-        if processes.count() > 1:
-            processes.end_all(message, status)
+        if coordination.count() > 1:
+            coordination.end_all(message, status)
         print(message, file=sys.stderr)
         return status
 
@@ -39,7 +39,7 @@ def exit_status(main: Main) -> Main:
 
 
 def _show(message: Any, *_: Any, **__: Any) -> None:
-    if processes.is_first():
+    if coordination.is_first():
         print(f"warning: {message}", file=sys.stderr)
 
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jgraph import text
+from jgraph.config.fields import option
 from jgraph.data import Dataset, transforms
-from jgraph.data.sources import only_graphs, read_source
-from jgraph.data.tabular.options import TableOptions
+from jgraph.data.io.sources import only_graphs, read_source
+from jgraph.data.io.tabular.options import TableOptions
 from jgraph.errors import InputError
 from jgraph.sampling.subgraphs import Symmetrised
-from jgraph.tasks.options import option
 from jgraph.text.model import ALIASES
 
 

@@ -15,6 +15,8 @@ import numpy as np
 import scipy.sparse
 
 from jgraph import kernels
+from jgraph.config import fields
+from jgraph.config.fields import option
 from jgraph.data import community_graph, to_scipy
 from jgraph.errors import InputError
 from jgraph.graph import Graph
@@ -25,8 +27,6 @@ from jgraph.ops.attend import attend, attend_additive
 from jgraph.ops.dense import attend_dense
 from jgraph.ops.dropout import dropout
 from jgraph.sharding.shard import shard
-from jgraph.tasks import options
-from jgraph.tasks.options import option
 
 __all__ = ["Config", "Result", "run"]
 
@@ -47,7 +47,7 @@ class Config:
     """Run only the checks whose names hold this."""
 
     def __post_init__(self) -> None:
-        options.check_values(self)
+        fields.check_values(self)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from flax import nnx
 
+from jgraph.distributed.arrays import to_host
 from jgraph.models.augmentation import Sample
 from jgraph.models.encoder import Encoder
 from jgraph.sampling import subgraphs
 from jgraph.sharding import Layout
-from jgraph.sharding.hosts import to_host
 from jgraph.tasks.corpus import Aligned
 from jgraph.tasks.feed import Feed, lay_out
 

@@ -1,21 +1,23 @@
 """Scoring a saved encoder on any graphs and saving its embeddings, or scoring a federated run."""
 
-from dataclasses import asdict, dataclass, fields, replace
+import dataclasses
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from flax import nnx
 
-from jgraph.data.tabular.options import ROLES
+from jgraph.config import fields
+from jgraph.config.fields import option
+from jgraph.data.io.tabular.options import ROLES
+from jgraph.distributed import coordination
 from jgraph.errors import InputError
 from jgraph.models.encoder import Encoder
-from jgraph.sharding import processes
-from jgraph.tasks import federated, options, pretrain
+from jgraph.tasks import federated, pretrain
 from jgraph.tasks.corpus import CorpusSettings
 from jgraph.tasks.embedder import Embedder
 from jgraph.tasks.evaluation import EvaluationSettings, Scores
-from jgraph.tasks.options import option
 from jgraph.tasks.placement import PlacementSettings
 from jgraph.tasks.saved import SavedRun
 from jgraph.training.run_folder import folder_for, write_json
@@ -49,7 +51,7 @@ class Config(EvaluationSettings, PlacementSettings, CorpusSettings):
 
     def __post_init__(self) -> None:
         self.listed_data()
-        options.check_values(self)
+        fields.check_values(self)
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,10 @@ def run(config: Config) -> Result:
             saved and trained and not trained.text_encoder and saved.folder.model.exists()
         )
         corpus = config.load(saved.intake.encodings if saved and takes_columns else None)
-        processes.check_same_data(corpus)
+        coordination.check_same_data(corpus)
         layout = config.make_layout()
         config.check_evaluation(corpus)
-        own = config.out if processes.is_first() else None
+        own = config.out if coordination.is_first() else None
         out = own and _new_folder(own, len(config.data))
         if saved is None or trained is None:
             embed = Embedder(None, layout, 1, None, config.progress)
@@ -107,7 +109,7 @@ def _checked(config: Config, trained: pretrain.Config | None) -> Config:
     placed = config.on_this_machine()
     if config.layout == "auto" and placed.devices != 1 and trained and trained.sampling == "ego":
         placed = replace(placed, layout="batch")
-    reasons = options.without_effect(placed)
+    reasons = fields.without_effect(placed)
     if config.khop is not None and trained is None:
         reasons["khop"] = "--khop needs --run"
     if config.embeddings and config.out is None:
@@ -133,8 +135,8 @@ def stored_encoder(saved: SavedRun, trained: pretrain.Config) -> Encoder:
 
 def _of_federated(saved: SavedRun, config: Config) -> Result:
     applies = "run", "data", "out", "progress", "kernels", "edge_chunk", *ROLES
-    others = (field.name for field in fields(config) if field.name not in applies)
-    reasons = options.if_changed(config, dict.fromkeys(others, "is not for a federated run"))
+    others = (field.name for field in dataclasses.fields(config) if field.name not in applies)
+    reasons = fields.if_changed(config, dict.fromkeys(others, "is not for a federated run"))
     if reasons or len(config.data) != 1:
         raise InputError("; ".join(reasons.values()) or "a federated run takes one --data")
     out = None if config.out is None else _new_folder(config.out, 0)

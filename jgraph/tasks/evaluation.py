@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jgraph.config.fields import option
 from jgraph.data import Dataset
 from jgraph.errors import InputError
 from jgraph.tasks.corpus import Aligned, Corpus
 from jgraph.tasks.embedder import Embedder
-from jgraph.tasks.options import option
 from jgraph.training import few_shot
 from jgraph.training.probe import linear_probe
 

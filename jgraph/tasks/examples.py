@@ -9,8 +9,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jgraph.data.batches import in_batches
-from jgraph.data.cifar import Images
+from jgraph.data.collate import in_batches
+from jgraph.data.datasets.cifar import Images
 from jgraph.federated import Federation, share_out
 from jgraph.images import policies
 from jgraph.images.resnet import ResNet, member_width

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from jgraph.sharding.views import Exchange, Lossiness
-from jgraph.tasks.options import flag, option
+from jgraph.config.fields import flag, option
+from jgraph.sharding.lossy.views import Exchange, Lossiness
 
 
 def _on_halo(default: Any) -> Any:

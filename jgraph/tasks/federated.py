@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 
 from jgraph.data import Dataset
-from jgraph.data.cifar import Images
+from jgraph.data.datasets.cifar import Images
 from jgraph.errors import InputError
 from jgraph.tasks import run as running
 from jgraph.tasks.client_costs import client_costs

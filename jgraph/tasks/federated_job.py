@@ -12,12 +12,12 @@ import optax
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from jgraph.distributed.arrays import to_devices, to_local
 from jgraph.federated import Rounds, ensemble
 from jgraph.federated.sgd import sgd
 from jgraph.images.views import Mixup
 from jgraph.layers.stacked import Stacked
 from jgraph.sharding.clients import Clients
-from jgraph.sharding.hosts import to_devices, to_local
 from jgraph.tasks.examples import Examples
 from jgraph.training.boards import Boards
 from jgraph.training.objectives import Objective, accuracy, as_float, cross_entropy, masked_mean

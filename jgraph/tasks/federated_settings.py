@@ -8,6 +8,9 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 from jax.sharding import Mesh
 
+from jgraph.config import fields
+from jgraph.config.fields import changed, flag, option
+from jgraph.distributed.devices import connected_mesh, take_devices
 from jgraph.errors import InputError
 from jgraph.federated.ensemble import CoTraining, Vote
 from jgraph.federated.sgd import Mode, Rate
@@ -15,11 +18,8 @@ from jgraph.federated.shares import Sharing
 from jgraph.images.resnet import Family
 from jgraph.ops.aggregate import Reduce
 from jgraph.sharding.clients import Loop
-from jgraph.sharding.devices import connected_mesh, take_devices
-from jgraph.tasks import options
 from jgraph.tasks.architecture import LAYERED, MESSAGE_PASSING, ModelName, ModelSettings
 from jgraph.tasks.attention import TRANSFORMERS
-from jgraph.tasks.options import changed, flag, option
 from jgraph.tasks.placement import DeviceSettings
 from jgraph.tasks.run_settings import FolderSettings
 from jgraph.tasks.source import SourceSettings
@@ -204,10 +204,10 @@ class Config(
                 reasons[name] = f"needs a {flag(needed)} above 0"
         model = self.model or (level and _DEFAULTS[level]["model"])
         if not model:
-            return options.if_changed(self, reasons)
+            return fields.if_changed(self, reasons)
         named = replace(self, model=model)
         unused = named.unused_by_model() if model in _GRAPHS and self.layers else {}
-        return options.if_changed(self, reasons) | unused | options.without_effect(named)
+        return fields.if_changed(self, reasons) | unused | fields.without_effect(named)
 
     def checked(self, level: str) -> Self:
         """These settings for data of that level and on this machine, if they can go together."""

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jgraph.data.batches import in_batches, starts
+from jgraph.data.collate import in_batches, starts
 from jgraph.models.augmentation import Sample
 from jgraph.sampling.subgraphs import Subgraphs
 from jgraph.sharding import Layout
-from jgraph.sharding.layout import Edges, Room
+from jgraph.sharding.layout import Edges, PaddingBudget
 from jgraph.sharding.shard import place
 from jgraph.tile import pad_to
 from jgraph.training.buckets import SAMPLE, Buckets
@@ -63,14 +63,17 @@ class Feed:
     def _make(self, members: np.ndarray) -> tuple[np.ndarray, Sample]:
         sources = self.sources(members)
         chosen = [members[sources == index] - first for index, first in enumerate(self._first)]
-        room, _ = self._buckets.room(members)
-        return members, lay_out(self._parts, chosen, self._layout, room)
+        budget, _ = self._buckets.budget(members)
+        return members, lay_out(self._parts, chosen, self._layout, budget)
 
 
 def lay_out(
-    parts: Sequence[Part], chosen: Sequence[np.ndarray], layout: Layout, room: Room | None
+    parts: Sequence[Part],
+    chosen: Sequence[np.ndarray],
+    layout: Layout,
+    budget: PaddingBudget | None,
 ) -> Sample:
-    """The `chosen` subgraphs of each part. Without `room` it is one whole graph, all roots."""
+    """The `chosen` subgraphs of each part. Without `budget` it is one whole graph, all roots."""
     pieces: list[Any] = []
     first = 0
     for source, ((features, subgraphs), members) in enumerate(zip(parts, chosen, strict=True)):
@@ -84,11 +87,11 @@ def lay_out(
     nodes, is_given, ends, (n_node, n_edge, sources) = jax.tree.map(
         lambda *arrays: np.concatenate(arrays) if len(arrays) > 1 else arrays[0], *pieces
     )
-    graph = place(Edges(ends[0], ends[1], first, n_node, room), layout)
+    graph = place(Edges(ends[0], ends[1], first, n_node, budget), layout)
     owners = np.repeat(np.arange(len(n_node), dtype=np.int32), n_edge)
     x, is_root = (graph.put(pad_to(one, graph.num_nodes)) for one in nodes)
     is_given, owners = (graph.put_edges(pad_to(one, graph.num_edges)) for one in (is_given, owners))
     padded: Any = pad_to(sources, len(graph.graph_mask))
     return Sample(
-        graph.replace(nodes=x), None if room is None else is_root, is_given, owners, padded
+        graph.replace(nodes=x), None if budget is None else is_root, is_given, owners, padded
     )

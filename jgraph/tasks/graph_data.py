@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jgraph.data import Dataset, encodings, transforms
+from jgraph.config.fields import option
+from jgraph.data import Dataset, transforms
+from jgraph.data.transforms import encodings
 from jgraph.errors import InputError
-from jgraph.tasks.options import option
 from jgraph.tasks.source import SourceSettings
 
 

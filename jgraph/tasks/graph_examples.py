@@ -10,17 +10,18 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jgraph.data import Dataset, sequences, transforms
-from jgraph.data.batches import in_batches
-from jgraph.data.tokens import Tokens
+from jgraph.data import Dataset, transforms
+from jgraph.data.collate import in_batches
+from jgraph.data.transforms import sequences
+from jgraph.data.transforms.tokens import Tokens
 from jgraph.errors import InputError, check_heads
 from jgraph.graph import Graph
 from jgraph.models.transformer import HEADS
 from jgraph.ops.dense import SCORE_BYTES, check_scores_fit
 from jgraph.ops.dropout import dropout
-from jgraph.sampling.shelf import Shelf, without_edges
-from jgraph.sharding import partition
+from jgraph.sampling.on_device import OnDeviceGraphs, without_edges
 from jgraph.sharding.layout import Edges
+from jgraph.sharding.partition import partitioners
 from jgraph.sharding.shard import shard
 from jgraph.tasks.attention import TRANSFORMERS
 from jgraph.tasks.examples import Batch, Examples
@@ -80,7 +81,7 @@ class GraphExamples(_OfGraphs):
         self.federation = federation = self._by_sample()
         size = min(config.eval_batch_size, len(dataset.labels))
         graph = self._prepared(self.dataset.graph, max(federation.batch_size, size))
-        self.arrays = Shelf.of(graph), jnp.asarray(dataset.labels)
+        self.arrays = OnDeviceGraphs.of(graph), jnp.asarray(dataset.labels)
         # All rounds are known in advance, so one shape holds them with the least padding.
         sizes = np.stack([graph.n_node, graph.n_edge], 1)
         works = map(federation.work, range(config.rounds))
@@ -102,10 +103,10 @@ class NodeExamples(_OfGraphs):
         if clients > (trained := dataset.splits["train"].sum()):
             raise InputError(f"there are {clients:,} clients but only {trained:,} training nodes")
         if config.partitioner == "random":
-            owners = partition.random_parts(nodes, clients, config.seed)
+            owners = partitioners.random_parts(nodes, clients, config.seed)
         else:
             edges = Edges(graph.senders, graph.receivers, nodes)
-            owners = partition.metis_parts(edges, clients, "cut", config.seed)
+            owners = partitioners.metis_parts(edges, clients, "cut", config.seed)
         parts = sequences.joined([transforms.induced(dataset, owners == c) for c in range(clients)])
         if not dataset.width:
             parts, dataset = map(transforms.with_degree_features, (parts, dataset))
@@ -113,7 +114,10 @@ class NodeExamples(_OfGraphs):
         counts = np.bincount(owners[dataset.splits["train"]], minlength=clients)
         self.federation = self._federate(list(np.arange(clients)[:, None]), 1, counts=counts)
         parts, whole = self._as_tokens(parts), self._as_tokens(dataset)
-        self.arrays = Shelf.of(parts.graph), *jax.device_put((parts.labels, parts.splits["train"]))
+        self.arrays = (
+            OnDeviceGraphs.of(parts.graph),
+            *jax.device_put((parts.labels, parts.splits["train"])),
+        )
         sizes = np.asarray(parts.graph.n_node), np.asarray(parts.graph.n_edge)
         self._room = int(sizes[0].max()), int(sizes[1].max())
         self._whole, self._tokens = shard(whole.graph), len(whole.labels) - nodes
@@ -121,8 +125,8 @@ class NodeExamples(_OfGraphs):
     def take(self, arrays: PyTree, rows: Array, mask: Array, training: bool) -> Batch:
         if not training:
             return Batch(arrays, rows, mask)
-        shelf, labels, is_trained = arrays
-        graph, places = shelf.take(rows, mask > 0, self._room)
+        graphs_on_device, labels, is_trained = arrays
+        graph, places = graphs_on_device.take(rows, mask > 0, self._room)
         return Batch(graph, labels[places], is_trained[places] & graph.node_mask)
 
     def logits(self, rows: np.ndarray, of_batch: Callable[..., Array]) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from flax import nnx
 
+from jgraph.config.fields import changed, option
 from jgraph.data import Dataset
 from jgraph.errors import InputError
 from jgraph.layers.path_bias import HOPS, BiasKind
@@ -18,7 +19,6 @@ from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.batcher import Batcher
 from jgraph.tasks.graph_data import GraphDataSettings
 from jgraph.tasks.intake import Intake
-from jgraph.tasks.options import changed, option
 from jgraph.tasks.predictor import Predictor, Signature
 from jgraph.tasks.presets import GRAPH_PRESETS, from_preset
 from jgraph.tasks.run import Plan, Result, mean_fields, repeated, train

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jgraph.data.pairs import Pairs
+from jgraph.data.transforms.pairs import Pairs
 from jgraph.graph import Graph
 from jgraph.kernels.operands import Factors
 from jgraph.kernels.products import product

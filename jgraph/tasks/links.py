@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from jgraph.config.fields import changed, option
 from jgraph.data import Dataset, transforms
-from jgraph.data.pairs import Pairs
+from jgraph.data.transforms.pairs import Pairs
 from jgraph.errors import InputError
 from jgraph.tasks import planner
 from jgraph.tasks import run as running
@@ -17,7 +18,6 @@ from jgraph.tasks.attention import TRANSFORMERS
 from jgraph.tasks.intake import Intake
 from jgraph.tasks.link_job import LinkJob, measured
 from jgraph.tasks.node_data import InputSettings
-from jgraph.tasks.options import changed, option
 from jgraph.tasks.run import Plan
 from jgraph.tasks.source import FileSettings, check_shares
 from jgraph.tasks.whole_graph import WholeGraphSettings, model_for

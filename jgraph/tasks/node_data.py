@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from jgraph.data import Dataset, sequences, transforms
+from jgraph.config.fields import option
+from jgraph.data import Dataset, transforms
 from jgraph.data.dataset import SPLITS
+from jgraph.data.transforms import sequences
 from jgraph.errors import InputError
-from jgraph.tasks.options import option
 from jgraph.tasks.source import SourceSettings
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from jgraph.data import Dataset
 from jgraph.graph import Graph
 from jgraph.sharding import Layout
-from jgraph.sharding.views import Lossiness, Views
+from jgraph.sharding.lossy.views import Lossiness, Views
 from jgraph.tasks.partitioned import graph_of
 from jgraph.tasks.predictor import Predictor
 from jgraph.training.learner import Learner

@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any, Self
 
+from jgraph.config.fields import option
 from jgraph.data import Dataset
 from jgraph.errors import InputError
 from jgraph.tasks import partitioned, planner
@@ -13,7 +14,6 @@ from jgraph.tasks.batcher import Batcher
 from jgraph.tasks.intake import Intake
 from jgraph.tasks.node_data import DataSettings
 from jgraph.tasks.node_job import NodeJob
-from jgraph.tasks.options import option
 from jgraph.tasks.presets import PRESETS, from_preset
 from jgraph.tasks.run import Plan, Result, train
 from jgraph.tasks.whole_graph import WholeGraphSettings, model_for

@@ -10,14 +10,15 @@ from flax import nnx
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from jgraph.data import Dataset, sequences, transforms
-from jgraph.data.batches import in_batches
-from jgraph.data.cifar import Images
+from jgraph.data import Dataset, transforms
+from jgraph.data.collate import in_batches
+from jgraph.data.datasets.cifar import Images
+from jgraph.data.transforms import sequences
+from jgraph.distributed.arrays import to_devices, to_host
 from jgraph.federated.ensemble import member_logits, vote
 from jgraph.layers.path_bias import HOPS
 from jgraph.layers.stacked import Stacked
 from jgraph.sharding import Layout
-from jgraph.sharding.hosts import to_devices, to_host
 from jgraph.tasks.attention import TRANSFORMERS, AttentionSettings
 from jgraph.tasks.batcher import Batcher
 from jgraph.tasks.examples import image_member

@@ -10,16 +10,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jgraph.data import Dataset, parts
+from jgraph.config import fields
+from jgraph.config.fields import option
+from jgraph.data import Dataset
 from jgraph.data.dataset import Target
+from jgraph.data.io import parts
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.rows import rows_for
-from jgraph.sharding import stored
 from jgraph.sharding.layout import Edges, rows_of
+from jgraph.sharding.partition import stored
 from jgraph.sharding.shard import on_host
-from jgraph.tasks import options
-from jgraph.tasks.options import option
 from jgraph.tasks.placement import CutSettings
 from jgraph.tasks.source import FileSettings
 
@@ -45,8 +46,8 @@ class Config(CutSettings, FileSettings):
 
     def __post_init__(self) -> None:
         self.settle_files()
-        options.check_values(self)
-        if reasons := options.without_effect(self):
+        fields.check_values(self)
+        if reasons := fields.without_effect(self):
             raise InputError("; ".join(reasons.values()))
         self.check_replication(self.devices)
 

@@ -5,13 +5,15 @@ import warnings
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from jgraph.config.fields import flag
 from jgraph.data import Dataset
-from jgraph.data.parts import Outline, PartitionFolder
+from jgraph.data.io.parts import Outline, PartitionFolder
+from jgraph.distributed import coordination
 from jgraph.graph import Graph
-from jgraph.sharding import Layout, processes, stored
+from jgraph.sharding import Layout
+from jgraph.sharding.partition import stored
 from jgraph.sharding.shard import shard
 from jgraph.tasks.attention import TRANSFORMERS
-from jgraph.tasks.options import flag
 from jgraph.tasks.placement import PlacementSettings
 
 Placed = TypeVar("Placed", bound=PlacementSettings)
@@ -27,8 +29,8 @@ def outlined(config: Placed, data: str, trained: Any) -> tuple[Placed, Outline |
     """
     folder = PartitionFolder.at(data)
     config.join()
-    if processes.count() > 1:
-        processes.check_same({"how --data is partitioned": folder and folder.describe_cut()})
+    if coordination.count() > 1:
+        coordination.check_same({"how --data is partitioned": folder and folder.describe_cut()})
     if folder is None:
         return config, None
     cut = folder.record["cut"]

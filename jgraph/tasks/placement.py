@@ -9,12 +9,15 @@ import numpy as np
 from jax.sharding import AbstractMesh
 
 from jgraph import kernels
+from jgraph.config.cluster import ClusterSettings
+from jgraph.config.fields import option
+from jgraph.distributed import coordination
+from jgraph.distributed.devices import connected_mesh, take_devices
 from jgraph.errors import InputError
 from jgraph.kernels import choice
-from jgraph.sharding import Batch, Grid, Halo, Layout, Sequence, Single, grid, partition, processes
-from jgraph.sharding.devices import connected_mesh, take_devices
-from jgraph.tasks.cluster import ClusterSettings
-from jgraph.tasks.options import option
+from jgraph.sharding import Batch, Grid, Halo, Layout, Sequence, Single
+from jgraph.sharding.layouts import grid
+from jgraph.sharding.partition import partitioners
 
 LayoutName = Literal["auto", "single", "halo", "grid", "sequence", "batch"]
 
@@ -32,7 +35,7 @@ class DeviceSettings(ClusterSettings):
     def device_count(self, single: bool) -> int:
         """This starts JAX."""
         self.join()
-        if single and processes.count() > 1:
+        if single and coordination.count() > 1:
             raise InputError("--layout single runs on one device, not in several processes")
         if single and self.devices not in (None, 1):
             raise InputError(f"--layout single runs on one device, not --devices {self.devices}")
@@ -46,9 +49,9 @@ class DeviceSettings(ClusterSettings):
 class CutSettings:
     """How Halo and Grid cut a graph."""
 
-    partitioner: partition.Method = option("metis", free=True, layout=["halo"])
+    partitioner: partitioners.Method = option("metis", free=True, layout=["halo"])
     """halo: how nodes are dealt to devices. streaming is for graphs too large for METIS."""
-    partition_objective: partition.Objective = option(
+    partition_objective: partitioners.Objective = option(
         "volume", free=True, layout=["halo"], partitioner=["metis"]
     )
     """halo: whether METIS minimises the rows sent or the edges cut."""

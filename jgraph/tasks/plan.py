@@ -1,19 +1,23 @@
 """Printing what each layout would cost for a graph and a model."""
 
+import dataclasses
 import sys
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import pandas as pd
 
+from jgraph.config import fields
+from jgraph.config.fields import option
+from jgraph.distributed import coordination
+from jgraph.distributed.devices import device_memory, make_cpu_devices, take_devices
 from jgraph.errors import InputError
-from jgraph.sharding import partition, processes, speeds
-from jgraph.sharding.devices import device_memory, make_cpu_devices, take_devices
-from jgraph.tasks import nodes, options, planner
+from jgraph.planner import cost_model
+from jgraph.sharding.partition import partitioners
+from jgraph.tasks import nodes, planner
 from jgraph.tasks.architecture import ModelSettings
 from jgraph.tasks.node_data import DataSettings
-from jgraph.tasks.options import option
 from jgraph.tasks.placement import CutSettings, DeviceSettings
 from jgraph.tasks.whole_graph import model_for
 from jgraph.training import objectives
@@ -33,13 +37,13 @@ class Config(DeviceSettings, ModelSettings, DataSettings):
     """The GB a second that a device can send; by default measured between this run's devices."""
     memory: float | None = option(None, minimum=1e-6)
     """The GB of a device; by default those of this machine's."""
-    partitioner: partition.Method = "metis"
+    partitioner: partitioners.Method = "metis"
     """How Halo deals nodes to devices."""
     progress: bool = True
     """Describe the data and show the layouts as a table, on standard error."""
 
     def __post_init__(self) -> None:
-        options.check_values(self)
+        fields.check_values(self)
         self.check_data_settings()
         if self.seq_len is not None:
             raise InputError("plan estimates a step on the whole graph, not one with --seq-len")
@@ -58,10 +62,10 @@ class Result:
 
 def run(config: Config) -> Result:
     config.join()
-    make_cpu_devices(max(min(config.devices or 1, _MOST_CPU_DEVICES) // processes.count(), 1))
+    make_cpu_devices(max(min(config.devices or 1, _MOST_CPU_DEVICES) // coordination.count(), 1))
     devices = config.devices or jax.device_count()
     measured = take_devices(min(devices, jax.device_count()))
-    rates = speeds.measure(measured)
+    rates = cost_model.measure(measured)
     if config.link_speed is not None:
         rates = rates._replace(link=1e9 * config.link_speed)
     if rates.link is None and devices > 1:
@@ -82,12 +86,12 @@ def run(config: Config) -> Result:
 
 
 def _problem(config: Config) -> planner.Problem:
-    names = (one.name for kind in (ModelSettings, DataSettings) for one in fields(kind))
+    names = (one.name for kind in (ModelSettings, DataSettings) for one in dataclasses.fields(kind))
     training = nodes.Config(**{name: getattr(config, name) for name in names})
-    if reasons := training.without_effect() | options.without_effect(config):
+    if reasons := training.without_effect() | fields.without_effect(config):
         raise InputError("; ".join(reasons.values()))
     dataset = training.prepare(training.load(), 0)
-    processes.check_same_data(dataset)
+    coordination.check_same_data(dataset)
     if config.progress:
         print(dataset.describe(), file=sys.stderr)
     model, graphs, _ = model_for(dataset, training.graphs(dataset, 0), training)

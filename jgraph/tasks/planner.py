@@ -9,13 +9,15 @@ import jax
 import numpy as np
 import optax
 
+from jgraph.config import fields
 from jgraph.data import Dataset
+from jgraph.distributed import coordination
+from jgraph.distributed.devices import device_memory, take_devices
 from jgraph.errors import InputError
-from jgraph.sharding import processes, speeds, traffic
-from jgraph.sharding.devices import device_memory, take_devices
+from jgraph.planner import cost_model
+from jgraph.planner.abstract_graph import stand_in
+from jgraph.sharding import comm_volume
 from jgraph.sharding.layout import Edges
-from jgraph.sharding.stand_ins import stand_in
-from jgraph.tasks import options
 from jgraph.tasks.placement import CutSettings
 from jgraph.tasks.predictor import Predictor
 from jgraph.tasks.whole_graph import WholeGraphSettings
@@ -60,7 +62,7 @@ class Cost:
     def bytes_sent(self) -> int:
         shape, permuting = self._stand_in.mesh_shape, self._stand_in.permuting
         return round(
-            sum(traffic.sent_by(run._replace(mesh=shape), permuting) for run in self._runs)
+            sum(comm_volume.sent_by(run._replace(mesh=shape), permuting) for run in self._runs)
         )
 
     @cached_property
@@ -71,12 +73,12 @@ class Cost:
 
     def fits(self, available: float) -> bool:
         """A step that would fit even if it freed nothing need not be compiled."""
-        results = sum(run.times * traffic.bytes_of(run.equation.outvars) for run in self._runs)
+        results = sum(run.times * comm_volume.bytes_of(run.equation.outvars) for run in self._runs)
         held = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self._step[1]))
         return results + held <= available or self.memory <= available
 
-    def seconds(self, rates: speeds.Speeds) -> float:
-        computing = speeds.compute_seconds(self._runs, rates, self._stand_in.is_clustered)
+    def seconds(self, rates: cost_model.Speeds) -> float:
+        computing = cost_model.compute_seconds(self._runs, rates, self._stand_in.is_clustered)
         if self.devices == 1 or rates.link is None:
             return computing
         gradients = sum(leaf.nbytes for leaf in self._step[1][0].params.values())
@@ -112,8 +114,8 @@ class Cost:
         )
 
     @cached_property
-    def _runs(self) -> list[traffic.Run]:
-        return list(traffic.runs(self._step[0], *self._step[1]))
+    def _runs(self) -> list[comm_volume.Run]:
+        return list(comm_volume.runs(self._step[0], *self._step[1]))
 
 
 def candidates(problem: Problem, devices: int, halo: CutSettings) -> list[Cost]:
@@ -125,7 +127,9 @@ def candidates(problem: Problem, devices: int, halo: CutSettings) -> list[Cost]:
     return [Cost(problem, "halo", devices, halo), *grids, Cost(problem, "sequence", devices, halo)]
 
 
-def verdict(costs: list[Cost], rates: speeds.Speeds, available: float) -> tuple[Cost | None, str]:
+def verdict(
+    costs: list[Cost], rates: cost_model.Speeds, available: float
+) -> tuple[Cost | None, str]:
     """The fastest that fits, and why; or None, and what would fit."""
     ranked = sorted(costs, key=lambda cost: cost.seconds(rates))
     if (best := next((cost for cost in ranked if cost.fits(available)), None)) is None:
@@ -161,7 +165,7 @@ def chosen(config: Chosen, problem: Problem) -> Chosen:
     A flag that only one layout has leaves no choice.
     """
     devices, graph = config.devices or 1, problem.dataset.graph
-    available = processes.on_first(partial(device_memory, devices))
+    available = coordination.on_first(partial(device_memory, devices))
     width = max(config.hidden * (config.heads or 1), problem.dataset.classes)
     values = np.sum(np.asarray(graph.n_node)) * width + np.sum(np.asarray(graph.n_edge))
     bound = float(values) * max(config.layers, config.hops) * _MOST_BYTES_A_VALUE
@@ -174,9 +178,9 @@ def chosen(config: Chosen, problem: Problem) -> Chosen:
     costs = [
         cost
         for cost in candidates(problem, devices, config)
-        if not options.without_effect(replace(config, layout=cost.layout))  # type: ignore[arg-type]
+        if not fields.without_effect(replace(config, layout=cost.layout))  # type: ignore[arg-type]
     ]
-    best, why = verdict(costs, speeds.measure(take_devices(devices)), available)
+    best, why = verdict(costs, cost_model.measure(take_devices(devices)), available)
     if best is None:
         raise InputError(f"{why}. Naming a --layout skips this check")
     if config.progress:

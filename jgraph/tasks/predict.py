@@ -1,8 +1,9 @@
 """Predictions from a saved run, for its training data or for new data."""
 
+import dataclasses
 import os
 import sys
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,18 @@ import numpy as np
 import pandas as pd
 from flax import nnx
 
+from jgraph.config import fields
+from jgraph.config.fields import option
 from jgraph.data import Dataset, to_scipy, transforms
-from jgraph.data.cifar import Images
-from jgraph.data.sources import only_graphs
-from jgraph.data.tabular.options import ROLES, TableOptions
+from jgraph.data.datasets.cifar import Images
+from jgraph.data.io.sources import only_graphs
+from jgraph.data.io.tabular.options import ROLES, TableOptions
+from jgraph.distributed import coordination
 from jgraph.errors import InputError
-from jgraph.sharding import processes
-from jgraph.tasks import federated, graphs, links, nodes, options, outputs, predictions, pretrain
+from jgraph.tasks import federated, graphs, links, nodes, outputs, predictions, pretrain
 from jgraph.tasks.corpus import Corpus
 from jgraph.tasks.evaluate import stored_encoder
 from jgraph.tasks.intake import Intake
-from jgraph.tasks.options import option
 from jgraph.tasks.partitioned import outlined
 from jgraph.tasks.placement import PlacementSettings
 from jgraph.tasks.predictor import Predictor
@@ -62,7 +64,7 @@ class Config(PlacementSettings, FileSettings):
 
     def __post_init__(self) -> None:
         self.settle_files()
-        options.check_values(self)
+        fields.check_values(self)
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def run(config: Config) -> Result:
     """Write the predictions to `config.out`."""
     out = config.out or Path(config.run) / "predictions.csv"
     config.join()
-    files = predictions.files_of(out, config.overwrite) if processes.is_first() else None
+    files = predictions.files_of(out, config.overwrite) if coordination.is_first() else None
     found = table(config)
     if files is not None:
         predictions.write(found, files)
@@ -98,8 +100,8 @@ def table(config: Config, dataset: Dataset | None = None) -> pd.DataFrame:
     with config.use_kernels():
         source = dataset or _files(config, trained, intake).read(encodings=intake.encodings or [])
         if (flags := config.given_for_tables()) and (dataset is not None or not source.notes):
-            raise InputError(f"{options.flag(min(flags))} is for files of tables")
-        processes.check_same_data(source)
+            raise InputError(f"{fields.flag(min(flags))} is for files of tables")
+        coordination.check_same_data(source)
         if config.progress:
             print(source.describe(), file=sys.stderr)
         if intake.signature is not None and intake.signature.level == "images":
@@ -181,14 +183,14 @@ def _placed(config: Config, task: str, trained: Any, intake: Intake) -> Config:
     unused = dict.fromkeys(_OF_TRAINING, "is the run's own, and cannot change")
     if task != "links":
         unused |= dict.fromkeys(["top", "nodes", "embeddings"], "is for a run of links")
-    if reasons := options.without_effect(placed) | options.if_changed(placed, unused):
+    if reasons := fields.without_effect(placed) | fields.if_changed(placed, unused):
         raise InputError("; ".join(reasons.values()))
     return placed
 
 
 def _files(config: Config, trained: Any, intake: Intake) -> FileSettings:
     """The run's own files, unless others are given, and its flags for columns unless those are."""
-    own = {one.name: getattr(trained, one.name) for one in fields(TableOptions)}
+    own = {one.name: getattr(trained, one.name) for one in dataclasses.fields(TableOptions)}
     own |= {"ignore_columns": (), "categorical_columns": (), "label_column": None}
     if config.data:
         own |= dict.fromkeys(ROLES)

@@ -13,7 +13,7 @@ import pandas as pd
 import scipy.sparse
 from scipy.special import expit, softmax
 
-from jgraph.data.batches import in_batches
+from jgraph.data.collate import in_batches
 from jgraph.errors import InputError
 from jgraph.tile import pad_to
 

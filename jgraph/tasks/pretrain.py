@@ -13,19 +13,19 @@ import numpy as np
 import optax
 from flax import nnx
 
+from jgraph.config import fields
+from jgraph.config.fields import changed, option
 from jgraph.errors import InputError
 from jgraph.models.augmentation import Sample
 from jgraph.models.encoder import Encoder
 from jgraph.sampling import subgraphs
 from jgraph.sharding import Layout
-from jgraph.tasks import options
 from jgraph.tasks import run as running
 from jgraph.tasks.corpus import Aligned, Corpus, CorpusSettings
 from jgraph.tasks.embedder import Embedder
 from jgraph.tasks.evaluation import EvaluationSettings, Scores, rounded
 from jgraph.tasks.feed import Feed, lay_out
 from jgraph.tasks.intake import Intake
-from jgraph.tasks.options import changed, option
 from jgraph.tasks.presets import PRETRAIN_PRESETS, from_preset
 from jgraph.tasks.pretrain_job import PretrainJob, Samples
 from jgraph.tasks.pretrain_model import EncoderSettings
@@ -98,7 +98,7 @@ class Config(EvaluationSettings, RunSettings, EncoderSettings, CorpusSettings):
             reasons["weights"] = "--weights needs several graphs"
         if self.reference is not None and self.weights is None:
             reasons["reference"] = "--reference needs --weights"
-        return reasons | options.without_effect(self.decided())
+        return reasons | fields.without_effect(self.decided())
 
     def checked(self) -> Self:
         """These settings on this machine, if all of them can go together."""

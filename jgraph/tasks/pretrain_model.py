@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from flax import nnx
 
+from jgraph.config.fields import flag, if_changed, option
 from jgraph.errors import InputError
 from jgraph.layers.experts import GateSoftmax, Mixture
 from jgraph.models.augmentation import Changes
@@ -15,7 +16,6 @@ from jgraph.models.graphmae import GraphMAE
 from jgraph.models.graphmae2 import GraphMAE2
 from jgraph.models.self_supervised import SelfSupervised
 from jgraph.models.stack import Norm
-from jgraph.tasks.options import flag, if_changed, option
 
 ObjectiveName = Literal["graphmae", "graphmae2", "grace", "bgrl"]
 EdgeMode = Literal["random", "directed_to_undirected"]

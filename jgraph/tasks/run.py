@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from jgraph import kernels
+from jgraph.config import fields
 from jgraph.data.checks import reading
+from jgraph.distributed import coordination
 from jgraph.errors import InputError
-from jgraph.sharding import processes
-from jgraph.tasks import options
 from jgraph.tasks.intake import Intake
 from jgraph.tasks.run_settings import FolderSettings
 from jgraph.training.loop import Job, fit
@@ -95,15 +95,15 @@ def train(
     def begin() -> tuple[int, dict[str, Any] | None]:
         saved = folder.saved_epochs()
         if finished := _finished(folder, saved, settings, kind):
-            folder.check_same_run(record, options.fixed_defaults(settings, finished=True))
+            folder.check_same_run(record, fields.fixed_defaults(settings, finished=True))
         elif saved < settings.epochs:
             write_json(folder.settings, record)
         if (saved < settings.epochs and not finished) or not folder.model.exists():
             write_json(folder.model, asdict(plan.intake))
         return saved, asdict(finished) if finished else None
 
-    with _claimed(folder, record, options.fixed_defaults(settings, finished=False)):
-        saved, finished = processes.on_first(begin)
+    with _claimed(folder, record, fields.fixed_defaults(settings, finished=False)):
+        saved, finished = coordination.on_first(begin)
         if finished:
             if settings.progress:
                 print(f"{folder.path} is finished already. Its result:", file=sys.stderr)
@@ -120,7 +120,7 @@ def train(
             kept_checkpoints=settings.kept_checkpoints,
         )
         # If only the result was missing, it was the earlier command that did the training.
-        trained = processes.on_first(partial(read_json, folder.settings))
+        trained = coordination.on_first(partial(read_json, folder.settings))
         timed = [row for row in rows if (row["epoch"] or 0) > saved] or rows
         seconds, sent = ([row[name] or 0 for row in timed] for name in ("seconds", "bytes"))
         common: dict[str, Any] = dict(  # noqa: C408
@@ -138,7 +138,7 @@ def train(
             kernels=trained["kernels"],
         )
         result = kind(**common | more(job))
-        processes.on_first(partial(write_json, folder.result, asdict(result)))
+        coordination.on_first(partial(write_json, folder.result, asdict(result)))
         return result
 
 
@@ -147,11 +147,11 @@ def repeated(
 ) -> Outcome:
     """Hold `settings.out` while `run_each` trains in folders under it, and store its summary."""
     folder, record = RunFolder(settings.out), _describe(task, settings, data)
-    with _claimed(folder, record, options.fixed_defaults(settings, finished=True)):
-        if processes.is_first() and not folder.settings.exists():
+    with _claimed(folder, record, fields.fixed_defaults(settings, finished=True)):
+        if coordination.is_first() and not folder.settings.exists():
             write_json(folder.settings, record)
         result = run_each(folder.path)
-        if processes.is_first():
+        if coordination.is_first():
             write_json(folder.settings, record)
             write_json(folder.result, asdict(result))
         return result
@@ -159,8 +159,8 @@ def repeated(
 
 def _claimed(folder: RunFolder, record: dict[str, Any], fixed: dict[str, Any]) -> Any:
     """The first process holds the folder, for processes that have all read the same data."""
-    processes.check_same({"the data's digest": record["data_digest"]})
-    return folder.claim(record, fixed) if processes.is_first() else contextlib.nullcontext()
+    coordination.check_same({"the data's digest": record["data_digest"]})
+    return folder.claim(record, fixed) if coordination.is_first() else contextlib.nullcontext()
 
 
 def mean_fields(results: Sequence[Result]) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 import optax
 
+from jgraph.config import fields
+from jgraph.config.fields import option
 from jgraph.errors import InputError
-from jgraph.tasks import options
-from jgraph.tasks.options import option
 from jgraph.tasks.placement import PlacementSettings
 from jgraph.training.optimizer import Optimizer, Schedule, learning_rate, make_optimizer
 
@@ -35,7 +35,7 @@ class FolderSettings:
         def epochs(self) -> int: ...
 
     def __post_init__(self) -> None:
-        options.check_values(self)
+        fields.check_values(self)
 
     @property
     def keeps_best(self) -> bool:

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from flax import nnx
 
+from jgraph.config.cluster import ClusterSettings
 from jgraph.data.checks import reading
 from jgraph.errors import InputError
-from jgraph.tasks.cluster import ClusterSettings
 from jgraph.tasks.intake import Intake
 from jgraph.tasks.predictor import Signature
 from jgraph.training.checkpoints import Checkpoints

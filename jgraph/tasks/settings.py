@@ -6,12 +6,12 @@ from typing import Self
 
 from jraph import GraphsTuple
 
-from jgraph.data.batches import Graphs
-from jgraph.data.paths import hub_reach
+from jgraph.config import fields
+from jgraph.data.collate import Graphs
+from jgraph.data.transforms.paths import hub_reach
 from jgraph.errors import InputError
 from jgraph.models.transformer import HEADS
 from jgraph.ops.dense import SCORE_BYTES, check_scores_fit
-from jgraph.tasks import options
 from jgraph.tasks.architecture import ModelSettings
 from jgraph.tasks.attention import TRANSFORMERS, AttentionSettings
 from jgraph.tasks.run_settings import RunSettings
@@ -26,7 +26,7 @@ class Settings(AttentionSettings, RunSettings, ModelSettings):
         always_sparse = self.attention == "sparse" and not self.check_pattern
         if self.attention_dropout and self.model in TRANSFORMERS and always_sparse:
             reasons["attention_dropout"] = "--attention-dropout has no part in sparse attention"
-        return reasons | options.without_effect(self)
+        return reasons | fields.without_effect(self)
 
     def checked(self) -> Self:
         """These settings on this machine, if all of them can go together."""

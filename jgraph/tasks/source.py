@@ -5,13 +5,13 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from jgraph.config.fields import option
 from jgraph.data import Dataset, transforms
-from jgraph.data.cifar import Images
 from jgraph.data.dataset import Level, Target
-from jgraph.data.sources import only_graphs, read_source
-from jgraph.data.tabular.options import TableOptions
+from jgraph.data.datasets.cifar import Images
+from jgraph.data.io.sources import only_graphs, read_source
+from jgraph.data.io.tabular.options import TableOptions
 from jgraph.errors import InputError
-from jgraph.tasks.options import option
 
 Labelled = TypeVar("Labelled", Dataset, Images)
 

@@ -6,7 +6,8 @@ from typing import Any, Literal, Self, TypeVar
 import numpy as np
 from flax import nnx
 
-from jgraph.data import Dataset, sequences, transforms
+from jgraph.data import Dataset, transforms
+from jgraph.data.transforms import sequences
 from jgraph.errors import InputError
 from jgraph.tasks.attention import TRANSFORMERS
 from jgraph.tasks.exchange import ExchangeSettings

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from tqdm.auto import tqdm
 
-from jgraph.data.batches import in_batches
-from jgraph.data.cache import cache_folder
+from jgraph.data.collate import in_batches
+from jgraph.data.io.cache import cache_folder
 from jgraph.errors import InputError
 from jgraph.text.model import SentenceEncoder
 from jgraph.tile import pad_to

@@ -72,7 +72,8 @@ class SentenceEncoder:
 
     @cached_property
     def _network(self) -> Callable[..., Any]:
-        path: Any = self._weights
+        path = self._weights
+        assert path is not None
         runtime = _extra("onnxruntime" if path.suffix == ".onnx" else "safetensors.numpy")
         with reading(path):
             if path.suffix != ".onnx":

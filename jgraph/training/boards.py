@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jgraph.distributed import coordination
 from jgraph.errors import InputError
-from jgraph.sharding import processes
 
 
 def check_wandb() -> None:
@@ -23,7 +23,7 @@ class Boards:
         self._folder = folder
         self._writer: Any = None
         self._wandb: Any = None
-        if wandb_project is not None and processes.is_first():
+        if wandb_project is not None and coordination.is_first():
             import wandb
 
             try:
@@ -32,7 +32,7 @@ class Boards:
                 raise InputError(f"--wandb: {error}") from error
 
     def write(self, step: int, figures: Mapping[str, float | None]) -> None:
-        if not processes.is_first():
+        if not coordination.is_first():
             return
         if self._writer is None:
             from tensorboardX import SummaryWriter

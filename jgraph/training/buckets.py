@@ -6,8 +6,8 @@ from math import isqrt
 import numpy as np
 
 from jgraph.sharding import Batch, Layout
-from jgraph.sharding.batch import deal
-from jgraph.sharding.layout import Room
+from jgraph.sharding.layout import PaddingBudget
+from jgraph.sharding.layouts.batch import deal
 
 SAMPLE = 256
 """So many batches say enough about the rest."""
@@ -47,10 +47,10 @@ class Buckets:
         needs = np.array([self._need(members) for members in sample])
         self._all = _choose(needs, self._sizes(nodes, edges, n_node.max()))
 
-    def room(self, members: np.ndarray) -> tuple[Room, int]:
+    def budget(self, members: np.ndarray) -> tuple[PaddingBudget, int]:
         """The smallest that holds this batch, and if dense the nodes that one graph may have."""
         nodes, edges, pairs = map(int, self._all[(self._all >= self._need(members)).all(1)][0])
-        return Room(max(nodes, 1), edges, self._size), max(isqrt(pairs), 1)
+        return PaddingBudget(max(nodes, 1), edges, self._size), max(isqrt(pairs), 1)
 
     def _need(self, members: np.ndarray) -> np.ndarray:
         n_node, n_edge = self._n_node[members], self._n_edge[members]

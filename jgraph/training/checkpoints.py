@@ -7,8 +7,9 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from jgraph.distributed import coordination
+from jgraph.distributed.arrays import placed_like, to_host
 from jgraph.errors import InputError, WriteError
-from jgraph.sharding import hosts, processes
 
 
 class Checkpoints:
@@ -20,10 +21,10 @@ class Checkpoints:
 
     def __init__(self, folder: Path, kept: int = 2) -> None:
         self._folder = folder.resolve()
-        self._manager: Any = _manager(self._folder, kept) if processes.is_first() else None
+        self._manager: Any = _manager(self._folder, kept) if coordination.is_first() else None
 
     def save(self, epoch: int, record: dict[str, Any], **trees: PyTree) -> None:
-        arrays = {name: hosts.to_host(_flat(tree)) for name, tree in trees.items() if tree}
+        arrays = {name: to_host(_flat(tree)) for name, tree in trees.items() if tree}
 
         def write() -> None:
             from orbax.checkpoint import args
@@ -35,17 +36,19 @@ class Checkpoints:
             except Exception as error:  # Orbax and TensorStore raise many types.
                 raise WriteError(self._folder / str(epoch), _cause(error)) from error
 
-        processes.on_first(write)
+        coordination.on_first(write)
 
     def record(self) -> dict[str, Any] | None:
         """That of the newest checkpoint, if there is one."""
-        return processes.on_first(lambda: self._manager.latest_step() and self._restore("record"))
+        return coordination.on_first(
+            lambda: self._manager.latest_step() and self._restore("record")
+        )
 
     def tree(self, name: str, like: PyTree) -> PyTree:
         """A tree of the newest checkpoint, with its arrays placed as those of `like` are."""
-        stored = self._shared(name, hosts.to_host(_flat(like)))
+        stored = self._shared(name, to_host(_flat(like)))
         return jax.tree.map_with_path(
-            lambda path, leaf: hosts.like(stored[_name(path)], leaf), like
+            lambda path, leaf: placed_like(stored[_name(path)], leaf), like
         )
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
@@ -59,10 +62,12 @@ class Checkpoints:
     def _shared(self, name: str, expected: Any) -> dict[str, np.ndarray]:
         from jax.experimental.multihost_utils import broadcast_one_to_all
 
-        stored = self._restore(name, expected) if processes.is_first() else {}
-        if processes.count() == 1:
+        stored = self._restore(name, expected) if coordination.is_first() else {}
+        if coordination.count() == 1:
             return stored
-        kinds = processes.on_first(lambda: {n: (x.shape, x.dtype.name) for n, x in stored.items()})
+        kinds = coordination.on_first(
+            lambda: {n: (x.shape, x.dtype.name) for n, x in stored.items()}
+        )
         arrays = broadcast_one_to_all(stored or {n: np.zeros(*kind) for n, kind in kinds.items()})
         return {n: np.asarray(arrays[n], kind[1]) for n, kind in kinds.items()}
 

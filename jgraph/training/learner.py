@@ -10,7 +10,7 @@ from flax import nnx
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Array, PyTree
 
-from jgraph.sharding.hosts import to_devices
+from jgraph.distributed.arrays import to_devices
 from jgraph.training.compiled import Compilations
 from jgraph.training.holder import Holder, State
 

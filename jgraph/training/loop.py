@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
-from jgraph.sharding import processes
-from jgraph.sharding.hosts import to_host
+from jgraph.distributed import coordination
+from jgraph.distributed.arrays import to_host
 from jgraph.training.checkpoints import Checkpoints
 from jgraph.training.holder import Holder
 from jgraph.training.objectives import Objective
@@ -91,7 +91,7 @@ def fit(
             learner.state, best = arrays["latest"], arrays["best"]
             progress = Progress(**record["progress"])
             job.resume(progress.epoch, record["job"], partial(checkpoints.tree, "job"))
-        rows = processes.on_first(partial(folder.start_metrics, columns, progress.epoch))
+        rows = coordination.on_first(partial(folder.start_metrics, columns, progress.epoch))
         columns = list(rows[0]) if rows else columns
         saved_epoch, saved_at = progress.epoch, time.monotonic()
         remaining = range(progress.epoch + 1, epochs + 1)
@@ -113,10 +113,10 @@ def fit(
                         best = {"params": learner.state.params, "buffers": learner.state.buffers}
                     bar.set_postfix(loss=row["loss"], val=scores["val_score"], refresh=False)
                 rows.append(row)
-                if processes.is_first():
+                if coordination.is_first():
                     folder.add_metrics(columns, row)
                 own = time.monotonic() - saved_at > _CHECKPOINT_SECONDS, max(signals, default=0)
-                overdue, signal = map(max, zip(*processes.gathered(own), strict=True))
+                overdue, signal = map(max, zip(*coordination.gathered(own), strict=True))
                 if overdue or signal or epoch % checkpoint_every == 0 or epoch == epochs:
                     if not _finite(learner):
                         raise _diverged("the parameters are not finite", epoch, saved_epoch)
@@ -127,10 +127,10 @@ def fit(
                     saved_epoch, saved_at = epoch, time.monotonic()
                 if signal:
                     raise Stopped(signal, epoch)
-        if signal := max(processes.gathered(max(signals, default=0))):  # During the last save.
+        if signal := max(coordination.gathered(max(signals, default=0))):  # During the last save.
             raise Stopped(signal, progress.epoch)
     learner.state = learner.state._replace(params=best["params"], buffers=best["buffers"])
-    if processes.is_first():
+    if coordination.is_first():
         with writing(folder.plot):
             plot_curves(rows, job.objective.metric, folder.plot)
     return progress, rows

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jgraph
-from jgraph.data.sources import read_source
-from jgraph.data.tabular.options import TableOptions
+from jgraph.data.io.sources import read_source
+from jgraph.data.io.tabular.options import TableOptions
 from tests.support import save_cifar
 
 

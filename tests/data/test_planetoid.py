@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 from jgraph import InputError, load
-from jgraph.data import planetoid
+from jgraph.data.datasets import planetoid
 
 
 @pytest.fixture

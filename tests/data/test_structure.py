@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jgraph.data import encodings
-from jgraph.data.batches import Graphs
-from jgraph.data.paths import Paths, hub_reach
-from jgraph.data.tokens import as_tokens, with_global_token
+from jgraph.data.collate import Graphs
+from jgraph.data.transforms import encodings
+from jgraph.data.transforms.paths import Paths, hub_reach
+from jgraph.data.transforms.tokens import as_tokens, with_global_token
 from tests.support import adjacency, assert_close, make_graph, random_graphs
 
 

@@ -16,7 +16,8 @@ import scipy.sparse
 
 import jgraph
 from jgraph import InputError
-from jgraph.data import archives, checks
+from jgraph.data import checks
+from jgraph.data.io import archives
 from tests.support import adjacency, assert_close
 
 EDGES = [["source", "target", "weight"], ["007", "7", "0.5"], ["NA", "7", "2"]]

@@ -10,7 +10,7 @@ from jgraph.layers.experts import Experts, Mixture
 from jgraph.models import grace
 from jgraph.models.augmentation import Augmenter, Changes, share_of
 from jgraph.sampling import subgraphs
-from jgraph.sharding.layout import Room
+from jgraph.sharding.layout import PaddingBudget
 from jgraph.tasks.feed import lay_out
 from jgraph.tasks.pretrain_model import EncoderSettings
 from tests.support import assert_close, layout, normal, random_graph, slow
@@ -31,11 +31,13 @@ def make(objective, sets=1, **settings):
     return chosen.make_model(5, sets, 10, 1, nnx.Rngs(0))
 
 
-def egos(name="single", room=(40, 200, 6)):
+def egos(name="single", budget=(40, 200, 6)):
     """Three around the nodes of each of two data sets."""
     around = subgraphs.neighbourhoods(SYMMETRISED, np.arange(40), 1)
     parts = [(GRAPH.nodes, around), (-GRAPH.nodes, around)]
-    return lay_out(parts, [np.array([0, 39, 5]), np.array([7, 8, 9])], layout(name), Room(*room))
+    return lay_out(
+        parts, [np.array([0, 39, 5]), np.array([7, 8, 9])], layout(name), PaddingBudget(*budget)
+    )
 
 
 def whole(graph=SYMMETRISED, x=GRAPH.nodes):
@@ -134,9 +136,9 @@ def test_teachers_follow_their_formula_and_are_no_parameters(objective, settings
 
 
 @functools.cache
-def loss_and_gradients(objective, name, room):
+def loss_and_gradients(objective, name, budget):
     model = make(objective, 2, drop_edge_rate=(0.2, 0.5), **VARIANTS[objective])
-    _, gradients = nnx.jit(nnx.value_and_grad(type(model).loss))(model, egos(name, room))
+    _, gradients = nnx.jit(nnx.value_and_grad(type(model).loss))(model, egos(name, budget))
     return jax.device_get((model.report[...], gradients))
 
 

@@ -11,7 +11,7 @@ from flax import nnx
 
 from jgraph import InputError, shard
 from jgraph.data import community_graph
-from jgraph.data.batches import Graphs
+from jgraph.data.collate import Graphs
 from jgraph.models import GT, Graphormer
 from tests.support import (
     assert_close,

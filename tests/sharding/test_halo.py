@@ -7,8 +7,8 @@ import jgraph
 from jgraph import aggregate, shard
 from jgraph.sharding import bytes_sent
 from jgraph.sharding.layout import Edges
-from jgraph.sharding.partition import parts_by
-from jgraph.sharding.wiring import Wiring
+from jgraph.sharding.layouts.halo_schedule import HaloSchedule
+from jgraph.sharding.partition.partitioners import parts_by
 from tests.support import collectives, hlo_bytes, layout, make_graph, normal
 
 GRAPH = jgraph.data.community_graph(2000, 8000, features=8).graph
@@ -55,12 +55,12 @@ def test_nothing_is_sent_when_no_edge_is_cut():
 def test_uneven_lists_travel_in_rounds_with_little_padding(parts):
     lengths = (10 * np.random.default_rng(parts).pareto(1, (parts, parts))).astype(int)
     np.fill_diagonal(lengths, 0)
-    wiring = Wiring.of(lengths)
+    wiring = HaloSchedule.of(lengths)
     assert lengths.sum() <= wiring.sent <= 1.25 * lengths.sum()
     assert (wiring.lists()[2] >= lengths).all()
     for one in wiring.rounds:
         assert [len(set(side)) for side in zip(*one.pairs, strict=True)] == [len(one.pairs)] * 2
-    assert Wiring.of(9 - 9 * np.eye(parts + 1, dtype=int)).rounds is None
+    assert HaloSchedule.of(9 - 9 * np.eye(parts + 1, dtype=int)).rounds is None
 
 
 def test_facebook_in_8_parts_sends_at_most_a_quarter_more_than_its_boundary(real_data):

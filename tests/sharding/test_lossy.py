@@ -9,10 +9,11 @@ from flax import nnx
 
 import jgraph
 from jgraph import InputError, aggregate, attend, lossy, shard
-from jgraph.sharding import bytes_sent, routes
-from jgraph.sharding.controller import Controller
-from jgraph.sharding.views import Lossiness, Views
-from jgraph.sharding.wiring import Wiring
+from jgraph.sharding import bytes_sent
+from jgraph.sharding.layouts.halo_schedule import HaloSchedule
+from jgraph.sharding.lossy import routes
+from jgraph.sharding.lossy.controller import Controller
+from jgraph.sharding.lossy.views import Lossiness, Views
 from tests.support import (
     adjacency,
     assert_close,
@@ -195,7 +196,7 @@ def test_bit_groups_cover_each_list_once(base):
         8: [8] * 8,
     }
     assert bits[0].tolist() == [expected[base], [8] * 8]
-    forward, backward = routes.routes(Wiring(2, 16), groups, len(routes.BIT_GROUPS[base][0]))
+    forward, backward = routes.routes(HaloSchedule(2, 16), groups, len(routes.BIT_GROUPS[base][0]))
     for route, real in (forward, degrees > 0), (backward, degrees.swapaxes(0, 1) > 0):
         sent = np.concatenate(route.picks, 2)
         for p, q in np.ndindex(2, 2):

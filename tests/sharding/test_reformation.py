@@ -7,10 +7,10 @@ import pytest
 
 from jgraph import InputError, attend, shard
 from jgraph.ops.attend import attend_with_blocks
-from jgraph.sharding import partition
-from jgraph.sharding.controller import Tuner
 from jgraph.sharding.layout import Edges
-from jgraph.sharding.reformation import lay_out_blocks, reform
+from jgraph.sharding.layouts.reformation import lay_out_blocks, reform
+from jgraph.sharding.lossy.controller import Tuner
+from jgraph.sharding.partition import partitioners
 from tests.support import assert_close, layout, make_graph, normal
 
 RNG = np.random.default_rng(0)
@@ -84,8 +84,8 @@ def test_blocks_are_refused_on_halo():
 def test_the_global_token_is_in_no_cluster():
     graph = make_graph(" ".join(f"0>{n} {n}>0 {n}>{n % 9 + 1}" for n in range(1, 10)), 10)
     edges = Edges(graph.senders, graph.receivers, 10)
-    assert set(partition.clusters(edges, 2)[1:]) == {0, 1}
-    assert partition.cluster_order(edges)[0] == 0
+    assert set(partitioners.clusters(edges, 2)[1:]) == {0, 1}
+    assert partitioners.cluster_order(edges)[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from scipy.stats import mannwhitneyu
 
 import jgraph
 from jgraph import InputError
-from jgraph.data.pairs import Pairs
+from jgraph.data.transforms.pairs import Pairs
 from jgraph.tasks import links
 from jgraph.training.objectives import hits
 from tests.support import adjacency, assert_close, make_graph, random_graph, save_npz

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jgraph import InputError, load
-from jgraph.data import sequences
+from jgraph.data.transforms import sequences
 from jgraph.tasks import nodes
 from tests.support import save_npz
 

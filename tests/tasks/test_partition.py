@@ -7,7 +7,7 @@ import pytest
 
 import jgraph
 from jgraph import InputError
-from jgraph.data.parts import PartitionFolder
+from jgraph.data.io.parts import PartitionFolder
 from jgraph.tasks import nodes, partition, partitioned
 from tests.support import normal, save_npz
 

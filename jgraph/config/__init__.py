@@ -1,0 +1,1 @@
+"""The commands' settings, as plain data, and the checks that they must pass."""

@@ -1,0 +1,1 @@
+"""Readers of published data sets, and generators of synthetic ones."""

@@ -1,0 +1,140 @@
+"""Graphs whose nodes are texts: two citation sets, and knowledge graphs as KG-BERT keeps them."""
+
+import gzip
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from jgraph.data.assemble import Arrays
+from jgraph.data.checks import reading
+from jgraph.data.dataset import SPLITS
+from jgraph.data.io.number_files import has_table, plain_or_gzipped
+from jgraph.errors import InputError
+
+
+def read_cane(folder: Path) -> Arrays:
+    """Line i of data.txt and of group.txt is node i's text and its class, which may be blank."""
+    texts = _lines(folder / "data.txt")
+    labels = np.full(len(texts), np.nan)
+    if has_table(path := folder / "group.txt"):
+        groups = _lines(path)
+        with reading(path):
+            if len(groups) < len(texts) or "".join(groups[len(texts) :]).strip():
+                raise InputError(
+                    f"it has {len(groups)} lines, but data.txt has {len(texts)} texts. Neither has "
+                    "a header, and a node without a class has a blank line"
+                )
+            labels = _classes(groups[: len(texts)])
+    rows = _fields(path := folder / "graph.txt", None, 2)
+    with reading(path):
+        senders, receivers = np.array(rows, np.int64).reshape(-1, 2).T
+    return Arrays(folder.resolve().name, None, senders, receivers, labels, {}, texts=texts)
+
+
+def read_tridnr(folder: Path) -> Arrays:
+    """Each line starts with a paper's id. Links to papers that docs.txt lacks are left out."""
+    texts = _by_id(folder / "docs.txt", None)
+    place = {name: index for index, name in enumerate(texts)}
+    classes = _by_id(folder / "labels.txt", None) if has_table(folder / "labels.txt") else {}
+    with reading(folder / "labels.txt"):
+        labels = _classes([classes.get(name, "") for name in texts])
+    lists = (line.split() for line in _lines(folder / "adjedges.txt"))
+    pairs = [
+        (place[names[0]], place[other])
+        for names in lists
+        for other in names[1:]
+        if names[0] in place and other in place
+    ]
+    senders, receivers = np.array(pairs, np.int64).reshape(-1, 2).T
+    for file, matched in (
+        ("adjedges.txt", pairs),
+        ("labels.txt", not classes or classes.keys() & place),
+    ):
+        if not matched:
+            warnings.warn(f"nothing in {file} matches the ids of docs.txt", stacklevel=1)
+    name = folder.resolve().name
+    return Arrays(name, None, senders, receivers, labels, {}, texts=[*texts.values()], ids=[*texts])
+
+
+def read_triples(folder: Path) -> Arrays:
+    """The graph has the training triples. Entities and relations are numbered as they appear."""
+    files = dict(zip(SPLITS, ("train.tsv", "dev.tsv", "test.tsv"), strict=True))
+    files["val"] = "valid.tsv" if has_table(folder / "valid.tsv") else files["val"]
+    triples = {
+        split: _fields(folder / name, "\t", 3)
+        for split, name in files.items()
+        if split == "train" or has_table(folder / name)
+    }
+    entities: dict[str, int] = {}
+    relations: dict[str, int] = {}
+
+    def number(names: dict[str, int], name: str) -> int:
+        return names.setdefault(name, len(names))
+
+    rows = [
+        (number(entities, head), number(entities, tail), number(relations, relation))
+        for listed in triples.values()
+        for head, relation, tail in listed
+    ]
+    table = np.array(rows, np.int32).reshape(-1, 3)
+    owners = np.repeat(list(triples), [len(listed) for listed in triples.values()])
+    texts = _by_id(folder / "entity2text.txt", "\t")
+    if missing := [name for name in entities if name not in texts]:
+        if len(missing) == len(entities):
+            raise InputError("entity2text.txt has no entity of the triples; it needs id, tab, text")
+        message = f"{len(missing):,} entities, such as {missing[0]}, are not in entity2text.txt"
+        warnings.warn(f"{message}, and get an empty text", stacklevel=1)
+    training = table[owners == "train"]
+    return Arrays(
+        folder.resolve().name,
+        None,
+        training[:, 0],
+        training[:, 1],
+        table[:, 2],
+        {split: owners == split for split in triples},
+        texts=[texts.get(name, "") for name in entities],
+        ids=list(entities),
+        pairs=table[:, :2],
+        class_names=list(relations),
+    )
+
+
+def _classes(entries: list[str]) -> np.ndarray:
+    """Numbers as they are, or else names. NaN or an empty name for a blank."""
+    entries = [entry.strip() for entry in entries]
+    try:
+        return np.array([float(entry or "nan") for entry in entries])
+    except ValueError:
+        return np.array(entries)
+
+
+def _lines(path: Path) -> list[str]:
+    path = plain_or_gzipped(path)
+    opener = gzip.open if path.suffix == ".gz" else open
+    with reading(path), opener(path, "rt", encoding="utf-8-sig", newline="\n") as file:
+        return [line.rstrip("\r\n") for line in file]
+
+
+def _fields(path: Path, separator: str | None, count: int) -> list[list[str]]:
+    rows = []
+    for number, line in enumerate(_lines(path), 1):
+        if line.strip():
+            rows.append([field.strip() for field in line.strip().split(separator)])
+            if len(rows[-1]) != count:
+                between = "tabs" if separator else "spaces or tabs"
+                with reading(path):
+                    raise InputError(f"line {number} is not {count} fields with {between} between")
+    return rows
+
+
+def _by_id(path: Path, separator: str | None) -> dict[str, str]:
+    """What follows the id on each line."""
+    found: dict[str, str] = {}
+    for number, line in enumerate(_lines(path), 1):
+        if line.strip():
+            name, text = (field.strip() for field in [*line.split(separator, 1), ""][:2])
+            if found.setdefault(name, text) != text:
+                with reading(path):
+                    raise InputError(f"line {number} gives the id {name} a second, different entry")
+    return found

@@ -1,0 +1,1 @@
+"""Readers of file formats, and telling from a path which one applies."""

@@ -1,0 +1,142 @@
+"""NumPy archives, with PyG's names, those of the heterophilous benchmarks, or CSR parts."""
+
+import contextlib
+import re
+import warnings
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from jgraph.data.assemble import Arrays
+from jgraph.data.checks import check_size
+from jgraph.data.dataset import SPLITS, Dataset, Target
+from jgraph.data.graph_sets import GraphArrays
+from jgraph.data.io.matrices import Archive, dense, edge_ends, links_of
+from jgraph.data.transforms import undirected
+from jgraph.errors import InputError, check_option
+
+_ADJACENCY = "adj_", "adj.", "adj_matrix.", "adj_matrix_", "adjacency_", ""
+_FEATURES = "attr_", "attr.", "attr_matrix.", "attr_matrix_", "features_", "feat_", "x_"
+
+
+def read(path: Path) -> Arrays | GraphArrays:
+    archive = Archive(path)
+    if "node_labels" in archive and "edges" in archive:
+        return _heterophilous(path, archive)
+    if "edge_index" not in archive and (adjacency := archive.matrix(*_ADJACENCY)) is not None:
+        return _of_matrices(path.stem, archive, adjacency)
+    return from_arrays(path.stem, archive)
+
+
+def from_arrays(name: str, archive: Any, nodes: int | None = None) -> Arrays | GraphArrays:
+    """From any mapping of PyG's names to arrays."""
+    senders, receivers = edge_ends(archive["edge_index"], "edge_index")
+    features, weights, labels = (archive.get(key) for key in ("x", "edge_weight", "y"))
+    splits, kind = _splits(archive), str(archive["y_kind"].item()) if "y_kind" in archive else None
+    check_option("y_kind", kind, (None, *get_args(Target)))
+    known: dict[str, Any] = {"class_names": _strings(archive.get("class_names")), "target": kind}
+    if len(sizes := _graph_sizes(archive)) > 1:
+        if weights is not None:
+            warnings.warn(
+                "a set of graphs has no edge weights, so edge_weight is unused", stacklevel=1
+            )
+        by_edge, labels = (
+            archive.get("edge_attr"),
+            np.full(len(sizes), -1) if labels is None else labels,
+        )
+        return GraphArrays(
+            name, sizes, features, senders, receivers, by_edge, labels, splits, **known
+        )
+    texts, ids = (_strings(archive.get(key)) for key in ("text", "ids"))
+    if labels is None:
+        sized = next((one for one in (texts, features, ids) if one is not None), None)
+        if sized is None and nodes is None:
+            check_size(nodes := int(np.max([senders, receivers], initial=-1)) + 1, 0)
+        labels = np.broadcast_to(np.int8(-1), (nodes or 0) if sized is None else len(sized))
+    if ids is not None and len(ids) != len(labels):
+        raise InputError(f"there are {len(labels)} nodes but {len(ids)} ids")
+    return Arrays(name, features, senders, receivers, labels, splits, weights, texts, ids, **known)
+
+
+def to_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
+    if dataset.level == "links":
+        raise InputError(f"PyG's names have no place for the relations of {dataset.name}")
+    graph = dataset.graph
+    arrays = {
+        "x": graph.nodes,
+        "y": dataset.labels,
+        "edge_index": np.stack([graph.senders, graph.receivers]),
+        "edge_attr" if dataset.level == "graphs" else "edge_weight": graph.edges,
+        "text": dataset.texts,
+        "ids": dataset.ids,
+        "class_names": dataset.class_names,
+        "y_kind": [dataset.target],
+    }
+    if dataset.level == "graphs":
+        arrays["ptr"] = np.cumsum([0, *graph.n_node])
+        arrays["batch"] = np.repeat(np.arange(len(graph.n_node)), graph.n_node)
+    arrays |= {f"{split}_mask": mask for split, mask in dataset.splits.items()}
+    return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
+
+
+def _splits(archive: Any) -> dict[str, np.ndarray]:
+    masks = {f"{split}_mask": split for split in SPLITS} | {"valid_mask": "val"}
+    return {split: archive[name] for name, split in masks.items() if name in archive}
+
+
+def _of_matrices(name: str, archive: Archive, adjacency: Any) -> Arrays:
+    def rows(prefixes: tuple[str, ...], *names: str) -> Any:
+        if (matrix := archive.matrix(*prefixes)) is not None:
+            return dense(matrix)
+        return next((archive[one] for one in names if one in archive), None)
+
+    def strings(*names: str) -> list[str] | None:
+        """Published files keep these as pickles, which are passed over."""
+        with contextlib.suppress(InputError):
+            return _strings(rows((), *names))
+        return None
+
+    (senders, receivers, weights), nodes = links_of(adjacency), adjacency.shape[0]
+    features = rows(_FEATURES, "attr_matrix", "features", "x")
+    labels = rows(("labels_", "labels."), "labels", "label", "node_labels", "y")
+    labels = np.broadcast_to(np.int8(-1), nodes) if labels is None else labels
+    ids, names = strings("node_names", "ids"), strings("class_names")
+    for what, own in ("features", features), ("labels", labels), ("node names", ids):
+        if own is not None and len(own) != nodes:
+            raise InputError(f"the adjacency has {nodes} rows, but there are {len(own)} {what}")
+    ends = senders, receivers
+    return Arrays(
+        name, features, *ends, labels, _splits(archive), weights, ids=ids, class_names=names
+    )
+
+
+def _strings(array: np.ndarray | None) -> list[str] | None:
+    """One for each row. The columns of a table, such as a title and a body, are joined by ". "."""
+    if array is None:
+        return None
+    rows = array.reshape(len(array), -1).tolist()
+    as_text = (
+        [one.decode() if isinstance(one, bytes) else str(one) for one in row] for row in rows
+    )
+    return [". ".join(filter(None, row)) for row in as_text]
+
+
+def _graph_sizes(archive: Archive) -> np.ndarray:
+    """From either of the arrays by which a PyG Batch tells its graphs apart."""
+    if "ptr" in archive:
+        return np.diff(archive["ptr"].ravel())
+    owners = archive["batch"].ravel().astype(np.int64) if "batch" in archive else np.zeros(0, int)
+    if np.any(np.diff(owners, prepend=0) < 0):
+        raise InputError("batch must rise from 0, so that each graph's nodes stand together")
+    return np.bincount(owners)
+
+
+def _heterophilous(path: Path, archive: Archive) -> Arrays:
+    """Platonov et al. list an undirected edge once, and mark directed graphs in the file's name."""
+    labels = archive["node_labels"]
+    senders, receivers = edge_ends(archive["edges"].T, "edges")
+    if not re.search("(?<!un)directed", path.stem.lower()):
+        senders, receivers = undirected(senders, receivers, len(labels))
+    splits = {split: archive[f"{split}_masks"].T for split in SPLITS if f"{split}_masks" in archive}
+    return Arrays(path.stem, archive.get("node_features"), senders, receivers, labels, splits)

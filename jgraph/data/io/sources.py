@@ -1,0 +1,220 @@
+"""Telling from a path or name which reader to use."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+from jgraph.data.assemble import Arrays, assemble
+from jgraph.data.checks import reading
+from jgraph.data.dataset import Dataset, Target
+from jgraph.data.datasets import (
+    blogcatalog,
+    cifar,
+    graphsaint,
+    malnet,
+    ogb,
+    planetoid,
+    reddit,
+    synthetic,
+    text_graphs,
+    tu,
+)
+from jgraph.data.datasets.cifar import Images
+from jgraph.data.graph_sets import GraphArrays, assemble_graphs
+from jgraph.data.io import archives, npz
+from jgraph.data.io.matrices import Archive
+from jgraph.data.io.parts import PartitionFolder
+from jgraph.data.io.tabular import files
+from jgraph.data.io.tabular.options import ROLES, TableOptions
+from jgraph.errors import InputError, check_option
+
+Reader = Callable[[Path], Arrays | GraphArrays | Images]
+
+_SIZE = re.compile(r"(nodes|edges|features|classes|seed)=(\d+(?:_\d+)*)")
+_PART_OF_A_SET = re.compile(
+    r"(^|/)(reddit_(data|graph|self_loop_graph)|adj_(full|train)|raw/(data|node-label))\.npz$"
+)
+_FOLDERS: dict[str, Reader] = {
+    "raw/num-node-list.csv*": ogb.read,
+    "raw/node-label.npz": ogb.read,
+    "reddit_*.npz": reddit.read,
+    "adj_full.npz": graphsaint.read,
+    "role.json": graphsaint.read,
+    "group-edges.csv*": blogcatalog.read,
+    tu.MARKER: tu.read,
+    "graph.txt*": text_graphs.read_cane,
+    "group.txt*": text_graphs.read_cane,
+    "adjedges.txt*": text_graphs.read_tridnr,
+    "entity2text.txt*": text_graphs.read_triples,
+    "train.tsv*": text_graphs.read_triples,
+    **dict.fromkeys(cifar.MARKERS, cifar.read),
+}
+"""A file by which each kind of folder is known."""
+_COMMON_NAMES: dict[Reader, tuple[str, ...]] = {
+    text_graphs.read_cane: ("data.txt", "graph.txt", "group.txt"),
+    text_graphs.read_triples: ("train.tsv", "entity2", "dev.tsv", "valid.tsv", "test.tsv"),
+    cifar.read: ("data_batch", "test_batch", "batches", "train", "test", "meta"),
+}
+_NO_SET = ".", "__MACOSX", "split_info"
+
+
+def load(
+    source: str | os.PathLike[str] | None = None,
+    *,
+    target: Target | None = None,
+    split_index: int = 0,
+    **tables: Any,
+) -> Dataset:
+    """Read a data set. One without a split gets a stratified one, always the same.
+
+    Args:
+        source: an edge table or a sparse matrix; a folder or an archive of your own tables; an .npz
+            file; the folder, the archive or any one file of a Planetoid, OGB, Reddit, GraphSAINT,
+            BlogCatalog, TU or text set; MalNet's folder or archive; `cora`, `citeseer` or `pubmed`,
+            which are downloaded; `synthetic`; or
+            `synthetic:nodes=N,edges=N,features=N,classes=N,seed=N` with any of those keys.
+        target: what the labels are: `classes`, `multilabel` or `values`. By default whole numbers
+            and one-hot rows are classes, other rows of 0 and 1 are multilabel, the rest values.
+        split_index: which split to take, if the data has several.
+        tables: `edges`, `features`, `labels`, `id_column`, `label_column`, `edge_columns`,
+            `ignore_columns`, `categorical_columns`, `directed`, `header` and `decimal`, as the
+            command's flags of those names.
+
+    Raises:
+        InputError: naming the file and what is wrong with it.
+    """
+    options = TableOptions(**tables)
+    options.tidy_table_options()
+    check_option("header", options.header, ("auto", "yes", "no"))
+    check_option("decimal", options.decimal, ("auto", "point", "comma"))
+    return only_graphs(read_source(source, options, target, split_index))
+
+
+def only_graphs(found: Dataset | Images) -> Dataset:
+    if isinstance(found, Images):
+        raise InputError(f"{found.name} holds images, which only python -m jgraph federated takes")
+    return found
+
+
+def read_source(
+    source: str | os.PathLike[str] | None,
+    options: TableOptions,
+    target: Target | None = None,
+    split_index: int = 0,
+    encodings: list[dict[str, Any]] | None = None,
+) -> Dataset | Images:
+    """With a model's `encodings`, columns become features as they did in its training data.
+
+    Its options for tables then need not apply.
+    """
+    unused = options.given_for_tables().keys() & (vars(options) if encodings is None else ROLES)
+    check_option("target", target, (None, *get_args(Target)))
+    if not (source := source or options.edges):
+        raise InputError("there is no data: give --data, or --edges")
+    path = Path(os.path.expanduser(source))
+    name, _, sizes = os.fspath(source).lower().partition(":")
+    if name == "synthetic" and not os.path.isfile(path):
+        _check_no_tables(source, unused)
+        return assemble(synthetic.generate(**_sizes(sizes)), target, split_index)
+    if folder := PartitionFolder.at(path):
+        _check_no_tables(source, unused)
+        if target or split_index:
+            raise InputError(f"{path} has one target and one split, chosen when it was partitioned")
+        if encodings is not None and folder.record["encodings"] not in (None, encodings or None):
+            raise InputError(f"the columns of {path} were not encoded as the model's")
+        return folder.whole()
+    if name in planetoid.NAMES and not sizes and not os.path.isfile(path) and not _has_tables(path):
+        own_copy = path / f"ind.{name}.x"
+        path = own_copy if own_copy.exists() else planetoid.download(name)
+    if not os.path.exists(path):
+        names = ", ".join(["synthetic", *planetoid.NAMES])
+        raise InputError(f"{path} does not exist, and is not the name of a data set ({names})")
+    is_edges = options.edges is not None and path == Path(os.path.expanduser(options.edges))
+    path = archives.only_one_in(path) or path
+    is_packed = archives.is_archive(path) and not is_edges
+    with archives.unpacked(path) if is_packed else contextlib.nullcontext(path) as place:
+        read, place = (None, place) if is_edges else _reader(place, path.parent, options)
+        if read is None:
+            if options.edges is not None and not (is_edges or place.is_dir()):
+                raise InputError(f"both --data {source} and --edges name an edge file")
+            from jgraph.data.io.tabular import join  # It loads pandas.
+
+            arrays: Arrays | GraphArrays | Images = join.read(place, options, target, encodings)
+        else:
+            _check_no_tables(source, unused)
+        with reading(place):
+            if read is not None:
+                arrays = tu.read(place, encodings) if read is tu.read else read(place)
+            if isinstance(arrays, Images):
+                if split_index or target not in (None, "classes"):
+                    raise InputError("CIFAR has one split, and its labels are classes")
+                return arrays
+            if isinstance(arrays, GraphArrays):
+                return assemble_graphs(arrays, target, split_index)
+            return assemble(arrays, target, split_index)
+
+
+def _check_no_tables(source: object, given: Collection[str]) -> None:
+    for name in sorted(given):
+        raise InputError(f"--{name.replace('_', '-')} is for tables of your own, unlike {source}")
+
+
+def _has_tables(folder: Path) -> bool:
+    return folder.is_dir() and bool(files.in_folder(folder)["edges"])
+
+
+def _reader(path: Path, beside: Path, options: TableOptions) -> tuple[Reader | None, Path]:
+    """None for a user's own tables."""
+    if planetoid.FILE_NAME.fullmatch(path.name):
+        return planetoid.read, path
+    has_others = options.edges or options.features or options.labels
+    if path.suffix.lower() == ".npz" and not _PART_OF_A_SET.search(path.as_posix()):
+        return None if has_others and "edge_index" not in Archive(path) else npz.read, path
+    # OGB, and PyG for the other sets, keep the files in a folder called raw.
+    near = path if path.is_dir() else path.parent
+    for folder in near, near.parent if near.name == "raw" else near / "raw":
+        for marker, read in _FOLDERS.items():
+            is_other = read in _COMMON_NAMES and _is_not_of(path, folder, _COMMON_NAMES[read])
+            if any(folder.glob(marker)) and not is_other:
+                return read, folder
+    if not path.is_dir():
+        return None, path
+    if any(path.glob(malnet.MARKER)):
+        return partial(malnet.read, beside=beside), path
+    found = sorted([*path.glob("ind.*.allx"), *path.glob("*.npz")])
+    inside = [one for one in sorted(path.iterdir()) if not one.name.startswith(_NO_SET)]
+    roles = files.in_folder(path)
+    has_tables = any(one not in found for paths in roles.values() for one in paths)
+    if options.edges or (roles["edges"] and (has_tables or has_others or len(found) > 1)):
+        return None, path
+    sets = [one for one in inside if one.is_dir() or archives.is_archive(one)]
+    if not found and len(sets) == 1 and sets[0].is_dir():  # As an archive unpacks.
+        return _reader(sets[0], beside, options)
+    if has_tables and not (found or sets):
+        return None, path
+    if len(found) != 1:
+        names = ", ".join(file.name for file in found or sets) or "none"
+        raise InputError(f"give one data set's file, not the folder {path}, which holds: {names}")
+    return planetoid.read if found[0].suffix == ".allx" else npz.read, found[0]
+
+
+def _is_not_of(path: Path, folder: Path, names: tuple[str, ...]) -> bool:
+    """Whether `path` is a user's own, although some file there is named as in a published set."""
+    present = sum(any(folder.glob(f"{name}*")) for name in names)
+    return present < 2 or not (path.is_dir() or path.name.startswith(names))
+
+
+def _sizes(text: str) -> dict[str, int]:
+    sizes = {}
+    for size in filter(None, text.replace(" ", "").split(",")):
+        if not (match := _SIZE.fullmatch(size)):
+            raise InputError(
+                f"{size!r} is not a size of a synthetic graph; write, for example, "
+                "synthetic:nodes=50000,edges=700000,features=32,classes=10,seed=0"
+            )
+        sizes[match[1]] = int(match[2])
+    return sizes

@@ -1,0 +1,116 @@
+"""Turning columns into features, by encodings that a run stores and applies to new data."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jgraph.data.checks import check_features_fit
+from jgraph.data.io.tabular import ids
+from jgraph.data.io.tabular.names import listed
+from jgraph.data.io.tabular.sheet import Sheet
+
+Encoding = dict[str, Any]
+"""A column's `name` and `kind`; for numbers `fill`, `centre` and `scale`, and else its `values`."""
+
+_MOST_VALUES = {"categories": 1000, "words": 2000}
+_TAME = 10
+"""Numbers within ± this are left as they are."""
+_FEW_ROWS = 20
+
+
+def choose(sheet: Sheet, name: str, is_categorical: bool) -> Encoding | str:
+    """A column's encoding, or why it is no feature."""
+    if not is_categorical and (values := sheet.numbers(name)) is not None:
+        if not len(present := values[np.isfinite(values)]):
+            _numbers(sheet, name)
+            return "empty"
+        mean, deviation = float(present.mean()), float(present.std())
+        centre, scale = (0, 1) if np.abs(present).max() <= _TAME else (mean, deviation or 1)
+        return {"name": name, "kind": "numbers", "fill": mean, "centre": centre, "scale": scale}
+    cells, kind = sheet.strings(name), "categories"
+    if not is_categorical:
+        if (row := sheet.stray_word(name)) is not None:
+            raise sheet.error(
+                f"the column {name} has {cells[row].as_py()!r} among its numbers. Mend it, or pass "
+                f"--categorical-columns {name} or --ignore-columns {name}",
+                row,
+            )
+        filled = cells.filter(pc.not_equal(cells, ""))
+        if 2 * pc.count_distinct(filled).as_py() > len(filled):
+            if pc.mean(pc.count_substring(filled, " ")).as_py() >= 0.5:
+                kind = "words"
+            elif len(filled) > _FEW_ROWS:
+                return "not numbers, and mostly distinct"
+    rows, tokens = _tokens(cells, kind)
+    names, places = ids.number([tokens]) if len(tokens) else (tokens, rows)
+    counts = np.bincount(np.unique(places * np.int64(len(sheet)) + rows) // len(sheet))
+    commonest = np.argsort(-counts, kind="stable")[: _MOST_VALUES[kind]]
+    kept = np.sort(commonest[counts[commonest] > (kind == "words")])
+    return {"name": name, "kind": kind, "values": names.take(kept).to_pylist()}
+
+
+def encode(sheet: Sheet, encodings: Sequence[Encoding], notes: list[str]) -> np.ndarray:
+    if lacking := [one["name"] for one in encodings if one["name"] not in sheet.names]:
+        raise sheet.error(
+            f"the model takes the column(s) {listed(lacking)}, but it has {listed(sheet.names)}"
+        )
+    widths = [len(one.get("values", [0])) for one in encodings]
+    check_features_fit(len(sheet), sum(widths))
+    features, gaps = np.zeros((len(sheet), sum(widths)), np.float32), 0
+    for one, block in zip(encodings, np.split(features, np.cumsum(widths), 1), strict=False):
+        if one["kind"] == "numbers":
+            values = _numbers(sheet, one["name"])
+            gaps += int(np.sum(is_missing := np.isnan(values)))
+            block[:, 0] = (np.where(is_missing, one["fill"], values) - one["centre"]) / one["scale"]
+        elif (new := mark(block, *_tokens(sheet.strings(one["name"]), one["kind"]), one)) and (
+            one["kind"] == "categories"
+        ):
+            notes.append(f"{one['name']}: {new:,} cell(s) of a rare or new category count as none")
+            if 2 * new > len(sheet):
+                warnings.warn(notes[-1], stacklevel=1)
+    if gaps:
+        notes.append(f"{gaps:,} missing number(s) count as their column's mean")
+    return features
+
+
+def mark(block: np.ndarray, rows: np.ndarray, tokens: Any, encoding: Encoding) -> int:
+    """Set a 1 for each token that the encoding has, and count those that it has not."""
+    places = ids.places_in(pa.array(encoding["values"], pa.string()), tokens)
+    block[rows[places >= 0], places[places >= 0]] = 1
+    return int(np.count_nonzero(places < 0))
+
+
+def describe(encodings: Sequence[Encoding]) -> str:
+    groups: dict[str, list[str]] = {}
+    for one in encodings:
+        is_scaled = one.get("centre", 0) != 0 or one.get("scale", 1) != 1
+        size = f" ({len(one['values']):,})" if "values" in one else ""
+        groups.setdefault("standardised " * is_scaled + one["kind"], []).append(one["name"] + size)
+    return "; ".join(f"{kind}: {listed(names)}" for kind, names in groups.items())
+
+
+def plainly(cells: Any) -> Any:
+    """In lower case, and with `10.0` as `10`."""
+    return pc.replace_substring_regex(pc.utf8_lower(cells), r"^(-?\d+)\.0+$", r"\1")
+
+
+def _numbers(sheet: Sheet, name: str) -> np.ndarray:
+    if (values := sheet.numbers(name)) is None:
+        raise sheet.error(f"the column {name} must hold numbers", sheet.stray_word(name))
+    if len(wrong := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)):
+        raise sheet.error(f"the column {name} has a value that is infinite in float32", wrong[0])
+    return values
+
+
+def _tokens(cells: Any, kind: str) -> tuple[np.ndarray, pa.Array]:
+    """The categories or words in lower case, and the row of each."""
+    tokens, rows = plainly(cells).combine_chunks(), np.arange(len(cells))
+    if kind == "words":
+        lists = pc.split_pattern_regex(tokens, r"[^\pL\pM\pN]+")
+        tokens, rows = pc.list_flatten(lists), np.asarray(pc.list_parent_indices(lists))
+    is_there = pc.not_equal(tokens, "")
+    return rows[np.asarray(is_there)], tokens.filter(is_there)

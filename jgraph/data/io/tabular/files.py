@@ -1,0 +1,62 @@
+"""Telling which of a user's files holds the edges, the features and the labels."""
+
+import os
+import re
+from pathlib import Path
+
+from jgraph.data.io.archives import plain_suffix
+from jgraph.data.io.tabular import names as usual
+from jgraph.data.io.tabular.options import ROLES, TableOptions
+from jgraph.errors import InputError, in_file
+
+ARRAYS = ".npy", ".npz", ".mtx"
+_TABLES = ".csv", ".tsv", ".tab", ".txt", ".dat", ".edges", ".edgelist", ".el", ".parquet", ".pq"
+_NO_DATA = re.compile(
+    r"[._~]|readme|licen[cs]e|cit(ing|ation)\b|(meta\w*|config|info)\.json|.*predictions",
+    re.IGNORECASE,
+)
+
+
+def in_folder(folder: Path) -> dict[str, list[Path]]:
+    """By their `usual.FILES` role, and under "" those that have none."""
+    found: dict[str, list[Path]] = {role: [] for role in [*usual.FILES, ""]}
+    for path in sorted(folder.iterdir()):
+        is_data = plain_suffix(path) in (*_TABLES, *ARRAYS, ".json")
+        if is_data and path.is_file() and not _NO_DATA.match(path.name):
+            words = usual.tidy(path.name).split("_")
+            roles = (role for role, one in usual.FILES.items() if usual.matching(one, words))
+            found[next(roles, "")].append(path)
+    if not found["edges"]:
+        everything = [path for paths in found.values() for path in paths]
+        only = everything if len(everything) == 1 and found[""] else []
+        found["edges"], found["graph"] = found["graph"] or only, []
+    return found
+
+
+def choose(source: Path, options: TableOptions, notes: list[str]) -> dict[str, Path | None]:
+    """A flag beats what a folder holds."""
+    given = {role: getattr(options, role) for role in ROLES}
+    chosen = {
+        role: (file and Path(os.path.expanduser(file))) or None for role, file in given.items()
+    }
+    for role, path in chosen.items():
+        if path is not None and not path.is_file():
+            raise InputError(f"--{role} {path} does not exist, or is not a file")
+    if not source.is_dir():
+        return chosen | {"edges": source}
+    found = in_folder(source)
+    taken = [path.resolve() for path in chosen.values() if path is not None]
+    free = {role: [p for p in paths if p.resolve() not in taken] for role, paths in found.items()}
+    has_features = chosen["features"] or free["features"]
+    free["labels" if has_features and not free["labels"] else "features"] += free["nodes"]
+    for role in ROLES:
+        if chosen[role] is None and len(free[role]) > 1:
+            names = usual.listed([path.name for path in free[role]])
+            raise in_file(source, f"any of {names} may hold the {role}. Pass --{role}")
+        chosen[role] = chosen[role] or next(iter(free[role]), None)
+    if chosen["edges"] is None:
+        raise in_file(source, "no file in it is named for edges. Pass --edges")
+    unused = {path.name for paths in free.values() for path in paths if path not in chosen.values()}
+    if unused:
+        notes.append(f"files not read: {usual.listed(sorted(unused))}")
+    return chosen

@@ -1,0 +1,251 @@
+"""Joining edges, features and labels by their nodes' ids."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jgraph.data.assemble import Arrays
+from jgraph.data.checks import reading
+from jgraph.data.dataset import SPLITS, Target
+from jgraph.data.io.archives import plain_suffix
+from jgraph.data.io.matrices import dense, read_array
+from jgraph.data.io.tabular import columns, edges, files, ids, memberships
+from jgraph.data.io.tabular import names as usual
+from jgraph.data.io.tabular.columns import Encoding
+from jgraph.data.io.tabular.nodes import Labels, NodeTable
+from jgraph.data.io.tabular.options import TableOptions
+from jgraph.data.io.tabular.sheet import Sheet
+from jgraph.errors import InputError, in_file
+
+
+class _Features(NamedTuple):
+    ids: pa.Array
+    rows: np.ndarray | None
+    encodings: list[Encoding] | None = None
+    texts: list[str] | None = None
+
+
+def read(
+    source: Path, options: TableOptions, target: Target | None, stored: list[Encoding] | None
+) -> Arrays:
+    """With `stored` encodings, features are made as they were for a model, and labels may lack."""
+    notes: list[str] = []
+    paths: Any = files.choose(source, options, notes)
+    sheets = _sheets(paths, options)
+    if stored is None:
+        _check_used(options, sheets)
+    if "edges" in sheets:
+        listed = edges.from_sheet(sheets["edges"], options.edge_columns)
+    else:
+        listed = edges.from_array(paths["edges"])
+    tables = _node_tables(sheets, options.id_column, listed.ids)
+    if listed.is_matrix and any(one.ids[0].as_py() == "0" for one in tables.values()):
+        listed = replace(listed, ids=ids.counted(0, len(listed.ids)))
+    labelled, label = _label_column(tables, options.label_column, stored is not None)
+
+    features = None
+    if "features" in tables:
+        features = _table_features(tables["features"], options, labelled, label, stored, notes)
+    elif paths["features"] is not None:
+        features = _other_features(paths["features"], listed, stored, notes)
+    if stored and (features is None or features.encodings is None):
+        raise InputError(f"the model takes --features with {columns.describe(stored)}")
+    array = None
+    if paths["labels"] is not None and "labels" not in tables:
+        with reading(paths["labels"]):
+            array = np.atleast_1d(dense(read_array(paths["labels"])))
+    if features is not None:
+        nodes = features.ids
+    elif array is not None:
+        nodes = _by_position(listed, len(array))
+    else:
+        each = [listed.ids, *(one.ids for one in tables.values())]
+        nodes = ids.number(each).names if tables else listed.ids
+    listing = paths["features"] or paths["labels"] or source
+    is_array = plain_suffix(listing) in files.ARRAYS
+    ends = listed.among(nodes, listing.name + ", whose rows are the nodes from 0" * is_array)
+    directed = options.directed or listed.is_matrix
+    senders, receivers, weights = edges.arranged(ends, listed.weights, len(nodes), directed, notes)
+
+    labels = Labels(np.full(len(nodes), np.nan), "classes", None)
+    if array is not None:
+        labels = labels._replace(values=np.zeros(len(nodes)))  # For the split, all have one.
+        if not nodes.equals(_by_position(listed, len(array))):
+            message = (
+                f"its {len(array):,} rows have no ids, and the nodes are not 0 to {len(array) - 1}"
+            )
+            raise in_file(paths["labels"], message)
+    elif labelled is not None and label is not None:
+        labels = labelled.labels(label, target)
+        labels = labels._replace(values=_spread(labelled, labels.values, nodes, np.nan, listing))
+        notes.append(_about_labels(labelled, label, labels))
+    else:
+        notes.append("labels: none. Give --labels, or name their column with --label-column")
+    if features is not None and features.encodings:
+        notes.append(f"features: {columns.describe(features.encodings)}")
+    return Arrays(
+        source.resolve().name if source.is_dir() else source.name.partition(".")[0],
+        None if features is None else features.rows,
+        senders,
+        receivers,
+        labels.values if array is None else array,
+        _splits(tables, nodes, labels.values, listing, notes),
+        weights,
+        None if features is None else features.texts,
+        nodes.to_numpy(zero_copy_only=False).tolist(),
+        target=labels.target if array is None and label is not None else None,
+        class_names=labels.class_names,
+        encodings=None if features is None else features.encodings,
+        notes=list(dict.fromkeys([*(n for one in sheets.values() for n in one.notes), *notes])),
+    )
+
+
+def _sheets(paths: dict[str, Path | None], options: TableOptions) -> dict[str, Sheet]:
+    sheets = {
+        path.resolve(): Sheet.read(path, options.decimal)
+        for path in dict.fromkeys(paths.values())
+        if path is not None and plain_suffix(path) not in (*files.ARRAYS, ".json")
+    }
+    of_edges = paths["edges"] and paths["edges"].resolve()
+
+    def is_id(asking: Path, cell: str, row: int) -> bool:
+        for path, sheet in sheets.items():
+            # Two headers may share a name, so a first row counts only once it is settled.
+            after = row + 1 if path == asking else int(sheet.has_header is None)
+            for name in sheet.names[: 1 + (path == of_edges)] if cell else ():
+                if pc.index(sheet.strings(name)[after:], cell).as_py() >= 0:
+                    return True
+        return False
+
+    for path in sheets:
+        sheets[path] = sheets[path].settled(partial(is_id, path), options.header)
+    for role in "edges", "labels":
+        if (file := paths[role]) is not None and plain_suffix(file) == ".json":
+            raise in_file(file, f"JSON may hold features, but {role} need a table")
+    return {
+        role: sheets[at.resolve()] for role, at in paths.items() if at and at.resolve() in sheets
+    }
+
+
+def _check_used(options: TableOptions, sheets: dict[str, Sheet]) -> None:
+    needs = {"edge_columns": ["edges"]}
+    needs |= {name: ["features", "labels"] for name in ("id_column", "label_column")}
+    needs |= {name: ["features"] for name in ("ignore_columns", "categorical_columns")}
+    for name in options.given_for_tables().keys() & needs.keys():
+        if not sheets.keys() & needs[name]:
+            wanted = " or ".join(needs[name])
+            raise InputError(f"--{name.replace('_', '-')} needs a table of {wanted}")
+
+
+def _node_tables(
+    sheets: dict[str, Sheet], id_column: str | None, edge_ids: pa.Array
+) -> dict[str, NodeTable]:
+    """`id_column` need be in only one of them."""
+    own = {role: sheet for role, sheet in sheets.items() if role != "edges"}
+    names = {role: id_column and sheet.find(id_column) for role, sheet in own.items()}
+    if own and id_column is not None and not any(names.values()):
+        next(iter(own.values())).named(id_column, "--id-column")
+    return {role: NodeTable(sheet, names[role], edge_ids) for role, sheet in own.items()}
+
+
+def _label_column(
+    tables: dict[str, NodeTable], given: str | None, is_optional: bool
+) -> tuple[NodeTable | None, str | None]:
+    """Beside an array of labels, it is only kept out of the features."""
+    table = tables.get("labels") or tables.get("features")
+    if table is None:
+        return None, None
+    try:
+        if given is None:
+            return table, table.label_column("labels" in tables)
+        if (name := table.sheet.named(given, "--label-column")) == table.id_name:
+            raise table.sheet.error(f"{name} holds the ids; pass --id-column if another does")
+        return table, name
+    except InputError:
+        if is_optional:
+            return None, None
+        raise
+
+
+def _table_features(
+    table: NodeTable,
+    options: TableOptions,
+    labelled: NodeTable | None,
+    label: str | None,
+    stored: list[Encoding] | None,
+    notes: list[str],
+) -> _Features:
+    if not (encodings := stored):
+        cells = None
+        if labelled is not None and label is not None:
+            places = pc.index_in(table.ids, labelled.ids)
+            cells = pc.fill_null(labelled.sheet.strings(label).take(places), "")
+            is_same_file = labelled.sheet.path.samefile(table.sheet.path)
+            label = label if is_same_file or labelled.sheet.has_header else None
+        encodings = table.encodings(options, label, cells)
+    elif any(one["kind"] == memberships.KIND for one in encodings):
+        raise table.sheet.error("the model takes JSON from each node to its feature ids")
+    rows, texts = columns.encode(table.sheet, encodings, notes), None
+    if written := [table.sheet.strings(one["name"]) for one in encodings if one["kind"] == "words"]:
+        cells_by_row = zip(*(column.to_pylist() for column in written), strict=True)
+        texts = [". ".join(filter(None, parts)) for parts in cells_by_row]
+    return _Features(table.ids, rows, encodings, texts)
+
+
+def _other_features(
+    path: Path, listed: edges.EdgeList, stored: list[Encoding] | None, notes: list[str]
+) -> _Features:
+    if plain_suffix(path) != ".json":
+        with reading(path):
+            rows = np.atleast_1d(dense(read_array(path)))
+            return _Features(_by_position(listed, len(rows)), rows)
+    if stored and stored[0]["kind"] != memberships.KIND:
+        raise in_file(path, f"the model takes a table with {columns.describe(stored)}")
+    nodes, rows, encoding = memberships.read(path, stored[0] if stored else None, notes)
+    return _Features(nodes, rows, [encoding])
+
+
+def _by_position(listed: edges.EdgeList, count: int) -> pa.Array:
+    """The ids of an array's rows, which go with a matrix's own."""
+    return ids.counted(int(listed.ids[0].as_py()) if listed.is_matrix else 0, count)
+
+
+def _spread(
+    table: NodeTable, values: np.ndarray, nodes: pa.Array, fill: Any, listing: Path
+) -> np.ndarray:
+    """A table's `values` for all the nodes."""
+    places = ids.places_in(nodes, table.ids)
+    if len(unknown := np.flatnonzero(places < 0)):
+        node = table.ids[unknown[0]].as_py()
+        message = f"the node {node!r} is unknown, one of {len(unknown):,} that are not in"
+        raise table.sheet.error(f"{message} {listing.name}", unknown[0])
+    spread = np.full(len(nodes), fill, values.dtype)
+    spread[places] = values
+    return spread
+
+
+def _about_labels(table: NodeTable, name: str, labels: Labels) -> str:
+    kind = "values to regress" if labels.class_names is None else usual.listed(labels.class_names)
+    lacking = np.count_nonzero(np.isnan(labels.values))
+    about = f"labels: {name} in {table.sheet.path.name}: {kind}"
+    return about + f"; {lacking:,} node(s) have none, and are in no split" * bool(lacking)
+
+
+def _splits(
+    tables: dict[str, NodeTable],
+    nodes: pa.Array,
+    labels: np.ndarray,
+    listing: Path,
+    notes: list[str],
+) -> dict[str, np.ndarray]:
+    for table in reversed(tables.values()):
+        if (names := table.splits()) is not None:
+            notes.append(f"split: the column {table.split_name} in {table.sheet.path.name}")
+            names = _spread(table, names, nodes, "", listing)
+            return {split: (names == split) & ~np.isnan(labels) for split in SPLITS}
+    return {}

@@ -1,0 +1,50 @@
+"""JSON from each node to the ids of the features that it has."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from jgraph.data.checks import check_features_fit, reading
+from jgraph.data.io.archives import read_unpacked
+from jgraph.data.io.tabular import columns, ids
+from jgraph.data.io.tabular.columns import Encoding
+from jgraph.errors import InputError
+
+KIND = "feature ids"
+
+
+def read(
+    path: Path, stored: Encoding | None, notes: list[str]
+) -> tuple[pa.Array, np.ndarray, Encoding]:
+    """The nodes, a column of 0 and 1 for each id that occurs, and the encoding."""
+    with reading(path):
+        text = read_unpacked(path)
+        pairs = json.loads(text, object_pairs_hook=tuple) if text.strip() else ()
+        if not (pairs and isinstance(pairs, tuple)):
+            raise InputError('it is empty, or not an object such as {"node": [3, 17]}')
+        for node, own in pairs:
+            if not (isinstance(own, list) and all(type(one) in (int, str) for one in own)):
+                raise InputError(f"the node {node!r} needs a list of whole numbers or strings")
+        if len({len(own) for _, own in pairs}) == 1 and any(len(set(o)) < len(o) for _, o in pairs):
+            raise InputError(
+                "its lists look like vectors, and not feature ids. Save them as a table"
+            )
+        nodes, places = ids.number([pa.array([node for node, _ in pairs])])
+        if len(nodes) < len(pairs):
+            raise InputError(
+                f"the node {nodes[np.bincount(places).argmax()].as_py()!r} is repeated"
+            )
+        tokens = pa.array([str(one) for _, own in pairs for one in own], pa.string())
+        encoding = stored or {
+            "name": path.name,
+            "kind": KIND,
+            "values": ids.number([tokens]).names.to_pylist() if len(tokens) else [],
+        }
+        check_features_fit(len(nodes), len(encoding["values"]))
+        features = np.zeros((len(nodes), len(encoding["values"])), np.float32)
+        rows = np.repeat(places, [len(own) for _, own in pairs])
+        if new := columns.mark(features, rows, tokens, encoding):
+            notes.append(f"{path.name}: left out {new:,} feature id(s) that the model never saw")
+        return nodes, features, encoding

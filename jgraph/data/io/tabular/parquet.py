@@ -1,0 +1,45 @@
+"""A Parquet file as columns of strings and numbers."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from jgraph.data.checks import check_unpacked
+from jgraph.data.io.tabular import names as usual
+from jgraph.errors import InputError
+
+
+def read_parquet(path: Path, notes: list[str]) -> pa.Table:
+    file = pyarrow.parquet.ParquetFile(path)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    cells = file.metadata.num_rows * file.metadata.num_columns
+    check_unpacked(max(sum(group.total_byte_size for group in groups), cells), in_memory=True)
+    columns: dict[str, Any] = {}
+    table = file.read()
+    if not len(table):
+        raise InputError("it is empty")
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:  # pandas stores a range only as its bounds.
+            ids = np.arange(len(table)) * index["step"] + index["start"]
+            columns[usual.tidy(str(index["name"]))] = ids
+    for name, column in zip(usual.distinct(table.column_names), table.columns, strict=True):
+        try:
+            own = _columns(name, column)
+        except (pa.ArrowException, ValueError):
+            notes.append(f"{path.name}: the column {name} is no feature: of the type {column.type}")
+            continue
+        columns = {usual.INDEX: own[name]} | columns if name == "index_level_0" else columns | own
+    return pa.table(columns)
+
+
+def _columns(name: str, column: pa.ChunkedArray) -> dict[str, Any]:
+    if pa.types.is_nested(kind := column.type):
+        (length,) = pc.unique(pc.list_value_length(column)).to_pylist()
+        values = pc.list_flatten(column).to_numpy().reshape(-1, length)
+        return {f"{name}[{place}]": pa.array(own) for place, own in enumerate(values.T)}
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return {name: column if is_number else pc.fill_null(pc.cast(column, pa.string()), "")}

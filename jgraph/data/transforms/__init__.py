@@ -1,0 +1,36 @@
+"""Changes to a graph or data set before training."""
+
+from jgraph.data.transforms.edges import (
+    induced,
+    undirected,
+    undirected_weights,
+    with_both_directions,
+    with_kept_edges,
+    with_self_loops,
+)
+from jgraph.data.transforms.features import (
+    moments,
+    scaled,
+    standardised,
+    with_degree_features,
+    with_features,
+    with_unit_rows,
+)
+from jgraph.data.transforms.splits import stratified_fold, stratified_split
+
+__all__ = [
+    "induced",
+    "moments",
+    "scaled",
+    "standardised",
+    "stratified_fold",
+    "stratified_split",
+    "undirected",
+    "undirected_weights",
+    "with_both_directions",
+    "with_degree_features",
+    "with_features",
+    "with_kept_edges",
+    "with_self_loops",
+    "with_unit_rows",
+]

@@ -1,0 +1,53 @@
+"""Changes to the nodes' features."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jgraph.data.dataset import Dataset
+
+_DEGREE_BINS = 16
+
+
+def with_unit_rows(dataset: Dataset) -> Dataset:
+    """Scale each node's features so that their absolute values sum to 1."""
+    features = dataset.graph.nodes
+    totals = np.abs(features).sum(1, keepdims=True)
+    return with_features(dataset, features / (totals + (totals == 0)))
+
+
+def standardised(dataset: Dataset) -> Dataset:
+    """Give each feature mean 0 and deviation 1 over the training nodes."""
+    features = dataset.graph.nodes
+    return scaled(dataset, dataset.scaling or moments(features[dataset.splits["train"]]))
+
+
+def scaled(dataset: Dataset, scaling: tuple[np.ndarray, np.ndarray]) -> Dataset:
+    features = dataset.graph.nodes
+    return with_features(replace(dataset, scaling=scaling), (features - scaling[0]) / scaling[1])
+
+
+def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation, without NaNs. The latter is 1 for a constant column."""
+    present = ~np.isnan(rows)
+    present |= ~present.any(0)
+    rows = np.nan_to_num(rows)
+    varies = rows.max(0, where=present, initial=-np.inf) > rows.min(
+        0, where=present, initial=np.inf
+    )
+    deviation = np.where(varies, rows.std(0, np.float64, where=present), 1)
+    return rows.mean(0, np.float64, where=present).astype(np.float32), deviation.astype(np.float32)
+
+
+def with_degree_features(dataset: Dataset) -> Dataset:
+    """For the in- and the out-degree d: log₂(1 + d) / 4, and its whole part one-hot."""
+    graph = dataset.graph
+    columns = []
+    for ends in graph.receivers, graph.senders:
+        size = np.log2(1 + np.bincount(ends, minlength=graph.n_node.sum()))[:, None]
+        columns += [size / 4, np.minimum(size // 1, _DEGREE_BINS - 1) == np.arange(_DEGREE_BINS)]
+    return with_features(dataset, np.concatenate(columns, 1, dtype=np.float32))
+
+
+def with_features(dataset: Dataset, features: np.ndarray | None) -> Dataset:
+    return replace(dataset, graph=dataset.graph._replace(nodes=features))

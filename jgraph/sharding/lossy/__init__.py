@@ -1,0 +1,1 @@
+"""The Halo exchange with rounded, stale or sampled rows."""

@@ -1,0 +1,96 @@
+"""A lossy view of a Halo graph: the same tiles, with a rounded, stale or sampled exchange."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, UInt32
+
+from jgraph.graph import Tiling
+from jgraph.kernels.opaque import with_slope_of
+from jgraph.sharding.layouts.halo import HaloTiling
+from jgraph.sharding.lossy.routes import Route
+from jgraph.sharding.lossy.transfer import Link, Precision, transfer
+from jgraph.tile import Tile
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Delay:
+    """What arrived in one direction, as Refs of [halo rows, the total width of all exchanges].
+
+    Last epoch's values and this epoch's are separate arrays, so that nothing in a pipelined step
+    waits for an exchange.
+    """
+
+    stale: Any
+    fresh: Any
+    smoothing: Float[Array, ""]
+
+    def swap(self, arrived: Array, start: Array, pipelined: bool) -> Array:
+        """Keep `arrived` for the next epoch, and return the rows to use in this one."""
+        columns = slice(None), jax.ds(start, arrived.shape[1])
+        kept = arrived.astype(jnp.float32)
+        if not pipelined:
+            self.fresh[columns] = kept
+            return arrived
+        stale = self.stale[columns]
+        self.fresh[columns] = self.smoothing * stale + (1 - self.smoothing) * kept
+        return stale.astype(arrived.dtype)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class LossyHaloTiling(HaloTiling):
+    precisions: tuple[Precision, ...] = field(metadata={"static": True})
+    pipelined: bool = field(metadata={"static": True})
+    seed: UInt32[Array, ""]
+    routes: tuple[Route, Route] | None
+    delays: tuple[Delay, Delay] | None
+    """Of the rows and of their gradients."""
+    cursor: Any
+    """A Ref to the next exchange's first column. A Python counter would miss a jit cache hit."""
+
+    def exact(self) -> Tiling:
+        return HaloTiling(self.tiles, self.send_list, self.node_sharding, self.wiring)
+
+    def unscaled(self) -> tuple[Tiling, Bool[Array, "slots"] | None]:
+        if self.routes is None or self.routes[0].scale is None:
+            return self, None
+        forward, backward = (replace(route, scale=None) for route in self.routes)
+
+        def sender_arrives(tiles: Tile, route: Route) -> Array:
+            arrives = route.places.ravel() < route.picks[0].size
+            own = jnp.ones(tiles.by_receiver.count, bool)
+            return jnp.concatenate([own, arrives])[tiles.by_receiver.columns[0]]
+
+        arrived = self.on_each_part(sender_arrives, self.tiles, forward)
+        return replace(self, routes=(forward, backward)), arrived
+
+    def deliver(self, sent: Array) -> Array:
+        if not jnp.issubdtype(sent.dtype, jnp.floating) or not sent.size:
+            return super().deliver(sent)
+        rows = sent.reshape(len(sent), -1)
+        link = Link(self.node_sharding, self.wiring, self.precisions)
+        send = partial(transfer, link, self.routes, self.seed)
+        if self.cursor is not None:
+            start = self.cursor[...]
+            self.cursor[...] = start + rows.shape[1]
+        if self.delays is None:
+            return send(rows).reshape(sent.shape)
+        arrived = send(_delay_cotangent(self.pipelined, self.delays[1], start, rows))
+        used = self.delays[0].swap(jax.lax.stop_gradient(arrived), start, self.pipelined)
+        return with_slope_of(arrived, used).reshape(sent.shape)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _delay_cotangent(pipelined: bool, delay: Delay, start: Array, rows: Array) -> Array:
+    return rows
+
+
+_delay_cotangent.defvjp(
+    lambda pipelined, delay, start, rows: (rows, (delay, start)),
+    lambda pipelined, saved, cotangent: (None, None, saved[0].swap(cotangent, saved[1], pipelined)),
+)

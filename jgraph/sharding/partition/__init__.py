@@ -1,0 +1,1 @@
+"""Cutting a graph into parts, and storing the result."""
