@@ -7,6 +7,8 @@ import pandas as pd
 import tyro
 
 from jgraph.tasks import nodes
+from jgraph.training.objective import Row
+from jgraph.training.trainer import LoaderTrainer
 
 
 def main(data: tuple[str, ...], devices: int = 4, hidden: int = 256, steps: int = 100) -> None:
@@ -20,17 +22,19 @@ def main(data: tuple[str, ...], devices: int = 4, hidden: int = 256, steps: int 
     """
     rows = []
     for name in data:
-        exact = nodes.Config(
-            data=name, layers=3, hidden=hidden, layout="halo", devices=devices, progress=False
-        ).checked()
+        exact = nodes.checked(
+            nodes.Config(
+                data=name, layers=3, hidden=hidden, layout="halo", devices=devices, progress=False
+            )
+        )
         variants = {
             "fp32": exact,
             "int1": replace(exact, exchange="int1"),
             "int1, pipelined": replace(exact, exchange="int1", pipeline=True),
         }
-        source = exact.load()
-        jobs = [nodes.plan(source, config)() for config in variants.values()]
-        epochs = [[job.train(epoch) for job in jobs] for epoch in range(1, steps + 3)][2:]
+        source = nodes.load(exact)
+        trainers = [nodes.make_job(source, config).trainer() for config in variants.values()]
+        epochs = [[_epoch(one, epoch) for one in trainers] for epoch in range(1, steps + 3)][2:]
         times = [
             statistics.median(row["seconds"] or 0 for row in one)
             for one in zip(*epochs, strict=True)
@@ -39,6 +43,13 @@ def main(data: tuple[str, ...], devices: int = 4, hidden: int = 256, steps: int 
             rows.append((source.name, variant, 1e3 * seconds, seconds / times[0], row["bytes"]))
     columns = ["data", "exchange", "step ms", "step / fp32's", "bytes sent"]
     print(pd.DataFrame(rows, columns=columns).to_string(index=False, float_format="{:.3f}".format))
+
+
+def _epoch(trainer: LoaderTrainer, epoch: int) -> Row:
+    row = trainer.train(epoch)
+    for hook in trainer.hooks:
+        hook.on_epoch(row)
+    return row
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import pandas as pd
 import tyro
 
 from benchmarks import hosts
-from jgraph.training.run_folder import RunFolder
+from jgraph.training.run_folder import StoredRun
 
 _TRAIN = shlex.split(
     "-m jgraph nodes --data synthetic:nodes=500 --layout halo --exchange int8 --pipeline"
@@ -38,10 +38,10 @@ def main(kills: int = 20, seed: int = 0) -> None:
 
 
 def _break_and_compare(disk: Path, kills: int, rng: random.Random) -> None:
-    run, unbroken = RunFolder(disk / "run"), RunFolder(disk.parent / "unbroken")
+    run, unbroken = StoredRun(disk / "run"), StoredRun(disk.parent / "unbroken")
     log, waits, in_saves = disk.parent / "log", [], 0
 
-    def start(out: RunFolder, epochs: int) -> list[subprocess.Popen[bytes]]:
+    def start(out: StoredRun, epochs: int) -> list[subprocess.Popen[bytes]]:
         return hosts.start(2, [*_TRAIN, "--epochs", epochs, "--out", out.path], log)
 
     def training() -> list[subprocess.Popen[bytes]]:

@@ -11,7 +11,7 @@ import pandas as pd
 import tyro
 
 from jgraph.tasks import federated
-from jgraph.tasks.federated_job import FederatedJob
+from jgraph.tasks.federated.trainer import FederatedTrainer
 
 CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "gin": ("nci1", "tu/NCI1.zip", {"clients": 20, "layers": 4, "hidden": 64, "batch_size": 32}),
@@ -55,14 +55,14 @@ def _seconds(data: Path, case: str, devices: int, rounds: int, way: str) -> floa
     preset, path, changes = CASES[case]
     changes = changes | ({} if way == "torch" else {"devices": devices, "loop": way})
     config = federated.preset(preset, data=str(data / path), rounds=rounds + 1, **changes)
-    examples = federated.plan(federated.load(config), config)
+    examples = federated.deal(federated.load(config), config)
     train: Any
     if way == "torch":
         from benchmarks.federated_with_torch import Sequential
 
         train = Sequential(examples).train
     else:
-        train = FederatedJob(examples).train
+        train = FederatedTrainer(examples).train
     times = []
     for epoch in range(1, rounds + 2):
         start = time.perf_counter()

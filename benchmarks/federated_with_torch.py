@@ -10,7 +10,8 @@ from torch_geometric.data import Batch
 
 from benchmarks.gin_with_pyg import GIN, as_data
 from jgraph.data.dataset import input_width
-from jgraph.tasks.examples import Examples
+from jgraph.tasks.federated.config import make_rate
+from jgraph.tasks.federated.examples import Examples
 
 
 def _normed(before: int, after: int, size: int, stride: int = 1) -> Any:
@@ -45,7 +46,11 @@ class Sequential:
 
     def __init__(self, examples: Examples) -> None:
         config: Any = examples.config
-        dataset, self.federation, self.rate = examples.dataset, examples.federation, config.rate()
+        dataset, self.federation, self.rate = (
+            examples.dataset,
+            examples.federation,
+            make_rate(config),
+        )
         self.labels = torch.tensor(dataset.labels, dtype=torch.long)
         if dataset.level == "images":
             mean, deviation = dataset.moments()

@@ -15,11 +15,12 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GINConv
 from torch_geometric.utils import scatter
 
+from jgraph.cli import parse_with_preset
 from jgraph.data.collate import Graphs
 from jgraph.data.dataset import Dataset, input_width
 from jgraph.tasks import graphs, presets
-from jgraph.tasks.command_line import parse_with_preset
-from jgraph.training import objectives
+from jgraph.training.losses import default_loss
+from jgraph.training.metrics import default_metric, named_metric
 from jgraph.training.optimizer import learning_rate
 
 
@@ -73,8 +74,9 @@ def as_data(dataset: Dataset) -> list[Any]:
 def train(config: graphs.Config) -> tuple[str, float | None, float | None, float | None]:
     """The metric, its best validation score, that epoch's test score, and an epoch's seconds."""
     torch.manual_seed(config.seed)
-    dataset = config.prepare(config.load(), config.seed)
-    objective, every = objectives.choose(dataset, config.metric), as_data(dataset)
+    dataset = graphs.prepare(graphs.load(config), config)
+    metric, every = config.metric or default_metric(dataset), as_data(dataset)
+    score_of, loss_of = named_metric(dataset, metric).measure, default_loss(dataset, metric)
     splits = {k: [every[i] for i in np.flatnonzero(mask)] for k, mask in dataset.splits.items()}
     loader = DataLoader(splits["train"], config.batch_size, shuffle=True)
     model = GIN(input_width(dataset.graph.nodes), dataset.classes, config)
@@ -88,7 +90,7 @@ def train(config: graphs.Config) -> tuple[str, float | None, float | None, float
     def score(split: str) -> tuple[float, float]:
         labels = scored[split].y.numpy()
         arguments = model.eval()(scored[split]).numpy(), labels, labels >= 0
-        return float(objective.score(*arguments)), -float(objective.loss(*arguments))
+        return float(score_of(*arguments)), -float(loss_of(*arguments))
 
     results, seconds = [], []
     for _ in range(config.epochs):
@@ -102,7 +104,7 @@ def train(config: graphs.Config) -> tuple[str, float | None, float | None, float
         seconds.append(time.perf_counter() - start)
         results.append((score("val"), score("test")))
     validation, test = max(results, key=lambda pair: pair[0])
-    return objective.metric, validation[0], test[0], statistics.median(seconds)
+    return metric, validation[0], test[0], statistics.median(seconds)
 
 
 if __name__ == "__main__":  # With the flags of `python -m jgraph graphs`: an epoch's seconds.

@@ -8,7 +8,6 @@ import pandas as pd
 import tyro
 
 from jgraph.tasks import nodes, plan
-from jgraph.training.compiled import peak_bytes
 
 _PAIRS: list[tuple[str, dict[str, Any]]] = [
     ("planetoid/ind.pubmed.x", {"model": "gcn", "hidden": 64}),
@@ -31,22 +30,22 @@ def main(data: Path, devices: int = 4, steps: int = 9) -> None:
     for name, model in _PAIRS:
         given: Any = model | {"devices": devices, "progress": False}
         given["data"] = name if name.startswith("synthetic") else str(data / name)
-        planned, jobs = plan.run(plan.Config(**given)), []
-        source = nodes.Config(**given).load()
+        planned, trainers = plan.run(plan.Config(**given)), []
+        source = nodes.load(nodes.Config(**given))
         for row in planned.layouts:
             _, layout, *copies = row["flags"].split()
             config = nodes.Config(
                 **given, layout=layout, replication=int(copies[1]) if copies else 1
             )
-            jobs.append(nodes.plan(source, config)())
-        rounds = [[job.train(epoch) for job in jobs] for epoch in range(steps + 1)][1:]
+            trainers.append(nodes.make_job(source, config).trainer())
+        rounds = [[trainer.train(epoch) for trainer in trainers] for epoch in range(steps + 1)][1:]
         table = pd.DataFrame(planned.layouts).set_index("flags").drop(columns="fits")
         table["measured"] = [
             statistics.median(row["seconds"] or 0 for row in own)
             for own in zip(*rounds, strict=True)
         ]
         table["bytes agree"] = table.bytes_sent == [row["bytes"] for row in rounds[0]]
-        real = [peak_bytes(job.learner.compiled(job.batch())[0]) for job in jobs]
+        real = [trainer.step.peak_bytes() for trainer in trainers]
         table["memory / XLA's"] = table.memory / real
         loss = table.measured[planned.choice] / table.measured.min()
         print(f"\n{source}, {model}\n{table.to_string(float_format='{:.3f}'.format)}")

@@ -13,7 +13,7 @@ from torch_geometric.nn import GCNConv
 
 from jgraph.data import to_pyg, transforms
 from jgraph.tasks import nodes
-from jgraph.training import objectives
+from jgraph.training.metrics import default_metric, named_metric
 
 
 def main(
@@ -41,8 +41,8 @@ def main(
 
 def _with_pyg(config: nodes.Config) -> tuple[float, float]:
     torch.manual_seed(config.seed)
-    dataset = config.load()
-    data, objective = to_pyg(dataset), objectives.choose(dataset, None)
+    dataset = nodes.load(config)
+    data, metric = to_pyg(dataset), named_metric(dataset, default_metric(dataset))
     widths = (dataset.width, config.hidden), (config.hidden, dataset.classes)
     first, second = layers = torch.nn.ModuleList(GCNConv(*own, cached=True) for own in widths)
     optimizer = torch.optim.Adam(layers.parameters(), config.lr, weight_decay=config.weight_decay)
@@ -69,8 +69,8 @@ def _with_pyg(config: nodes.Config) -> tuple[float, float]:
                 found = (mean + deviation * outputs(False)).numpy()
             masks: Any = (dataset.splits[split] for split in ("val", "test"))
             labels: Any = dataset.labels
-            scores.append([float(objective.score(found, labels, mask)) for mask in masks])
-    choose = np.argmax if objective.higher_is_better else np.argmin
+            scores.append([float(metric.measure(found, labels, mask)) for mask in masks])
+    choose = np.argmax if metric.higher_is_better else np.argmin
     validation, test = scores[choose([own[0] for own in scores])]
     return validation, test
 

@@ -2,15 +2,16 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 from flax import nnx
 
 import jgraph
 from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes
+from jgraph.config.parallel import use_kernels
 from jgraph.layers.dense import dense
 from jgraph.tasks import nodes
+from jgraph.tasks.task_model import TaskModel
 
 
 class AttentionLayer(nnx.Module):
@@ -43,11 +44,7 @@ def prepare(case: Case, data: Path, variant: str = "1") -> Prepared:
     """`variant` is a number of devices, or cuda for those kernels on one."""
     devices = 1 if variant == "cuda" else int(variant)
 
-    class WithAttention(nodes.Config):
-        def make_model(self, in_width: Any, out_width: int, rngs: nnx.Rngs, **_: Any) -> Any:
-            return AttentionNetwork(layer_sizes(case, in_width, out_width), rngs)
-
-    config = (WithAttention if case.model == "attention" else nodes.Config)(
+    config = nodes.Config(
         data=str(data),
         model="gat" if case.model == "attention" else case.model,
         layers=case.layers,
@@ -60,15 +57,22 @@ def prepare(case: Case, data: Path, variant: str = "1") -> Prepared:
         devices=devices,
         kernels="cuda" if variant == "cuda" else "auto",
         progress=False,
-    ).checked()
-    job = nodes.plan(config.load(), config)()
+    )
+    config = nodes.checked(config)
+    job = nodes.make_job(source := nodes.load(config), config)
+    if case.model == "attention":
+        sizes = layer_sizes(case, source.width, source.classes)
+        assert isinstance(job.model, TaskModel)
+        job.model.network = AttentionNetwork(sizes, nnx.Rngs(config.seed))
+    trainer = job.trainer()
 
     def step() -> float:
-        with config.use_kernels():
-            return job.train(1)["loss"] or 0.0
+        with use_kernels(config):
+            return trainer.train(1)["loss"] or 0.0
 
     def memory() -> dict[str, float]:
-        sizes = job.learner.compiled(job.batch())[0].memory_analysis()
+        sizes = trainer.step.compiled(next(trainer.batches(1)))[0].memory_analysis()
+        assert sizes is not None
         peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
         found = {"temporary": sizes.temp_size_in_bytes} | ({"device_peak": peak} if peak else {})
         return {name: size / 2**20 for name, size in found.items()}

@@ -11,7 +11,10 @@ from typing import Any
 
 import jgraph
 
-_LIBRARY = "layers", "models", "jraph_layers", "sharding", "data", "kernels", "federated", "text"
+_LIBRARY = (
+    *("loaders", "layers", "models", "jraph_layers", "sharding"),
+    *("data", "kernels", "federated", "text"),
+)
 _TRAINING = "nodes", "links", "graphs", "pretrain", "federated"
 TASKS = *_TRAINING, "predict", "evaluate", "plan", "partition", "doctor"
 MODULES = [
@@ -53,8 +56,13 @@ def _members(kind: type) -> Iterator[tuple[str, Any]]:
 
 
 def parameters(found: Any) -> list[str]:
-    """As they are written in a signature, without annotations. A Graph is made by `shard`."""
-    if isinstance(found, property) or found in (jgraph.Graph, jgraph.InputError):
+    """As they are written in a signature, without annotations. Users make no Graph or Run."""
+    if isinstance(found, property) or found in (
+        jgraph.Graph,
+        jgraph.InputError,
+        jgraph.Run,
+        jgraph.Hook,
+    ):
         return []
     is_module = (
         inspect.isclass(found)

@@ -13,15 +13,14 @@ from tqdm.auto import tqdm
 
 from experiments.report import CURVES, new_folder, train_aside, write_report
 from jgraph import InputError
+from jgraph.cli import exit_status
 from jgraph.config import fields
 from jgraph.config.fields import option
 from jgraph.data.datasets.synthetic import graph_set
 from jgraph.federated.shares import Sharing
 from jgraph.tasks import federated
-from jgraph.tasks.client_costs import client_costs
-from jgraph.tasks.command_line import exit_status
-from jgraph.tasks.federated_job import FederatedJob
-from jgraph.tasks.federated_settings import Partitioner
+from jgraph.tasks.federated.config import Partitioner
+from jgraph.tasks.federated.trainer import FederatedTrainer
 
 Method = Literal["central", "fedavg", "feddct"]
 _PRESETS = {"images": "cifar10-small", "graphs": "nci1", "nodes": "cora"}
@@ -76,20 +75,18 @@ def run(config: Config) -> pd.DataFrame:
     given |= {} if config.rounds is None else {"rounds": config.rounds}
     preset = config.preset or _PRESETS.get(source.level, "cora")
     runs = [
-        (method, split, federated.plan(source, federated.preset(preset, **given, **own, seed=seed)))
+        (method, split, federated.deal(source, federated.preset(preset, **given, **own, seed=seed)))
         for method, split, own in variants(config, source.level)
         for seed in range(config.seeds)
     ]
     folder, rows, curves = new_folder(config.out, "federated"), [], []
     for method, split, examples in tqdm(runs):
-        job, names = FederatedJob(examples), {"method": method, "split": split}
-        progress, history = train_aside(job, job.config.rounds, eval_every=1)
+        names = {"method": method, "split": split}
+        result, history = train_aside(FederatedTrainer(examples), examples.config.rounds, 1)
         curves += [names | {"round": row["epoch"], "val": row["val_score"]} for row in history]
-        scores = {
-            "val": progress.best_scores["val_score"],
-            "test": job.scores("test")["test_score"],
-        }
-        rows.append(names | scores | client_costs(examples, job.learner.model().first()))
+        scores = {"val": result["val_score"], "test": result["test_score"]}
+        costs = {name: result[name] for name in ("client_memory_bytes", "client_traffic_bytes")}
+        rows.append(names | scores | costs)
     table = pd.DataFrame(rows).groupby(["method", "split"], sort=False).mean().reset_index()
     means = pd.DataFrame(curves).groupby(["method", "split", "round"], sort=False).mean()
     means.to_csv(folder / CURVES)

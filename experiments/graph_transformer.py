@@ -16,13 +16,12 @@ from tqdm.auto import tqdm
 
 from experiments.report import new_folder, train_aside, write_report
 from jgraph import Dataset, InputError
+from jgraph.cli import exit_status
 from jgraph.config import fields
 from jgraph.config.fields import option
 from jgraph.data import community_graph
 from jgraph.distributed.devices import take_devices
 from jgraph.tasks import nodes
-from jgraph.tasks.batch_job import BatchJob
-from jgraph.tasks.command_line import exit_status
 
 Kind = Literal["sparse", "reformed", "hybrid", "flash", "full"]
 _PROBED_LENGTHS = {"linear": (16_384, 32_768), "quadratic": (1024, 2048, 3072)}
@@ -53,20 +52,20 @@ class Config:
         shared = ("data", "model", "layers", "hidden", "heads", "epochs", "lr")
         chosen: dict[str, Any] = {name: getattr(self, name) for name in shared}
         chosen |= {"reform": "densest"} if kind == "reformed" else {"attention": kind}
-        return nodes.Config(
-            **chosen, dropout=0.1, layout="sequence", devices=devices, progress=False
-        ).checked()
+        return nodes.checked(
+            nodes.Config(**chosen, dropout=0.1, layout="sequence", devices=devices, progress=False)
+        )
 
 
 def measure(source: Dataset, settings: nodes.Config) -> dict[str, Any]:
-    job = nodes.plan(source, settings)()
-    progress, rows = train_aside(job, settings.epochs, 5)
+    trainer = nodes.make_job(source, settings).trainer()
+    result, rows = train_aside(trainer, settings.epochs, 5)
     return {
-        "metric": job.objective.metric,
-        "val": progress.best_scores["val_score"],
-        "test": progress.best_scores["test_score"],
+        "metric": result["metric"],
+        "val": result["val_score"],
+        "test": result["test_score"],
         "step ms": 1e3 * statistics.mean(row["seconds"] or 0 for row in rows[len(rows) > 1 :]),
-        "MB a device": job.learner.peak_bytes() / 1e6,
+        "MB a device": trainer.step.peak_bytes() / 1e6,
     }
 
 
@@ -81,11 +80,10 @@ def longest_sequence(source: Dataset, settings: nodes.Config, limit: float) -> i
     for length in lengths:
         edges = int(min(source.graph.n_edge.sum() / len(source.labels), length / 4) * length)
         sizes = {"features": max(source.width, 1), "classes": max(source.classes, 2)}
-        job = nodes.plan(community_graph(length, edges, **sizes), replace(settings, remat=True))()
-        job.learner.compiled(
-            next(job.batches(1)).inputs if isinstance(job, BatchJob) else job.batch()
-        )
-        held.append(job.learner.peak_bytes())
+        graph = community_graph(length, edges, **sizes)
+        trainer = nodes.make_job(graph, replace(settings, remat=True)).trainer()
+        trainer.step.compiled(next(trainer.batches(1)))
+        held.append(trainer.step.peak_bytes())
     curve = np.polynomial.Polynomial.fit(lengths, np.subtract(held, limit), len(lengths) - 1)
     return int(float(f"{max(curve.roots().real.max(), 0):.2g}"))
 
@@ -96,9 +94,9 @@ def run(config: Config) -> pd.DataFrame:
         raise InputError("--attention and --devices each need at least one value")
     take_devices(max(config.devices))
     runs = {pair: config.settings(*pair) for pair in product(config.attention, config.devices)}
-    source = next(iter(runs.values())).load()
+    source = nodes.load(next(iter(runs.values())))
     for settings in runs.values():
-        nodes.plan(source, settings)  # Wrong settings are refused before a folder is made.
+        nodes.make_job(source, settings)  # Wrong settings are refused before a folder is made.
     folder = new_folder(config.out, "graph_transformer")
     rows = [
         {"attention": kind, "devices": devices}

@@ -16,12 +16,12 @@ from tqdm.auto import tqdm
 from experiments import phases
 from experiments.report import CURVES, new_folder, train_aside, write_report
 from jgraph import Dataset, InputError
+from jgraph.cli import exit_status
 from jgraph.config import fields
 from jgraph.config.fields import option
+from jgraph.config.model import ModelName
 from jgraph.sharding.lossy.views import Exchange
 from jgraph.tasks import nodes
-from jgraph.tasks.architecture import ModelName
-from jgraph.tasks.command_line import exit_status
 
 _UNTIMED_EPOCHS = 5
 _CURVES = ["epoch", "loss", "seconds", "val_score", "test_score", "bits", "pipelined"]
@@ -52,19 +52,19 @@ class Config:
 
 def measure(source: Dataset, settings: nodes.Config) -> tuple[dict[str, Any], pd.DataFrame]:
     """One run's row of the table, and its curves."""
-    job = nodes.plan(source, settings)()
-    progress, rows = train_aside(job, settings.epochs, settings.eval_every)
+    trainer = nodes.make_job(source, settings).trainer()
+    result, rows = train_aside(trainer, settings.epochs, settings.eval_every)
     curves = pd.DataFrame(rows)
     seconds = statistics.mean(curves.seconds[min(_UNTIMED_EPOCHS, len(rows) - 1) :])
     # The last epoch's mode is profiled, and its shares are applied to the mean epoch.
-    step, _ = job.learner.compiled(job.batch())
-    profile = phases.phase_seconds(lambda: job.learner.step(job.batch()), step.as_text() or "", 10)
+    text = trainer.step.compiled(next(trainer.batches(1)))[0].as_text() or ""
+    profile = phases.phase_seconds(lambda: trainer.step(next(trainer.batches(1))), text, 10)
     row = {
-        "metric": job.objective.metric,
-        "val": progress.best_scores["val_score"],
-        "test": progress.best_scores["test_score"],
+        "metric": result["metric"],
+        "val": result["val_score"],
+        "test": result["test_score"],
         "sent MB": curves.bytes.mean() / 1e6,
-        "peak MB": job.learner.peak_bytes() / 1e6,
+        "peak MB": trainer.step.peak_bytes() / 1e6,
         "epoch ms": 1e3 * seconds,
     }
     scale = 1e3 * seconds / sum(profile.values())
@@ -78,9 +78,9 @@ def run(config: Config) -> pd.DataFrame:
     chosen = {name: getattr(config, name) for name in ("model", "hidden", "layers", "epochs")}
     given = {name: value for name, value in chosen.items() if value is not None}
     where = {"layout": "halo", "devices": config.devices, "progress": False}
-    base = nodes.preset(config.preset, data=config.data, **where, **given).checked()
-    source = base.load()
-    nodes.plan(source, base)  # Wrong settings are refused before a folder is made.
+    base = nodes.checked(nodes.preset(config.preset, data=config.data, **where, **given))
+    source = nodes.load(base)
+    nodes.make_job(source, base)  # Wrong settings are refused before a folder is made.
     folder = new_folder(config.out, "partitioned")
 
     rows, curves = [], []

@@ -13,13 +13,16 @@ from tqdm.auto import tqdm
 
 from experiments.report import new_folder, train_aside, write_report
 from jgraph import InputError
+from jgraph.cli import exit_status
 from jgraph.config import fields
 from jgraph.config.fields import option
+from jgraph.config.parallel import make_layout
 from jgraph.models.encoder import Encoder
 from jgraph.tasks import pretrain
-from jgraph.tasks.command_line import exit_status
-from jgraph.tasks.corpus import Aligned
-from jgraph.tasks.pretrain_model import ObjectiveName
+from jgraph.tasks.pretrain.config import make_embedder
+from jgraph.tasks.pretrain.corpus import Aligned, align, load_corpus
+from jgraph.tasks.pretrain.evaluation import check_evaluation, few_shot_scores, probe_scores
+from jgraph.tasks.pretrain.model import ObjectiveName, view_changes
 
 Method = Literal["raw", "untrained", "one", "joint", "aligned"]
 _SYNTHETIC = tuple(f"synthetic:nodes=2500,edges=20000,classes=5,seed={seed}" for seed in range(3))
@@ -52,14 +55,16 @@ class Config:
 def variants(config: Config) -> Iterator[tuple[str, Method, pretrain.Config]]:
     given: dict[str, Any] = {"objective": config.objective, "ways": config.ways, "progress": False}
     given |= {} if config.epochs is None else {"epochs": config.epochs}
-    aligned = pretrain.preset(config.preset, data=config.data, sampling="ego", **given).checked()
+    aligned = pretrain.checked(
+        pretrain.preset(config.preset, data=config.data, sampling="ego", **given)
+    )
     plain = replace(aligned, centre=False, experts=1)
     for method in config.methods:
         if method == "raw":
             yield "raw features", method, plain
             yield "centred features", method, aligned
         elif method == "one":
-            for index, changes in enumerate(plain.changes(len(config.data))):
+            for index, changes in enumerate(view_changes(plain, len(config.data))):
                 own: dict[str, Any] = {
                     "data": config.data[index : index + 1],
                     "edge_mode": ("directed_to_undirected" if changes.is_directed else "random",),
@@ -79,10 +84,11 @@ def variants(config: Config) -> Iterator[tuple[str, Method, pretrain.Config]]:
 def encoder_of(method: Method, graphs: list[Aligned], settings: pretrain.Config) -> Encoder | None:
     if method == "raw":
         return None
-    job, epochs = pretrain.plan(graphs, replace(settings, probe=False))(), settings.epochs or 1
+    job = pretrain.make_job(graphs, replace(settings, probe=False, few_shot=False))
+    trainer, epochs = job.trainer(), settings.epochs or 1
     if method != "untrained":
-        train_aside(job, epochs, eval_every=epochs)
-    return job.encoder
+        train_aside(trainer, epochs, eval_every=epochs)
+    return trainer.train_state.model().encoder
 
 
 def run(config: Config) -> pd.DataFrame:
@@ -92,9 +98,9 @@ def run(config: Config) -> pd.DataFrame:
     unseen = config.unseen or (_SYNTHETIC[2:] if config.data == Config.data else ())
     runs = list(variants(config))
     everything = replace(runs[0][2], data=config.data + unseen)
-    corpus = everything.load()
-    everything.check_evaluation(corpus)
-    inputs = {on: replace(everything, centre=on).align(corpus, on) for on in (True, False)}
+    corpus = load_corpus(everything)
+    check_evaluation(everything, corpus)
+    inputs = {on: align(replace(everything, centre=on), corpus, on) for on in (True, False)}
     folder = new_folder(config.out, "pretraining")
 
     rows = []
@@ -102,10 +108,10 @@ def run(config: Config) -> pd.DataFrame:
         graphs, settings = inputs[settings.centre], replace(settings, seed=seed)
         seen = [graphs[config.data.index(source)] for source in settings.data]
         encoder = encoder_of(method, seen, settings)
-        embed = settings.embedder(encoder, settings.make_layout(), False)
+        embed = make_embedder(settings, encoder, make_layout(settings), False)
         for index, graph in enumerate(graphs):
-            scores = settings.probe_scores(embed, graph, seed)
-            scores |= settings.few_shot_scores(embed, graph, seed)
+            scores = probe_scores(settings, embed, graph, seed)
+            scores |= few_shot_scores(settings, embed, graph, seed)
             label = graph.dataset.name + " (unseen)" * (index >= len(config.data))
             rows.append({"graph": label, "encoder": name} | scores)
     table = pd.DataFrame(rows).groupby(["graph", "encoder"], sort=False).mean().reset_index()

@@ -1,15 +1,15 @@
 """What experiments share: training runs that are not kept, and where the table and plot go."""
 
 import itertools
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from jgraph.training.loop import Job, Progress, fit
-from jgraph.training.run_folder import Row, RunFolder, folder_for
+from jgraph.training.loop import Loop, Trainer
+from jgraph.training.objective import Row
+from jgraph.training.run_folder import Duration, folder_for
 
 _TABLE, _PLOT = "table.csv", "plot.png"
 CURVES = "curves.csv"
@@ -23,11 +23,10 @@ def new_folder(out: Path | None, experiment: str) -> Path:
     return folder_for(out, [_TABLE, _PLOT, CURVES])
 
 
-def train_aside(job: Job, epochs: int, eval_every: int) -> tuple[Progress, list[Row]]:
-    """Train in a folder that is thrown away. The job is left with its best model."""
-    with tempfile.TemporaryDirectory() as folder:
-        every: dict[str, Any] = {"eval_every": eval_every, "checkpoint_every": epochs}
-        return fit(job, RunFolder(Path(folder)), epochs=epochs, progress_bar=False, **every)
+def train_aside(trainer: Trainer, epochs: int, eval_every: int) -> tuple[dict[str, Any], list[Row]]:
+    """The result and the history of a run without a folder. The trainer keeps its best model."""
+    loop = Loop(trainer, Duration(epochs, eval_every=eval_every))
+    return loop.run({}, shown=False), loop.rows
 
 
 def write_report(folder: Path, title: str, table: pd.DataFrame, figure: Figure) -> None:

@@ -18,12 +18,12 @@ from tqdm.auto import tqdm
 
 import jgraph
 from experiments.report import new_folder, write_report
+from jgraph.cli import exit_status
 from jgraph.config import fields
 from jgraph.config.fields import option
 from jgraph.distributed.devices import take_devices
 from jgraph.sharding import Grid, bytes_sent
 from jgraph.sharding.layouts import grid
-from jgraph.tasks.command_line import exit_status
 
 
 @dataclass(frozen=True)

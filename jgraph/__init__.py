@@ -1,6 +1,6 @@
 """Sharded graph learning in JAX: write a model once, choose its sharding at run time."""
 
-from jgraph import data, federated, jraph_layers, kernels, layers, models, sharding, text
+from jgraph import data, federated, jraph_layers, kernels, layers, loaders, models, sharding, text
 from jgraph.data import Dataset, load
 from jgraph.errors import InputError
 from jgraph.graph import Graph
@@ -14,12 +14,19 @@ from jgraph.ops.pool import pool
 from jgraph.prediction import predict
 from jgraph.sharding.lossy.step import lossy
 from jgraph.sharding.shard import shard
+from jgraph.training.fit import fit
+from jgraph.training.hooks import Hook
+from jgraph.training.lossy_halos import LossyHalos
+from jgraph.training.run import Run
 
 __all__ = [
     "BatchNorm",
     "Dataset",
     "Graph",
+    "Hook",
     "InputError",
+    "LossyHalos",
+    "Run",
     "aggregate",
     "attend",
     "attend_additive",
@@ -27,11 +34,13 @@ __all__ = [
     "data",
     "dropout",
     "federated",
+    "fit",
     "gather",
     "jraph_layers",
     "kernels",
     "layers",
     "load",
+    "loaders",
     "lossy",
     "models",
     "pool",

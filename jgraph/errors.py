@@ -16,7 +16,7 @@ class WriteError(OSError):
 
     def __init__(self, path: object, cause: object) -> None:
         super().__init__(
-            f"cannot write {path}: {cause}. Finished checkpoints are kept, and the same command "
+            f"cannot write {path}: {cause}. Finished checkpoints are kept, and running it again "
             "resumes from the newest"
         )
 

@@ -1,39 +1,155 @@
-"""`python -m jgraph predict` as one call."""
+"""A trained model's predictions as one call."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jax
+import numpy as np
+from flax import nnx
+from jraph import GraphsTuple
+
 from jgraph.data import Dataset
+from jgraph.data.checks import check_ids, finite_floats
+from jgraph.data.dataset import SPLITS
+from jgraph.data.schema import DataSchema
+from jgraph.distributed import coordination
+from jgraph.errors import InputError
+from jgraph.sharding import Layout
+from jgraph.training.describe import describe_model
+from jgraph.training.fit import TASK
+from jgraph.training.run import Run
+from jgraph.training.run_folder import first_difference
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from jgraph.inference.forward import Inference
+    from jgraph.inference.saved_run import SavedRun
+
 
 def predict(
-    run: str | os.PathLike[str],
-    data: Dataset | str | os.PathLike[str] | None = None,
+    run: Run | str | os.PathLike[str],
+    data: Dataset | GraphsTuple | str | os.PathLike[str] | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
+    model: nnx.Module | None = None,
     **settings: Any,
 ) -> "pd.DataFrame":
-    """A saved run's predictions, under the data's own ids and class names.
+    """A run's predictions, under the data's own ids and class names.
 
     Args:
-        run: the folder of a run of any task.
-        data: what `load` takes, or a `Dataset` of arrays; by default the training data.
+        run: what `fit` returned, or the folder of a run of `fit` or of any task.
+        data: a `Dataset`, a `GraphsTuple` of one graph or several, or what `load` takes. By default
+            the training data, which the folder of a run of `fit` does not know.
         out: a file to write them to as well.
-        settings: the command's other flags, such as `edges`, `features`, `layout` and `top`.
+        model: for the folder of a run of `fit`, a model that is built as the trained one was. A
+            copy of it is given the stored parameters.
+        settings: the command's other flags, such as `edges`, `features` and `top`. `layout` may be
+            a name, or a layout such as `Halo(mesh)`.
     """
-    # Importing jgraph stays quick without these.
+    # Importing jgraph stays quick without pandas.
+    from jgraph.inference import tables
+    from jgraph.inference.forward import Inference
+    from jgraph.inference.saved_run import SavedRun
     from jgraph.tasks import predict as task
-    from jgraph.tasks import predictions
 
-    dataset, source = (data, "") if isinstance(data, Dataset) else (None, os.fspath(data or ""))
+    layout = settings.pop("layout") if isinstance(settings.get("layout"), Layout) else None
+    if layout is not None and "devices" in settings:
+        raise InputError("`devices` cannot go with a `layout` that has its own mesh")
+    is_path = data is None or isinstance(data, str | os.PathLike)
+    if not (is_path or isinstance(data, Dataset | GraphsTuple)):
+        raise TypeError(
+            f"`data` takes a Dataset, a GraphsTuple or a path, not {type(data).__name__}"
+        )
+    path = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
+    folder = Path() if isinstance(run, Run) else Path(run)
     settings.setdefault("progress", False)
-    config = task.Config(run=Path(run), data=source, **settings)
-    files = None if out is None else predictions.files_of(Path(out), config.overwrite)
-    table = task.table(config, dataset)
+    config = task.Config(run=folder, data=path, **settings)
+    config.join()
+    writes = out is not None and coordination.is_first()
+    files = tables.files_of(Path(out or ""), config.overwrite) if writes else None
+    trained: dict[str, Any] = {}
+    if isinstance(run, Run):
+        if model is not None:
+            raise InputError("`model` is for a run's folder; a Run has its model")
+        dataset, size = run._loader.dataset, getattr(run._loader, "batch_size", None)
+        inference = Inference(DataSchema.as_given(dataset), lambda: run.model, batch_size=size)
+        data = dataset if data is None and not config.data else data
+    else:
+        saved = SavedRun(run)
+        inference = task.inference_of(saved) if model is None else _with_model(saved, model)
+        if saved.task != TASK:
+            trained = saved.stored_settings
+        elif data is None and not config.data:
+            raise InputError(f"give `data`: {saved.path} does not hold what it was trained on")
+    if isinstance(data, GraphsTuple):
+        data = _as_dataset(data, inference.level)
+    table = task.table(
+        config, inference, trained, data if isinstance(data, Dataset) else None, layout
+    )
     if files is not None:
-        predictions.write(table, files)
+        tables.write(table, files)
     return table
+
+
+def _with_model(saved: "SavedRun", model: nnx.Module) -> "Inference":
+    from jgraph.inference.forward import Inference
+
+    if saved.task != TASK:
+        raise InputError(f"`model` is for a run of fit; {saved.path} knows its own")
+    if not isinstance(model, nnx.Module):
+        raise TypeError(f"`model` takes an nnx.Module, not {type(model).__name__}")
+    stored, given = saved.stored_settings["model"], describe_model(model)
+    if difference := first_difference({"arrays": stored["arrays"]}, given):
+        raise InputError(f"`model` is not built as the one in {saved.path}: {difference}")
+    if difference := first_difference(stored, given):
+        warnings.warn(f"`model` differs from the one in {saved.path}: {difference}", stacklevel=3)
+
+    def restored() -> nnx.Module:
+        saved.restore(copy := nnx.clone(model))
+        return copy
+
+    return Inference(saved.schema, restored, batch_size=saved.stored_settings["batch_size"])
+
+
+def _as_dataset(graph: GraphsTuple, level: str) -> Dataset:
+    """With blank labels. For a model of graphs, a tuple of one graph is a set of one."""
+    graph = jax.tree.map(
+        np.asarray, graph._replace(n_node=np.ravel(graph.n_node), n_edge=np.ravel(graph.n_edge))
+    )
+    nodes, edges = int(graph.n_node.sum()), int(graph.n_edge.sum())
+    if np.shape(graph.senders) != (edges,) or np.shape(graph.receivers) != (edges,):
+        raise InputError(f"`data` has an n_edge of {edges}, but not so many senders and receivers")
+    check_ids(graph.senders, graph.receivers, nodes)
+    owners = np.repeat(np.arange(len(graph.n_node)), graph.n_node)
+    listed_under = np.repeat(np.arange(len(graph.n_edge)), graph.n_edge)
+    if (owners[graph.senders] != listed_under).any() or (
+        owners[graph.receivers] != listed_under
+    ).any():
+        raise InputError("`data` has an edge outside its own graph; join graphs with jraph.batch")
+
+    def checked(rows: Any, count: int, item: str) -> np.ndarray | None:
+        if rows is None:
+            return None
+        if not isinstance(rows, np.ndarray) or rows.ndim not in (1, 2) or len(rows) != count:
+            raise InputError(f"the {item}s of `data` must be None, or an array of {count} rows")
+        is_column = rows.ndim == 1 and (item == "node" or level == "graphs")
+        rows = rows[:, None] if is_column else rows
+        is_category = rows.dtype.kind in "iu" and level == "graphs"
+        return (
+            rows.astype(np.int32) if is_category else finite_floats(rows, f"{item} features", item)
+        )
+
+    graph = graph._replace(
+        nodes=checked(graph.nodes, nodes, "node"),
+        edges=checked(graph.edges, edges, "edge"),
+        senders=graph.senders.astype(np.int32),
+        receivers=graph.receivers.astype(np.int32),
+    )
+    labels = np.zeros(len(graph.n_node) if level == "graphs" else nodes, np.int32)
+    splits = dict.fromkeys(SPLITS, labels > 0)
+    return Dataset(
+        "the GraphsTuple", graph, labels, splits, "graphs" if level == "graphs" else "nodes"
+    )

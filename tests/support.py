@@ -219,3 +219,13 @@ def endings(processes, timeout):
         for process in processes:
             process.kill()
     return [(process.returncode, *own) for process, own in zip(processes, texts, strict=True)]
+
+
+def losses(trainer, epochs):
+    """Those of so many epochs, and then the validation loss."""
+    found = [trainer.train(epoch)["loss"] for epoch in range(1, epochs + 1)]
+    return [*found, trainer.evaluate()["val_loss"]]
+
+
+def first_batch(trainer):
+    return next(trainer.batches(1))

@@ -6,11 +6,13 @@ import shlex
 
 import jax
 import matplotlib
+import pandas as pd
 import pytest
 
-import jgraph.__main__
+import jgraph.cli
 from docs import make_reference
-from tests.support import ROOT
+from jgraph.config.cluster import ClusterSettings
+from tests.support import ROOT, assert_close
 
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 GOES_ON_FROM = {"lossy-halos.md": "library.md"}
@@ -57,6 +59,18 @@ def test_the_code_of_a_page_runs(page, run):
     run(before + blocks(page, "python"))
 
 
+def test_the_readmes_model_learns_cora_alike_on_one_device_and_on_four(run, monkeypatch, real_data):
+    (script,) = re.findall(r"```python\n((?s:.*?))```", PAGES["README.md"].read_text("utf-8"))
+    assert len(script.splitlines()) <= 25
+    cora = jgraph.load(real_data / "planetoid" / "ind.cora.x")
+    monkeypatch.setattr(jgraph, "load", lambda _: cora)
+    script = script.replace("jax.devices()", "jax.devices()[:4]")
+    run([script, "assert run.test_score >= 0.8 and run.result['devices'] == 4"])
+    run([script.replace("layout=halo", "epochs=20").replace("run-cora", "alone")])
+    sharded, alone = (pd.read_csv(f"{name}/metrics.csv").loss for name in ("run-cora", "alone"))
+    assert_close(sharded[:20].to_numpy(), alone.to_numpy(), 1e-3)
+
+
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg")
 @pytest.mark.parametrize("notebook", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))
 def test_a_notebook_runs(notebook, run):
@@ -71,15 +85,15 @@ def test_every_command_has_flags_that_go_together(monkeypatch):
     def stop(*_):
         raise Parsed
 
-    monkeypatch.setattr(jgraph.__main__.ClusterSettings, "join", stop)
-    for task, _ in jgraph.__main__._TASKS.values():
-        monkeypatch.setattr(task, "run", stop)
+    monkeypatch.setattr(ClusterSettings, "join", stop)
+    for task in jgraph.cli.COMMANDS:
+        monkeypatch.setattr(f"jgraph.tasks.{task}.run", stop)
     lines = "\n".join(code for page in PAGES for code in blocks(page, "sh")).replace("\\\n", "")
     commands = re.findall(r"python -m jgraph (.*)", lines)
     assert len(commands) > 20
     for command in (one for one in commands if "PRESET" not in one):
         with pytest.raises(Parsed):
-            jgraph.__main__.main(shlex.split(command.removesuffix("&"), comments=True))
+            jgraph.cli.main(shlex.split(command.removesuffix("&"), comments=True))
 
 
 def test_links_lead_to_a_file_and_a_heading():

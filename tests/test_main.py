@@ -1,4 +1,5 @@
 import json
+import tomllib
 
 import jax
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 from jgraph.__main__ import main
 from jgraph.tasks import nodes
-from tests.support import python, save_npz
+from tests.support import ROOT, python, save_graphs, save_npz
 
 NO_SPLIT = dict.fromkeys(["train_mask", "val_mask", "test_mask"])
 
@@ -127,3 +128,49 @@ def test_outputs_that_overflow_end_the_run_before_they_are_scored_or_saved(tmp_p
     assert "not finite at epoch 1" in capsys.readouterr().err
     assert not (out / "result.json").exists()
     assert not any((out / "checkpoints").iterdir())
+
+
+def test_help_starts_with_an_example_and_the_common_flags(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["nodes", "--help"])
+    text = capsys.readouterr().out
+    top = "\n".join(text.splitlines()[:40])
+    assert "python -m jgraph nodes --data" in top and "--epochs N" in top and "--out PATH" in top
+    assert text.index("\nLossy halos:") < text.index("  --exchange NAME")
+    assert text.count("\n  --seed N") == 1
+
+
+def test_the_version(capsys):
+    assert main(["--version"]) == 0
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert capsys.readouterr().out == f"jgraph {version}\n"
+
+
+@pytest.mark.parametrize(
+    ("task", "flags", "other"),
+    [
+        ("nodes", "--metrics macro_f1 roc_auc", "macro_f1"),
+        ("links", "--metrics average_precision --negatives 3 --hits-at 2", "average_precision"),
+        ("graphs", "--metrics accuracy --model gcn --layers 1 --folds 3", "accuracy"),
+    ],
+)
+def test_seeds_patience_weights_and_metrics_as_flags(tmp_path, capsys, task, flags, other):
+    data = (save_graphs if task == "graphs" else save_npz)(tmp_path / "data.npz")
+    out = tmp_path / "run"
+    command = f"{task} --data {data} --out {out} --devices 1 --hidden 4 --lr 0.3 {flags}"
+    command += " --epochs 99 --patience 2 --seeds 2 --class-weights balanced"
+    assert main(command.split()) == 0
+    printed, said = capsys.readouterr()
+    result = json.loads(printed)
+    each = [json.loads((out / f"seed-{n}" / "result.json").read_bytes()) for n in (0, 1)]
+    assert result == json.loads((out / "result.json").read_bytes())
+    assert result["seed_test_scores"] == [one["test_score"] for one in each]
+    scores = [one["scores"]["test"][other] for one in each]
+    assert result["scores"]["test"][other] == pytest.approx(sum(scores) / 2)
+    spread = abs(scores[0] - scores[1]) / 2**0.5
+    assert result["deviations"]["test"][other] == pytest.approx(spread)
+    assert result["epochs"] < 99 and bool(result["per_class"]) == (task != "links")
+    assert "seed 1 (2 of 2): running" in said and "\r" not in said
+    assert ("fold 2 (3 of 3): roc_auc: validation" in said) == (task == "graphs")
+    assert main(command.split()) == 0
+    assert json.loads(capsys.readouterr().out) == result

@@ -18,6 +18,8 @@ _OWN = "coordinator", "process_id", "progress", "out", "run", "data", *ROLES
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSettings:
+    """Several processes"""
+
     coordinator: str | None = option(None, free=True)
     """HOST:PORT of process 0, to run on several. The port has no authentication."""
     processes: int | None = option(None, minimum=1, free=True)

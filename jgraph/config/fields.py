@@ -1,11 +1,15 @@
 """Settings that know their own limits, so that no flag is accepted and then ignored."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from jgraph.errors import InputError, check_option
+
+Free = bool | Literal["until finished"]
 
 
 def option(
@@ -13,7 +17,7 @@ def option(
     *,
     minimum: float | None = None,
     below: float = math.inf,
-    free: bool | Literal["until finished"] = False,
+    free: Free = False,
     **needs: Collection[Any],
 ) -> Any:
     """A field of a settings dataclass.
@@ -45,6 +49,12 @@ def check_values(settings: Any) -> None:
         value = getattr(settings, field.name)
         if get_origin(field.type) is Literal:
             check_option(flag(field.name), value, get_args(field.type))
+        elif get_origin(field.type) is tuple and get_origin(get_args(field.type)[0]) is Literal:
+            object.__setattr__(
+                settings, field.name, (value,) if isinstance(value, str) else tuple(value)
+            )
+            for one in getattr(settings, field.name):
+                check_option(flag(field.name), one, get_args(get_args(field.type)[0]))
         minimum, below = field.metadata.get("minimum"), field.metadata.get("below", math.inf)
         if minimum is not None and value is not None and not minimum <= value < below:
             upper = "finite" if below == math.inf else f"below {below}"
@@ -76,8 +86,23 @@ def if_changed(settings: Any, reasons: Mapping[str, str]) -> dict[str, str]:
     return {name: f"{flag(name)} {reasons[name]}" for name in changed}
 
 
-def fixed_defaults(settings: Any, finished: bool) -> dict[str, Any]:
-    """The defaults of the settings that must stay the same when a run is resumed."""
-    free = (True,) if finished else (True, "until finished")
+def refuse(reasons: Mapping[str, str]) -> None:
+    if reasons:
+        raise InputError("; ".join(reasons.values()))
+
+
+def defaults_of(settings: Any, free: Free) -> dict[str, Any]:
+    """Of the settings that are so free to change when a run is resumed."""
     fields = dataclasses.fields(settings)
-    return {field.name: field.default for field in fields if field.metadata.get("free") not in free}
+    return {one.name: one.default for one in fields if one.metadata.get("free", False) == free}
+
+
+@contextlib.contextmanager
+def naming_flags(settings: Any) -> Iterator[None]:
+    """The library's errors name `arguments`. Those that are settings become their flags."""
+    names = "|".join(field.name for field in dataclasses.fields(settings))
+    try:
+        yield
+    except (InputError, FloatingPointError) as error:
+        error.args = (re.sub(f"`({names})`", lambda found: flag(found[1]), str(error)),)
+        raise

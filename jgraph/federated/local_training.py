@@ -51,7 +51,7 @@ class Copy(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Turns:
+class LocalTraining:
     """`loss(params, statistics, batch, mask, key, shared)` also gives the new statistics."""
 
     loss: Callable[..., tuple[Array, Arrays]]

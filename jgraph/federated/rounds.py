@@ -17,12 +17,12 @@ from jaxtyping import Array, PyTree
 from jgraph.distributed.arrays import to_devices, to_host
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.federated.federation import Work
-from jgraph.federated.local_training import Arrays, Kept, Steps, Turns, either
+from jgraph.federated.local_training import Arrays, Kept, LocalTraining, Steps, either
 from jgraph.layers.stacked import Stacked
 from jgraph.sharding.clients import Clients, Loop, all_finite
 from jgraph.tile import pad_to
 from jgraph.training.compiled import Compilations
-from jgraph.training.holder import Holder
+from jgraph.training.train_state import TrainState
 
 
 class Report(NamedTuple):
@@ -37,7 +37,7 @@ class Report(NamedTuple):
     """From device to device."""
 
 
-class Rounds(Holder):
+class Rounds(TrainState):
     """Trains copies of a global model, and averages them. `model()` gives the global one.
 
     Parameters and floating-point variables, such as BatchNorm's statistics, are averaged. The
@@ -83,9 +83,11 @@ class Rounds(Holder):
         self._loop: Loop = loop if loop != "auto" else "scan" if is_cpu else "vmap"
         self._loss, self._slots, self._accumulate, self._seed = loss, slots, accumulate, seed
         self._weighted, self._keep_momentum = weighted, keep_momentum
-        self._turns = Turns(self._local_loss, optimizer, rate, accumulate > 1, scale_loss)
+        self._local_training = LocalTraining(
+            self._local_loss, optimizer, rate, accumulate > 1, scale_loss
+        )
         self.state = to_devices(self.state, clients.by_member)
-        start = jax.vmap(self._turns.start, None, axis_size=clients.padded(slots))
+        start = jax.vmap(self._local_training.start, None, axis_size=clients.padded(slots))
         self._shardings = clients.of_slots(jax.eval_shape(start, self.state.params))
         self._kept: Kept = jax.jit(start, out_shardings=self._shardings)(self.state.params)
         jitted = jax.jit(
@@ -161,10 +163,10 @@ class Rounds(Holder):
     def _slot(self, model: PyTree, kept: Kept, work: PyTree, shared: PyTree) -> PyTree:
         """The weighted change that a slot makes to the model, its figures, and what it keeps."""
         (steps, weight), (round, given) = work, shared
-        fresh = kept._replace(optimizer=self._turns.optimizer.init(model[0]))
+        fresh = kept._replace(optimizer=self._local_training.optimizer.init(model[0]))
         start = kept if self._keep_momentum else fresh
         key = jax.random.fold_in(jax.random.key(self._seed), round)
-        copy = self._turns.train(model[:2], start, steps, round, key, (model[2], given))
+        copy = self._local_training.train(model[:2], start, steps, round, key, (model[2], given))
         is_sound = all_finite((copy.params, copy.statistics, copy.kept.optimizer, copy.loss))
         counts = is_sound & (weight > 0)
 
@@ -182,7 +184,7 @@ class Rounds(Holder):
         (buffers, given), (own, streams) = shared, jax.random.split(key)
         reseed = partial(_reseeded, jax.random.bits(streams))
         model = self.model(params, jax.tree.map(reseed, buffers) | statistics)
-        return self._loss(model, batch, mask, own, *given), _floats(self._arrays(model)[1])
+        return self._loss(model, batch, mask, own, *given), _floats(self.arrays_of(model)[1])
 
 
 def _floats(buffers: Arrays) -> Arrays:

@@ -10,9 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 from jraph import GraphsTuple
 
-from jgraph.data.collate import Graphs
 from jgraph.data.dataset import Level
-from jgraph.data.transforms.paths import Paths
 from jgraph.data.transforms.tokens import Links, Tokens, with_global_token
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.graph import Graph
@@ -91,12 +89,13 @@ class Graphormer(Transformer):
 
     def _prepare(self, graph: GraphsTuple) -> GraphsTuple:
         bias = self.path_bias
-        if bias is not None and bias.hops and np.ndim(graph.edges) != 2:  # type: ignore[arg-type]
+        if bias is not None and bias.hops and np.ndim(graph.edges) != 2:
             raise InputError("this path bias needs edge features of shape [edges, columns]")
-        graph = with_global_token(graph, degrees=self.degrees is not None, links=bias is not None)
-        if bias is None or self.attention != "full":
-            return graph
-        return Paths(Graphs(graph), bias.hops).added_to(graph, np.arange(len(graph.n_node)))
+        return with_global_token(graph, degrees=self.degrees is not None, links=bias is not None)
+
+    @property
+    def path_hops(self) -> int | None:
+        return None if self.path_bias is None else self.path_bias.hops
 
     def _embed(self, graph: Graph, tokens: Tokens, encoded: Array) -> Array:
         if self.degrees is not None:
@@ -117,5 +116,5 @@ class Graphormer(Transformer):
 
     def _read_out(self, graph: Graph, tokens: Tokens, h: Array) -> Array:
         if self.level == "graphs":
-            h = pool(graph, jnp.where(tokens.is_global[:, None], h, 0))
+            h = pool(graph, jnp.where(prepared(tokens.is_global)[:, None], h, 0))
         return self.output(self.norm(h))

@@ -1,19 +1,22 @@
 """The frame that Graphormer and GT share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 from jraph import GraphsTuple
 
+from jgraph.data.collate import Graphs
 from jgraph.data.dataset import Level
+from jgraph.data.transforms.paths import Paths
 from jgraph.data.transforms.tokens import Tokens, as_tokens
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.graph import Graph
@@ -26,6 +29,15 @@ from jgraph.tile import Blocks
 HEADS = 8
 _REMAT_VALUES = 2**27
 """Rows × width × layers. Each keeps about 40 bytes for the gradient, so this is 5 GB."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class BatchAttention:
+    """As a batch's `globals`, this replaces the model's own attention."""
+
+    kind: Attention = field(metadata={"static": True})
+    blocks: Blocks | None = None
 
 
 class Transformer(nnx.Module):
@@ -71,7 +83,19 @@ class Transformer(nnx.Module):
                 raise InputError(f"longest is {longest}, but a graph has {largest} nodes")
             tokens = graph.nodes
             graph = graph._replace(nodes=replace(tokens, longest=longest))
-        return self._prepare(graph)
+        graph = self._prepare(graph)
+        if self.path_hops is None or self.attention != "full":
+            return graph
+        return Paths(Graphs(graph), self.path_hops).added_to(graph, np.arange(len(graph.n_node)))
+
+    def tokenize(self, graph: GraphsTuple) -> GraphsTuple:
+        # Without the paths, which a loader of many graphs finds batch by batch.
+        return self._prepare(as_tokens(graph))
+
+    @property
+    def path_hops(self) -> int | None:
+        # How many edges of each shortest path dense attention reads; None if it reads no paths.
+        return None
 
     def __call__(
         self,
@@ -90,6 +114,8 @@ class Transformer(nnx.Module):
         tokens = graph.nodes if isinstance(graph.nodes, Tokens) else Tokens(graph.nodes)
         h = self._embed(graph, tokens, self.encoder(tokens.features if x is None else x))
         h = self.dropout(graph, h)
+        if isinstance(graph.globals, BatchAttention):
+            attention, blocks = attention or graph.globals.kind, blocks or graph.globals.blocks
         kind = attention or self.attention
         bias = self._bias(graph, kind)
         if weights is not None and kind == "sparse":
@@ -116,6 +142,12 @@ class Transformer(nnx.Module):
 
     def _read_out(self, graph: Graph, tokens: Tokens, h: Array) -> Array:
         raise NotImplementedError
+
+
+def transformer_in(model: nnx.Module) -> Transformer | None:
+    """The transformer that `model` is or holds, whose inputs a loader must prepare."""
+    found = (module for _, module in nnx.iter_modules(model) if isinstance(module, Transformer))
+    return next(found, None)
 
 
 def kernel_init(layers: int) -> nnx.Initializer:

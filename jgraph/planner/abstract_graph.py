@@ -26,7 +26,7 @@ from jgraph.sharding.partition import partitioners
 from jgraph.tile import Rows, Tile
 
 
-class StandIn(NamedTuple):
+class AbstractShare(NamedTuple):
     graph: Graph
     """Without features."""
     mesh_shape: dict[str, int]
@@ -37,7 +37,7 @@ class StandIn(NamedTuple):
     is_clustered: bool
 
 
-def stand_in(edges: Edges, layout: Any) -> StandIn:
+def abstract_share(edges: Edges, layout: Any) -> AbstractShare:
     """For Single, Halo, Sequence, or Grid with a dense exchange. The mesh may be abstract."""
     shape = dict(layout.mesh.shape) if hasattr(layout, "mesh") else {}
     mesh = Mesh(np.reshape(jax.local_devices()[:1], [1] * len(shape)), tuple(shape))
@@ -61,7 +61,7 @@ def stand_in(edges: Edges, layout: Any) -> StandIn:
     counts: dict[str, Any] = {"num_nodes": edges.nodes, "num_edges": len(edges.senders)}
     others: dict[str, Any] = {"edge_ids": _ints(slots), "graph_mask": mask, "tiling": tiling}
     graph = Graph(None, None, None, **by_node | others | counts)
-    return StandIn(graph, shape, permuting, imbalance, is_clustered)
+    return AbstractShare(graph, shape, permuting, imbalance, is_clustered)
 
 
 def _ints(*shape: int) -> Any:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 from jraph import GraphsTuple
-from tqdm.auto import tqdm
 
 from jgraph.data.collate import in_batches, runs
 from jgraph.data.io.cache import cache_folder
 from jgraph.data.transforms.paths import adjacency
 from jgraph.errors import InputError
 from jgraph.kernels.sampler import TELEPORT, TOLERANCE, Sampler
+from jgraph.progress import progress_bar
 
 _FORMAT = 1
 _ROOTS_A_CALL = 512
@@ -107,7 +107,7 @@ def _sample(
     with (
         tempfile.TemporaryDirectory(dir=path.parent) as scratch,
         ThreadPoolExecutor(os.cpu_count()) as threads,
-        tqdm(desc="sampling ego graphs", total=len(roots), disable=not progress) as bar,
+        progress_bar("sampling ego graphs", len(roots), progress) as bar,
     ):
         with (draft := Path(scratch) / path.name).open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header)

@@ -1,25 +1,29 @@
 """Scoring a saved encoder on any graphs and saving its embeddings, or scoring a federated run."""
 
 import dataclasses
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from flax import nnx
 
 from jgraph.config import fields
 from jgraph.config.fields import option
+from jgraph.config.parallel import PlacementSettings, make_layout, on_this_machine, use_kernels
 from jgraph.data.io.tabular.options import ROLES
 from jgraph.distributed import coordination
 from jgraph.errors import InputError
-from jgraph.models.encoder import Encoder
+from jgraph.inference.saved_run import SavedRun
 from jgraph.tasks import federated, pretrain
-from jgraph.tasks.corpus import CorpusSettings
-from jgraph.tasks.embedder import Embedder
-from jgraph.tasks.evaluation import EvaluationSettings, Scores
-from jgraph.tasks.placement import PlacementSettings
-from jgraph.tasks.saved import SavedRun
+from jgraph.tasks.pretrain.config import make_embedder, sharded_layout
+from jgraph.tasks.pretrain.corpus import CorpusSettings, align, load_corpus, with_text_encoder
+from jgraph.tasks.pretrain.embedder import Embedder
+from jgraph.tasks.pretrain.evaluation import (
+    EvaluationSettings,
+    Scores,
+    check_evaluation,
+    few_shot_scores,
+    probe_scores,
+)
 from jgraph.training.run_folder import folder_for, write_json
 
 __all__ = ["Config", "Result", "run"]
@@ -72,30 +76,30 @@ def run(config: Config) -> Result:
         )
     trained = None if saved is None else saved.settings(pretrain.Config)
     config = _checked(config, trained)
-    with config.use_kernels():
+    with use_kernels(config):
         takes_columns = (
             saved and trained and not trained.text_encoder and saved.folder.model.exists()
         )
-        corpus = config.load(saved.intake.encodings if saved and takes_columns else None)
+        corpus = load_corpus(config, saved.schema.encodings if saved and takes_columns else None)
         coordination.check_same_data(corpus)
-        layout = config.make_layout()
-        config.check_evaluation(corpus)
+        layout = make_layout(config)
+        check_evaluation(config, corpus)
         own = config.out if coordination.is_first() else None
         out = own and _new_folder(own, len(config.data))
         if saved is None or trained is None:
             embed = Embedder(None, layout, 1, None, config.progress)
-            graphs = config.with_text_encoder(corpus).align(corpus, config.progress)
+            graphs = align(with_text_encoder(config, corpus), corpus, config.progress)
         else:
-            encoder = stored_encoder(saved, trained)
-            embed = trained.embedder(encoder, layout, config.progress)
-            graphs = trained.align(corpus, config.progress, encoder.in_width)
+            encoder = pretrain.stored_encoder(saved, trained)
+            embed = make_embedder(trained, encoder, layout, config.progress)
+            graphs = align(trained, corpus, config.progress, encoder.in_width)
         scores = {}
         for index, graph in enumerate(graphs):
-            probed = config.probe_scores(embed, graph, config.seed)
-            scores[graph.dataset.name] = probed | config.few_shot_scores(embed, graph, config.seed)
+            probed = probe_scores(config, embed, graph, config.seed)
+            scores[graph.dataset.name] = probed | few_shot_scores(config, embed, graph, config.seed)
             if config.embeddings:
                 rows = embed(graph, nodes := np.arange(len(graph.features)))
-                ids: Any = nodes if graph.dataset.ids is None else graph.dataset.ids
+                ids = nodes if graph.dataset.ids is None else np.array(graph.dataset.ids)
                 if out is not None:
                     np.savez(out / _EMBEDDINGS.format(index), ids=ids, embeddings=rows)
     if not (config.embeddings or any(scores.values())):
@@ -106,16 +110,13 @@ def run(config: Config) -> Result:
 
 
 def _checked(config: Config, trained: pretrain.Config | None) -> Config:
-    placed = config.on_this_machine()
-    if config.layout == "auto" and placed.devices != 1 and trained and trained.sampling == "ego":
-        placed = replace(placed, layout="batch")
+    placed = on_this_machine(config, "halo" if trained is None else sharded_layout(trained))
     reasons = fields.without_effect(placed)
     if config.khop is not None and trained is None:
         reasons["khop"] = "--khop needs --run"
     if config.embeddings and config.out is None:
         reasons["embeddings"] = "--embeddings needs --out"
-    if reasons:
-        raise InputError("; ".join(reasons.values()))
+    fields.refuse(reasons)
     return placed
 
 
@@ -125,14 +126,6 @@ def _new_folder(out: Path, graphs: int) -> Path:
     )
 
 
-def stored_encoder(saved: SavedRun, trained: pretrain.Config) -> Encoder:
-    width = saved.checkpoint["job"]["in_width"]
-    saved.restore(
-        encoder := Encoder(width, trained.design(len(trained.data)), nnx.Rngs(0)), "encoder."
-    )
-    return encoder
-
-
 def _of_federated(saved: SavedRun, config: Config) -> Result:
     applies = "run", "data", "out", "progress", "kernels", "edge_chunk", *ROLES
     others = (field.name for field in dataclasses.fields(config) if field.name not in applies)
@@ -140,7 +133,7 @@ def _of_federated(saved: SavedRun, config: Config) -> Result:
     if reasons or len(config.data) != 1:
         raise InputError("; ".join(reasons.values()) or "a federated run takes one --data")
     out = None if config.out is None else _new_folder(config.out, 0)
-    with config.use_kernels():
+    with use_kernels(config):
         name, scores = federated.saved_scores(
             saved, data=config.data[0], **{role: getattr(config, role) for role in ROLES}
         )

@@ -1,44 +1,49 @@
 """Predicting a label for each of many graphs, in batches."""
 
-import statistics
-import sys
+import dataclasses
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
+import numpy as np
 from flax import nnx
 
-from jgraph.config.fields import changed, option
-from jgraph.data import Dataset
+from jgraph.config import validate
+from jgraph.config.data import GraphDataSettings
+from jgraph.config.fields import changed, naming_flags, option, refuse
+from jgraph.config.model import MESSAGE_PASSING, ModelName, taking
+from jgraph.config.parallel import on_this_machine, use_kernels
+from jgraph.config.trainer import RunSettings
+from jgraph.config.validate import SupervisedSettings
+from jgraph.data import Dataset, transforms
+from jgraph.data.schema import DataSchema, Signature
+from jgraph.data.transforms.pipeline import GraphSetPipeline
 from jgraph.errors import InputError
+from jgraph.inference.forward import Inference
+from jgraph.inference.saved_run import SavedRun
 from jgraph.layers.path_bias import HOPS, BiasKind
 from jgraph.ops.aggregate import Reduce
-from jgraph.tasks.architecture import MESSAGE_PASSING, ModelName
-from jgraph.tasks.attention import TRANSFORMERS
-from jgraph.tasks.batch_job import BatchJob
-from jgraph.tasks.batcher import Batcher
-from jgraph.tasks.graph_data import GraphDataSettings
-from jgraph.tasks.intake import Intake
-from jgraph.tasks.predictor import Predictor, Signature
+from jgraph.tasks import sources, supervised
+from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
 from jgraph.tasks.presets import GRAPH_PRESETS, from_preset
-from jgraph.tasks.run import Plan, Result, mean_fields, repeated, train
-from jgraph.tasks.run_settings import RunSettings
-from jgraph.tasks.settings import Settings
-from jgraph.training import objectives
+from jgraph.tasks.task_model import TaskModel
+from jgraph.training import metrics
 from jgraph.training.optimizer import Optimizer
+from jgraph.training.result import Result, repeat
+from jgraph.training.run_folder import summarising
 
 __all__ = ["Config", "FoldsResult", "Result", "preset", "run"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(Settings, GraphDataSettings):
+class Config(SupervisedSettings, GraphDataSettings):
     """Train a model to predict classes, sets of labels or values for whole graphs."""
 
     model: ModelName = "gin"
     """The network."""
-    layers: int = changed(Settings, "layers", 4)
+    layers: int = changed(SupervisedSettings, "layers", 4)
     """How many layers there are. gin counts its input as one. appnp and dagnn have --hops."""
-    dropout: float = changed(Settings, "dropout", 0.1)
+    dropout: float = changed(SupervisedSettings, "dropout", 0.1)
     """The share of values that is dropped in training."""
     epochs: int = changed(RunSettings, "epochs", 100)
     """Train until this many passes over the training graphs are done."""
@@ -53,110 +58,143 @@ class Config(Settings, GraphDataSettings):
     pool: Reduce = option("mean", model=MESSAGE_PASSING)
     """How the nodes' outputs become their graph's. The transformers have readouts of their own."""
     path_bias: BiasKind = option(
-        "none", model=["graphormer"], attention=["sparse", "full", "hybrid"], reform=["none"]
+        "none", model=taking("path_bias"), attention=["sparse", "full", "hybrid"], reform=["none"]
     )
     """graphormer: add to the scores a term for the distance, and for the edge or the path."""
     max_distance: int = option(
         1024, minimum=2, path_bias=["distance", "edge", "multi_hop"], attention=["full", "hybrid"]
     )
     """With --path-bias, nodes this far apart do not attend to each other."""
-    metric: objectives.Metric | None = None
-    """By default the one that the set is published with, or else one that suits its labels."""
+    metric: metrics.MetricName | None = None
+    """What chooses the best epoch: by default the score that the set is published with, or else
+    one that suits its labels."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_data_settings()
-
-    def without_effect(self) -> dict[str, str]:
-        reasons = super().without_effect()
-        reasons.pop("hidden", None)  # It is the width of integer features' embeddings too.
-        if self.undirected and HOPS[self.path_bias]:
-            reasons["path_bias"] = "--path-bias needs edge features, which --undirected removes"
-        return reasons
-
-    def _sharded_layout(self) -> Literal["batch"]:
-        return "batch"
 
 
 @dataclass(frozen=True)
 class FoldsResult(Result):
     """Of cross-validation. Scores, times and bytes are means over the folds."""
 
-    test_deviation: float
+    test_deviation: float = dataclasses.field()
     fold_test_scores: list[float]
 
 
 def preset(name: str, /, **settings: Any) -> Config:
     """A preset's settings, overridden by those given."""
-    return from_preset(Config, GRAPH_PRESETS, name, settings)
+    return from_preset(Config, without_effect, GRAPH_PRESETS, name, settings)
 
 
 def run(config: Config) -> Result:
-    """Train, or resume, the run in `config.out`. Each of several folds has a folder in it."""
-    config = config.checked()
-    with config.use_kernels():
-        source = config.load()
-        if config.folds is not None and config.fold is None:
-            return _cross_validate(source, config, config.folds)
-        return train("graphs", config, source, plan(source, config), Result)
+    """Train, or resume, the run in `config.out`. Each fold or seed has a folder in it."""
+    config = checked(config)
+    with use_kernels(config), naming_flags(config):
+        source = load(config)
+        has_folds = config.folds is not None and config.fold is None
+        task = Task("graphs", source, FoldsResult if has_folds else Result)
+
+        def run_one(settings: Config) -> dict[str, Any]:
+            if has_folds:
+                return _cross_validate(source, task, settings)
+            return make_job(source, settings).run(task)
+
+        return task.result(**over_seeds(task, config, run_one, partial(make_job, source)))
 
 
-def plan(source: Dataset, config: Config) -> Plan[BatchJob]:
-    """Check the settings against the data. Calling the result gives the job."""
-    dataset = config.prepare(source, config.seed)
-    objective = objectives.choose(dataset, config.metric)
-    graph: Any = dataset.graph if HOPS[config.path_bias] else dataset.graph._replace(edges=None)
-    model = make_model(Signature.of(replace(dataset, graph=graph)), config)
-    if config.model in TRANSFORMERS:
-        graph = model.network.prepare(graph)
-        config = config.suited_to(graph)
-    hops = None if config.path_bias == "none" else HOPS[config.path_bias]
-    layout = config.make_layout()
-    size, seed = config.batch_size, config.seed
-    batcher = Batcher(replace(dataset, graph=graph), layout, size, config, seed, hops)
-    config.check_full_attention(batcher.size, int(graph.n_node.max()), hops)
-    updates = config.epochs * len(batcher.epoch(0))
-    config.check_hybrid(updates)
-    optimizer = config.make_optimizer(updates, "updates")
-
-    def make_job() -> BatchJob:
-        if config.progress:
-            print(dataset.describe(), file=sys.stderr)
-        return BatchJob(batcher, model, objective, optimizer)
-
-    known = {"signature": model.signature, "attention": config.scored_attention}
-    return Plan(make_job, Intake.of(source, dataset, **known))
+def without_effect(config: Config) -> dict[str, str]:
+    reasons = validate.without_effect(config)
+    reasons.pop("hidden", None)  # It is the width of integer features' embeddings too.
+    if config.undirected and HOPS[config.path_bias]:
+        reasons["path_bias"] = "--path-bias needs edge features, which --undirected removes"
+    return reasons
 
 
-def make_model(signature: Signature, config: Config) -> Predictor:
+def checked(config: Config) -> Config:
+    """These settings on this machine, if all of them can go together."""
+    config = on_this_machine(config, "batch")
+    refuse(without_effect(config))
+    validate.check_together(config)
+    return config
+
+
+def load(config: Config) -> Dataset:
+    return sources.read_labelled(config, "graphs")
+
+
+def pipeline(config: Config) -> GraphSetPipeline:
+    return GraphSetPipeline(
+        node_inputs=config.node_inputs,
+        undirected=config.undirected,
+        keeps_edge_features=bool(HOPS[config.path_bias]),
+    )
+
+
+def prepare(source: Dataset, config: Config) -> Dataset:
+    dataset = _with_fold(source, config, config.fold or 0)
+    return pipeline(config)(sources.with_split(dataset, config, config.seed))
+
+
+def make_job(source: Dataset, given: Config, metric: str | None = None) -> Job:
+    """Check the settings against the data. `metric` replaces the default one."""
+    dataset = prepare(source, given)
+    options = supervised.scoring(dataset, given.metric or metric, given)
+    signature = Signature.of(dataset)
     if not isinstance(signature.width, tuple) and (
-        reason := config.unused_by_model().get("hidden")
+        reason := validate.unused_by_model(given).get("hidden")
     ):
         raise InputError(reason)
-    biases = {"path_bias": config.path_bias, "max_distance": config.max_distance}
-    options = biases if config.model == "graphormer" else {}
-    return Predictor(signature, config, nnx.Rngs(config.seed), config.pool, **options)
+    model = TaskModel(signature, given, nnx.Rngs(given.seed), **_model_options(given))
+    at_once = min(given.batch_size, int(np.any(list(dataset.splits.values()), 0).sum()))
+    (tokens,), config = supervised.with_attention(model, [dataset], given, at_once)
+    loader, options["hooks"] = supervised.graph_loader(tokens, config.batch_size, config)
+    updates = config.epochs * len(loader)
+    validate.check_hybrid(config, updates)
+    options["optimizer"] = make_optimizer(config, updates, "updates")
+    schema = DataSchema.of(source, dataset, signature, config.scored_attention)
+    return Job(given, model, loader, schema, options, config.patience, [dataset.describe()])
 
 
-def _metric_of_all_folds(source: Dataset, config: Config, folds: int) -> Any:
+def inference(saved: SavedRun) -> Inference:
+    trained = saved.settings(Config)
+    make_model = partial(supervised.restored_model, saved, trained, **_model_options(trained))
+    return Inference(saved.schema, make_model, pipeline(trained), trained.batch_size, trained.heads)
+
+
+def _model_options(config: Config) -> dict[str, Any]:
+    return {
+        "reduce": config.pool,
+        "path_bias": config.path_bias,
+        "max_distance": config.max_distance,
+    }
+
+
+def _with_fold(dataset: Dataset, config: Config, fold: int) -> Dataset:
+    if config.folds is None:
+        return dataset
+    splits = transforms.stratified_fold(dataset.labels, config.folds, fold, config.seed)
+    if (count := np.sum(list(splits.values()))) < config.folds:
+        raise InputError(f"--folds {config.folds} is more than the {count} labelled graphs")
+    return replace(dataset, splits=splits)
+
+
+def _metric_of_all_folds(source: Dataset, config: Config) -> str:
     """A ranking, if that is the default, only if every fold has both outcomes in every split."""
-    splits = (config.with_fold(source, fold, config.seed) for fold in range(folds))
-    names = [objectives.choose(dataset, config.metric).metric for dataset in splits]
-    return next((name for name in names if name not in objectives.RANKINGS), names[0])
+    splits = (_with_fold(source, config, fold) for fold in range(config.folds or 0))
+    names = [supervised.scoring(one, config.metric, config)["metrics"][0] for one in splits]
+    return next((name for name in names if name not in metrics.RANKINGS), names[0])
 
 
-def _cross_validate(source: Dataset, config: Config, folds: int) -> FoldsResult:
-    metric = _metric_of_all_folds(source, config, folds)
-    plan(source, replace(config, fold=0))  # Wrong settings are refused before a folder is made.
+def _cross_validate(source: Dataset, task: Task, config: Config) -> dict[str, Any]:
+    metric = _metric_of_all_folds(source, config)
+    make_job(source, config)  # Wrong settings are refused before a folder is made.
+    folder, of_fold = task.folder(config), replace(task, result=Result)
 
-    def each_fold(folder: Path) -> FoldsResult:
-        results: list[Result] = []
-        for fold in range(folds):
-            one = replace(config, fold=fold, out=folder / f"fold-{fold}")
-            make_job = plan(source, replace(one, metric=metric))
-            results.append(train("graphs", one, source, make_job, Result))
-        scores: list[Any] = [result.test_score for result in results]
-        spread = {"test_deviation": statistics.stdev(scores), "fold_test_scores": scores}
-        return FoldsResult(**mean_fields(results) | spread)
+    def run_fold(fold: int) -> dict[str, Any]:
+        settings = replace(config, fold=fold, out=folder.path / f"fold-{fold}")
+        job = make_job(source, settings, metric)
+        return (replace(job, notes=()) if fold else job).run(of_fold)
 
-    return repeated("graphs", config, source, each_fold)
+    folds = range(config.folds or 0)
+    return summarising(folder, partial(repeat, "fold", folds, run_fold, config.progress))

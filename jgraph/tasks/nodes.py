@@ -1,33 +1,40 @@
 """Predicting the labels of one graph's nodes."""
 
-import sys
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
-from jgraph.config.fields import option
+from jgraph.config import validate
+from jgraph.config.data import NodeDataSettings
+from jgraph.config.fields import flag, naming_flags, option
+from jgraph.config.model import MESSAGE_PASSING, takes
+from jgraph.config.parallel import lossiness, use_kernels
 from jgraph.data import Dataset
+from jgraph.data.schema import DataSchema
+from jgraph.data.transforms.pipeline import NodePipeline
 from jgraph.errors import InputError
-from jgraph.tasks import partitioned, planner
-from jgraph.tasks.architecture import MESSAGE_PASSING
-from jgraph.tasks.batch_job import BatchJob
-from jgraph.tasks.batcher import Batcher
-from jgraph.tasks.intake import Intake
-from jgraph.tasks.node_data import DataSettings
-from jgraph.tasks.node_job import NodeJob
+from jgraph.inference.forward import Inference
+from jgraph.inference.saved_run import SavedRun
+from jgraph.loaders import Loader
+from jgraph.loaders.full_batch import NodeLoader
+from jgraph.planner import search
+from jgraph.tasks import sources, supervised
+from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
 from jgraph.tasks.presets import PRESETS, from_preset
-from jgraph.tasks.run import Plan, Result, train
-from jgraph.tasks.whole_graph import WholeGraphSettings, model_for
-from jgraph.training import objectives
+from jgraph.tasks.supervised import WholeGraphSettings
+from jgraph.training import losses, metrics
+from jgraph.training.result import Result
 
 __all__ = ["Config", "Result", "preset", "run"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(WholeGraphSettings, DataSettings):
+class Config(WholeGraphSettings, NodeDataSettings):
     """Train a model to predict classes, sets of labels or values for the nodes of one graph."""
 
-    metric: objectives.Metric | None = None
-    """By default accuracy; roc_auc for two classes, micro_f1 for multilabel, rmse for values."""
+    metric: metrics.MetricName | None = None
+    """What chooses the best epoch: by default accuracy, roc_auc for two classes, micro_f1 for
+    multilabel and rmse for values."""
     use_pp: bool = option(False, model=MESSAGE_PASSING, seq_len=[None])
     """Make the first aggregation, or the first halo exchange, once and exactly, before training."""
 
@@ -35,66 +42,108 @@ class Config(WholeGraphSettings, DataSettings):
         super().__post_init__()
         self.check_data_settings()
 
-    def without_effect(self) -> dict[str, str]:
-        reasons = super().without_effect()
-        if self.node_inputs == "embeddings":
-            reasons.pop("hidden", None)  # It is their width.
-        return reasons
-
-    def checked(self) -> Self:
-        config = super().checked()
-        if config.seq_len is not None and not config.lossiness(config.seed).is_exact:
-            raise InputError("a lossy exchange needs one graph for all steps, not --seq-len")
-        return config
-
 
 def preset(name: str, /, **settings: Any) -> Config:
     """A preset's settings, overridden by those given."""
-    return from_preset(Config, PRESETS, name, settings)
+    return from_preset(Config, without_effect, PRESETS, name, settings)
 
 
 def run(config: Config) -> Result:
-    """Train, or resume, the run in `config.out`."""
-    config, outline = partitioned.outlined(config, config.data, config)
-    is_open, config = config.layout == "auto", config.checked()
-    with config.use_kernels():
+    """Train, or resume, the run in `config.out`. Each of several seeds has a folder in it."""
+    config, outline = sources.outlined(config, config.data, _changes(config), config.progress)
+    chooses_layout, config = config.layout == "auto", checked(config)
+    with use_kernels(config), naming_flags(config):
         is_as_stored = not (config.target or config.split_index or config.given_for_tables())
-        source = outline if outline and is_as_stored else config.load()
-        return train("nodes", config, source, plan(source, config, is_open), Result)
+        source = outline if outline and is_as_stored else load(config)
+        task = Task("nodes", source)
+
+        def run_one(settings: Config) -> dict[str, Any]:
+            return make_job(source, settings, chooses_layout).run(task)
+
+        return Result(**over_seeds(task, config, run_one, partial(make_job, source)))
 
 
-def plan(source: Dataset, config: Config, chooses_layout: bool = False) -> Plan[Any]:
-    """Check the settings against the data. Calling the result does the work of laying it out."""
-    dataset = config.prepare(source, config.seed)
-    objective = objectives.choose(dataset, config.metric)
-    graphs = config.graphs(dataset, config.seed)
-    if config.use_pp and not graphs[0].width:
+def without_effect(config: Config) -> dict[str, str]:
+    reasons = validate.without_effect(config)
+    if config.node_inputs == "embeddings":
+        reasons.pop("hidden", None)  # It is their width.
+    return reasons
+
+
+def checked(config: Config) -> Config:
+    config = supervised.checked_for_one_graph(config, without_effect)
+    if config.seq_len is not None and not lossiness(config).is_exact:
+        raise InputError("a lossy exchange needs one graph for all steps, not --seq-len")
+    return config
+
+
+def load(config: Config) -> Dataset:
+    return sources.read_labelled(config, "nodes")
+
+
+def pipeline(config: Config) -> NodePipeline:
+    return supervised.node_pipeline(
+        config,
+        config.hides_scored_nodes,
+        undirected=config.undirected,
+        add_self_loops=config.add_self_loops,
+        inductive=config.inductive,
+        seq_len=config.seq_len,
+        seed=config.seed,
+    )
+
+
+def prepare(source: Dataset, config: Config) -> Dataset:
+    """The whole graph, as it is tested on. It has no features if they are to be learned."""
+    return pipeline(config).transform(sources.with_split(source, config, config.seed))
+
+
+def make_job(source: Dataset, given: Config, chooses_layout: bool = False) -> Job:
+    """Check the settings against the data."""
+    dataset = prepare(source, given)
+    options = supervised.scoring(dataset, given.metric, given)
+    graphs = pipeline(given).parts(dataset)
+    if given.use_pp and not graphs[0].width:
         raise InputError("--use-pp cannot go with learned embeddings, which change each epoch")
-    given = config
-    model, graphs, config = model_for(dataset, graphs, config)
-    batcher = None
-    if config.seq_len is not None or config.attention == "hybrid" or config.is_clustered:
-        batcher = Batcher(graphs[0], config.make_layout(), 1, config, config.seed)
-    steps = 1 if batcher is None else len(batcher.training)
-    config.check_hybrid(config.epochs * steps)
-    optimizer = config.make_optimizer(config.epochs, "epochs", steps)
-    if chooses_layout and batcher is None:
-        config = planner.chosen(config, planner.Problem(graphs[0], model, objective.loss))
+    model, graphs, config = supervised.node_model(dataset, graphs, given)
+    loader: Loader
+    steps, problem = 1, None
+    if config.seq_len is not None or supervised.is_torchgt(config):
+        batches, options["hooks"] = supervised.graph_loader(graphs[0], 1, config)
+        loader, steps = batches, len(batches)
+    else:
+        loader = NodeLoader(dataset, graphs, config.use_pp)
+        options["hooks"] = [supervised.lossy_halos(config)]
+        if chooses_layout:
+            loss = losses.default_loss(dataset, options["metrics"][0], options["class_weights"])
+            problem = search.Problem(graphs[0], model, loss)
+    validate.check_hybrid(config, config.epochs * steps)
+    options["optimizer"] = make_optimizer(config, config.epochs, "epochs", steps)
+    settings = supervised.with_planned_layout(config, given, problem)
+    notes = [dataset.describe()]
+    saves_nothing = settings.layout != "halo" and not takes(config.model, "order")
+    if config.use_pp and config.devices != 1 and saves_nothing:
+        notes.append(f"--use-pp saves {config.model} an exchange on Halo only")
+    schema = DataSchema.of(source, dataset, model.signature, config.scored_attention)
+    return Job(settings, model, loader, schema, options, config.patience, notes)
 
-    def make_job() -> NodeJob | BatchJob:
-        if config.progress:
-            print(dataset.describe(), file=sys.stderr)
-            if (
-                config.use_pp
-                and config.layout != "halo"
-                and config.devices != 1
-                and config.model in ("gat", "appnp", "dagnn")
-            ):
-                print(f"--use-pp saves {config.model} an exchange on Halo only", file=sys.stderr)
-        if batcher is not None:
-            return BatchJob(batcher, model, objective, optimizer)
-        layout, lossiness = config.make_layout(), config.lossiness(config.seed)
-        return NodeJob(graphs, model, objective, optimizer, layout, lossiness, config.use_pp)
 
-    known = {"signature": model.signature, "attention": config.scored_attention}
-    return Plan(make_job, Intake.of(source, dataset, **known), config.placing(given))
+def inference(saved: SavedRun) -> Inference:
+    trained = saved.settings(Config)
+    return Inference(
+        saved.schema,
+        partial(supervised.restored_model, saved, trained),
+        pipeline(trained),
+        None if trained.seq_len is None else 1,
+        trained.heads,
+        tuple(_changes(trained)),
+    )
+
+
+def _changes(config: Config) -> list[str]:
+    """Why a partition folder's parts would not do."""
+    names = "inductive", "seq_len", "undirected", "add_self_loops", "unit_rows", "standardize"
+    reasons = [f"{flag(name)} changes it" for name in names if getattr(config, name)]
+    if config.node_inputs == "degrees" or takes(config.model, "attention"):
+        reasons.append("the model's inputs are computed from all its edges")
+    return reasons

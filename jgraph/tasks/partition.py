@@ -1,28 +1,31 @@
 """Laying a graph out once, in a folder from which each process reads only its own parts."""
 
+import dataclasses
 import json
 import os
 import sys
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from jgraph.config import fields
+from jgraph.config.data import FileSettings
 from jgraph.config.fields import option
+from jgraph.config.parallel import CutSettings, check_replication, layout_on
 from jgraph.data import Dataset
 from jgraph.data.dataset import Target
 from jgraph.data.io import parts
+from jgraph.data.io.sources import only_graphs
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.rows import rows_for
 from jgraph.sharding.layout import Edges, rows_of
 from jgraph.sharding.partition import stored
 from jgraph.sharding.shard import on_host
-from jgraph.tasks.placement import CutSettings
-from jgraph.tasks.source import FileSettings
+from jgraph.tasks import sources
 
 __all__ = ["Config", "Result", "run"]
 
@@ -47,9 +50,8 @@ class Config(CutSettings, FileSettings):
     def __post_init__(self) -> None:
         self.settle_files()
         fields.check_values(self)
-        if reasons := fields.without_effect(self):
-            raise InputError("; ".join(reasons.values()))
-        self.check_replication(self.devices)
+        fields.refuse(fields.without_effect(self))
+        check_replication(self, self.devices)
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,16 @@ def run(config: Config) -> Result:
     out = Path(os.path.expanduser(config.out))
     if os.path.lexists(out):
         raise InputError(f"{out} exists already; choose another --out")
-    dataset = config.read_graphs(target=config.target, split_index=config.split_index)
+    dataset = only_graphs(
+        sources.read(config, target=config.target, split_index=config.split_index)
+    )
     if dataset.level != "nodes":
         raise InputError(f"partition takes one graph with labels for its nodes, not {dataset}")
     if config.progress:
         print(dataset.describe(), file=sys.stderr)
-    whole: Any = dataset.graph
+    whole = dataset.graph
     edges = Edges(whole.senders, whole.receivers, len(dataset.labels))
-    graph: Any = on_host(edges, config.layout_on(config.layout, config.devices))
+    graph = on_host(edges, layout_on(config, config.layout, config.devices))
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
@@ -81,13 +85,13 @@ def run(config: Config) -> Result:
     except OSError as error:
         raise InputError(f"cannot write to --out {out}: {error.strerror or error}") from error
     block = len(graph.node_ids) * config.replication // config.devices
-    owners = rows_of(graph.node_ids, edges.nodes) // block
+    owners = rows_of(np.asarray(graph.node_ids), edges.nodes) // block
     cut = np.count_nonzero(owners[edges.senders] != owners[edges.receivers])
     return Result(str(out), cut / max(len(edges.senders), 1), graph.balance().largest_to_mean)
 
 
 def _write(folder: Path, dataset: Dataset, graph: Graph, config: Config) -> None:
-    whole: Any = dataset.graph
+    whole = dataset.graph
     record, arrays = stored.as_arrays(graph)
     arrays |= {name: getattr(whole, name) for name in ("senders", "receivers", "n_node", "n_edge")}
     arrays |= {"labels": dataset.labels, **dataset.splits}
@@ -97,7 +101,8 @@ def _write(folder: Path, dataset: Dataset, graph: Graph, config: Config) -> None
     folder.mkdir()
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
-    cut = {name: value for name, value in asdict(config).items() if name in config.CUT_BY}
+    cut_by = ["layout", "devices", *(one.name for one in dataclasses.fields(CutSettings))]
+    cut = {name: getattr(config, name) for name in cut_by}
     record |= {name: getattr(dataset, name) for name in parts.DESCRIPTIONS}
     record |= {"format": parts.FORMAT, "digest": dataset.digest(), "cut": cut, "arrays": [*arrays]}
     (folder / "ids.json").write_text(json.dumps(dataset.ids and list(dataset.ids)))

@@ -9,18 +9,17 @@ import jax
 import pandas as pd
 
 from jgraph.config import fields
+from jgraph.config.data import NodeDataSettings
 from jgraph.config.fields import option
+from jgraph.config.model import ModelSettings
+from jgraph.config.parallel import CutSettings, DeviceSettings, use_kernels
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import device_memory, make_cpu_devices, take_devices
 from jgraph.errors import InputError
-from jgraph.planner import cost_model
+from jgraph.planner import cost_model, search
 from jgraph.sharding.partition import partitioners
-from jgraph.tasks import nodes, planner
-from jgraph.tasks.architecture import ModelSettings
-from jgraph.tasks.node_data import DataSettings
-from jgraph.tasks.placement import CutSettings, DeviceSettings
-from jgraph.tasks.whole_graph import model_for
-from jgraph.training import objectives
+from jgraph.tasks import nodes, supervised
+from jgraph.training.losses import default_loss
 
 __all__ = ["Config", "Result", "run"]
 
@@ -28,10 +27,10 @@ _MOST_CPU_DEVICES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(DeviceSettings, ModelSettings, DataSettings):
+class Config(DeviceSettings, ModelSettings, NodeDataSettings):
     """Estimate a step of `nodes` on each layout, without laying the graph out."""
 
-    devices: int | None = option(None, minimum=1, below=planner.MOST_DEVICES + 1)
+    devices: int | None = option(None, minimum=1, below=search.MOST_DEVICES + 1)
     """How many devices to plan for, up to 1,024; by default this machine's."""
     link_speed: float | None = option(None, minimum=1e-6)
     """The GB a second that a device can send; by default measured between this run's devices."""
@@ -71,31 +70,34 @@ def run(config: Config) -> Result:
     if rates.link is None and devices > 1:
         raise InputError("with one device there is no link to measure; give --link-speed")
     available = 1e9 * config.memory if config.memory else device_memory(len(measured))
-    with config.use_kernels():
+    with use_kernels(config):
         halo = CutSettings(partitioner=config.partitioner)
-        costs = planner.candidates(_problem(config), devices, halo)
+        costs = search.candidates(_problem(config), devices, halo)
         rows = [
             {name: getattr(cost, name) for name in ("flags", "bytes_sent", "memory", "imbalance")}
             | {"seconds": cost.seconds(rates), "fits": cost.memory <= available}
             for cost in costs
         ]
-        best, why = planner.verdict(costs, rates, available)
+        best, why = search.verdict(costs, rates, available)
     if config.progress:
         print(_as_text(rows), file=sys.stderr)
     return Result(rows, best.flags if best else None, why, rates.link and rates.link / 1e9)
 
 
-def _problem(config: Config) -> planner.Problem:
-    names = (one.name for kind in (ModelSettings, DataSettings) for one in dataclasses.fields(kind))
+def _problem(config: Config) -> search.Problem:
+    names = (
+        one.name for kind in (ModelSettings, NodeDataSettings) for one in dataclasses.fields(kind)
+    )
     training = nodes.Config(**{name: getattr(config, name) for name in names})
-    if reasons := training.without_effect() | fields.without_effect(config):
-        raise InputError("; ".join(reasons.values()))
-    dataset = training.prepare(training.load(), 0)
+    fields.refuse(nodes.without_effect(training) | fields.without_effect(config))
+    dataset = nodes.prepare(nodes.load(training), training)
     coordination.check_same_data(dataset)
     if config.progress:
         print(dataset.describe(), file=sys.stderr)
-    model, graphs, _ = model_for(dataset, training.graphs(dataset, 0), training)
-    return planner.Problem(graphs[0], model, objectives.choose(dataset, None).loss)
+    metric = supervised.scoring(dataset, None, training)["metrics"][0]
+    graphs = nodes.pipeline(training).parts(dataset)
+    model, graphs, _ = supervised.node_model(dataset, graphs, training)
+    return search.Problem(graphs[0], model, default_loss(dataset, metric))
 
 
 def _as_text(rows: list[dict[str, Any]]) -> str:

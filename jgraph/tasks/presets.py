@@ -1,6 +1,6 @@
 """Named settings for each task. They never choose the data, the layout or the devices."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,19 @@ Preset = dict[str, dict[str, Any]]
 
 
 def from_preset(
-    kind: Any, presets: Mapping[str, Preset], name: str, given: dict[str, Any], by: str = "model"
+    kind: Any,
+    without_effect: Callable[[Any], Mapping[str, str]],
+    presets: Mapping[str, Preset],
+    name: str,
+    given: dict[str, Any],
+    by: str = "model",
 ) -> Any:
     """A `kind` of settings. The preset's are dropped where the `given` ones make them pointless."""
     check_option("--preset", name, presets)
     common = presets[name]["*"]
-    variant: Any = given.get(by, common.get(by, getattr(kind, by)))
+    variant: str = given.get(by, common.get(by, getattr(kind, by)))
     config = kind(**common | presets[name].get(variant, {}) | given)
-    pointless = set(config.without_effect()) - set(given)
+    pointless = set(without_effect(config)) - set(given)
     return replace(config, **{name: getattr(kind, name) for name in pointless})
 
 

@@ -6,11 +6,11 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from jgraph.data.collate import in_batches
 from jgraph.data.io.cache import cache_folder
 from jgraph.errors import InputError
+from jgraph.progress import progress_bar
 from jgraph.text.model import SentenceEncoder
 from jgraph.tile import pad_to
 
@@ -42,7 +42,7 @@ def encode(texts: Sequence[str], encoder: str = "e5", *, progress: bool = True) 
                 return found[0] if found else b""
 
             new = [text for text in keys if not stored(text)]
-            with tqdm(desc="encoding texts", total=len(new), disable=not (progress and new)) as bar:
+            with progress_bar("encoding texts", len(new), progress and bool(new)) as bar:
                 for done, rows in _encoded(model, new):
                     pairs = zip((keys[text] for text in done), map(bytes, rows), strict=True)
                     with cache:

@@ -1,1 +1,1 @@
-"""What all tasks share: the loop, the compiled step, optimisers, scores and the run folder."""
+"""The one path through training: `fit`, its loop and step, scores, hooks and the run folder."""

@@ -1,5 +1,6 @@
 """Orbax checkpoints that open on any layout, device count and process count."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxtyping import PyTree
 from jgraph.distributed import coordination
 from jgraph.distributed.arrays import placed_like, to_host
 from jgraph.errors import InputError, WriteError
+from jgraph.training.run_folder import agreed
 
 
 class Checkpoints:
@@ -21,10 +23,10 @@ class Checkpoints:
 
     def __init__(self, folder: Path, kept: int = 2) -> None:
         self._folder = folder.resolve()
-        self._manager: Any = _manager(self._folder, kept) if coordination.is_first() else None
+        self._manager = _manager(self._folder, kept)
 
     def save(self, epoch: int, record: dict[str, Any], **trees: PyTree) -> None:
-        arrays = {name: to_host(_flat(tree)) for name, tree in trees.items() if tree}
+        arrays = {name: _stored(tree) for name, tree in trees.items() if tree}
 
         def write() -> None:
             from orbax.checkpoint import args
@@ -46,17 +48,18 @@ class Checkpoints:
 
     def tree(self, name: str, like: PyTree) -> PyTree:
         """A tree of the newest checkpoint, with its arrays placed as those of `like` are."""
-        stored = self._shared(name, to_host(_flat(like)))
-        return jax.tree.map_with_path(
-            lambda path, leaf: placed_like(stored[_name(path)], leaf), like
-        )
+        return filled_from(self._shared(name, _stored(like)), like)
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
-        """A tree of the newest checkpoint, as it is stored."""
-        return self._shared(name, None)
+        """A tree of the newest checkpoint, as it is stored. Empty if it has none of that name."""
+
+        def is_stored() -> bool:
+            return (self._folder / str(self._manager.latest_step()) / name).exists()
+
+        return self._shared(name, None) if name == "arrays" or agreed(is_stored) else {}
 
     def close(self) -> None:
-        if self._manager is not None:
+        if coordination.is_first():
             self._manager.close()
 
     def _shared(self, name: str, expected: Any) -> dict[str, np.ndarray]:
@@ -86,10 +89,12 @@ class Checkpoints:
 
 
 def _manager(folder: Path, kept: int) -> Any:
-    """One that waits for no other process."""
+    """One that waits for no other process. The others have none."""
+    if not coordination.is_first():
+        return None
     import orbax.checkpoint as ocp
 
-    alone: Any = {
+    alone: dict[str, Any] = {
         "multiprocessing_options": ocp.options.MultiprocessingOptions(active_processes={0})
     }
     handlers = {name: ocp.StandardCheckpointHandler(**alone) for name in ("arrays", "job")}
@@ -106,7 +111,19 @@ def _cause(error: Exception) -> str:
     return "No space left on device" if is_full else str(error).partition("\n")[0][:200]
 
 
-def _flat(tree: PyTree) -> dict[str, Any]:
+def filled_from(arrays: Mapping[str, Any], like: PyTree) -> PyTree:
+    """`like` with the stored `arrays` in its leaves' places."""
+    return jax.tree.map_with_path(
+        lambda path, leaf: placed_like(arrays[_name(path)], leaf) if leaf.size else leaf, like
+    )
+
+
+def _stored(tree: PyTree) -> dict[str, np.ndarray]:
+    """Orbax refuses an array without values."""
+    return {name: array for name, array in to_host(flat(tree)).items() if array.size}
+
+
+def flat(tree: PyTree) -> dict[str, Any]:
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 

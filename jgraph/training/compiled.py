@@ -29,6 +29,7 @@ class Compilations:
 
 def peak_bytes(step: jax.stages.Compiled) -> int:
     """XLA's figure for one device's arguments, results and temporaries."""
-    sizes: Any = step.memory_analysis()
+    sizes = step.memory_analysis()
+    assert sizes is not None
     held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
     return held - sizes.alias_size_in_bytes

@@ -1,4 +1,4 @@
-"""The training loop that every task runs."""
+"""The one epoch loop."""
 
 import contextlib
 import math
@@ -11,18 +11,22 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
 
+from jgraph import kernels
 from jgraph.distributed import coordination
 from jgraph.distributed.arrays import to_host
+from jgraph.errors import InputError
+from jgraph.progress import progress_bar
 from jgraph.training.checkpoints import Checkpoints
-from jgraph.training.holder import Holder
-from jgraph.training.objectives import Objective
+from jgraph.training.hooks import Hook
+from jgraph.training.loggers import CsvLogger, TensorBoardLogger
+from jgraph.training.objective import Monitor, Row
 from jgraph.training.plot import plot_curves
-from jgraph.training.run_folder import Row, RunFolder, writing
-from jgraph.training.signals import Stopped, deferred_signals
+from jgraph.training.preemption import Stopped, deferred_signals
+from jgraph.training.result import timings
+from jgraph.training.run_folder import Duration, RunFolder, agreed, write_json, writing
+from jgraph.training.train_state import TrainState
 
-_COLUMNS = "epoch", "loss", "train_score", "val_score", "val_loss", "seconds", "bytes"
 _CHECKPOINT_SECONDS = 60
 
 
@@ -30,18 +34,14 @@ class DivergedError(FloatingPointError):
     """The loss or the parameters stopped being finite."""
 
 
-class Job(Protocol):
-    """What a task hands to the loop."""
+class Trainer(Protocol):
+    """What an epoch is: steps over a loader's batches, or a federated round."""
 
-    objective: Objective
-
-    @property
-    def learner(self) -> Holder: ...
+    monitor: Monitor
+    hooks: list[Hook]
 
     @property
-    def columns(self) -> Sequence[str]:
-        """What else `train` gives for metrics.csv."""
-        ...
+    def train_state(self) -> TrainState: ...
 
     def train(self, epoch: int) -> Row:
         """Run an epoch, counted from 1, and give its `loss`, `seconds` and `bytes`."""
@@ -51,12 +51,8 @@ class Job(Protocol):
         """`train_score`, `val_score`, `val_loss` and `test_score`; None for an empty split."""
         ...
 
-    def snapshot(self) -> tuple[dict[str, Any], dict[str, jax.Array]]:
-        """What a checkpoint needs beside the learner's state: a JSON record, and any arrays."""
-        ...
-
-    def resume(self, epoch: int, record: dict[str, Any], read: Callable[[Any], Any]) -> None:
-        """Go on from a snapshot. `read(like)` gives its arrays, if the record says they fit."""
+    def results(self) -> dict[str, Any]:
+        """Its own entries of the result, for the model that it holds."""
         ...
 
 
@@ -67,92 +63,215 @@ class Progress:
     best_scores: Row = field(default_factory=dict)
 
 
-def fit(
-    job: Job,
-    folder: RunFolder,
-    *,
-    epochs: int,
-    eval_every: int,
-    checkpoint_every: int,
-    progress_bar: bool,
-    keeps_best: bool = True,
-    kept_checkpoints: int = 2,
-) -> tuple[Progress, list[Row]]:
-    """Train up to `epochs`, from the folder's newest checkpoint if it has one.
+class Loop:
+    """Trains, evaluates, keeps the best epoch, and with a `folder` logs, saves and resumes.
 
-    Returns where the run stands, and the rows of all its epochs. The learner is left holding the
-    best epoch's model. SIGTERM and Ctrl-C raise `Stopped` once their epoch is saved.
+    Args:
+        check_resumed: called with the best epoch's scores, while the trainer holds that epoch's
+            model and before anything is written.
     """
-    learner, progress, columns = job.learner, Progress(), [*_COLUMNS, *job.columns]
-    best = {"params": learner.state.params, "buffers": learner.state.buffers}
-    with contextlib.closing(Checkpoints(folder.checkpoints, kept_checkpoints)) as checkpoints:
-        if record := checkpoints.record():
-            arrays = checkpoints.tree("arrays", {"latest": learner.state, "best": best})
-            learner.state, best = arrays["latest"], arrays["best"]
-            progress = Progress(**record["progress"])
-            job.resume(progress.epoch, record["job"], partial(checkpoints.tree, "job"))
-        rows = coordination.on_first(partial(folder.start_metrics, columns, progress.epoch))
-        columns = list(rows[0]) if rows else columns
-        saved_epoch, saved_at = progress.epoch, time.monotonic()
-        remaining = range(progress.epoch + 1, epochs + 1)
-        shown = progress_bar and len(remaining) > 0
-        bar = tqdm(remaining, initial=progress.epoch, total=epochs, disable=not shown)
-        with bar, deferred_signals() as signals:
-            for epoch in bar:
-                row: Row = {"epoch": epoch, **job.train(epoch)}
-                if not math.isfinite(row["loss"] or 0):
-                    raise _diverged(f"the loss is {row['loss']}", epoch, saved_epoch)
-                progress.epoch = epoch
-                if epoch % eval_every == 0 or epoch == epochs:
-                    scores = job.evaluate()
-                    if not all(math.isfinite(score or 0) for score in scores.values()):
-                        raise _diverged("the evaluation is not finite", epoch, saved_epoch)
-                    row |= scores
-                    if not keeps_best or _improves(scores, progress.best_scores, job.objective):
-                        progress.best_epoch, progress.best_scores = epoch, scores
-                        best = {"params": learner.state.params, "buffers": learner.state.buffers}
-                    bar.set_postfix(loss=row["loss"], val=scores["val_score"], refresh=False)
-                rows.append(row)
-                if coordination.is_first():
-                    folder.add_metrics(columns, row)
-                own = time.monotonic() - saved_at > _CHECKPOINT_SECONDS, max(signals, default=0)
-                overdue, signal = map(max, zip(*coordination.gathered(own), strict=True))
-                if overdue or signal or epoch % checkpoint_every == 0 or epoch == epochs:
-                    if not _finite(learner):
-                        raise _diverged("the parameters are not finite", epoch, saved_epoch)
-                    arrays = {"latest": learner.state, "best": best}
-                    job_record, job_arrays = job.snapshot()
-                    record = {"progress": asdict(progress), "job": job_record}
-                    checkpoints.save(epoch, record, arrays=arrays, job=job_arrays)
-                    saved_epoch, saved_at = epoch, time.monotonic()
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        duration: Duration,
+        folder: RunFolder | None = None,
+        check_resumed: Callable[[Row], None] | None = None,
+    ) -> None:
+        self._trainer, self._duration, self._folder = trainer, duration, folder
+        self._check_resumed = check_resumed
+        self._hooks = list(trainer.hooks)
+        self._best = self._variables()
+        self._checkpoints: Checkpoints | None = None
+        self._csv: CsvLogger | None = None
+        self._saved_epoch = 0
+        self.progress = Progress()
+        self.rows: list[Row] = []
+
+    def run(self, described: dict[str, Any], shown: bool) -> dict[str, Any]:
+        """The result, with the `data`, `layout` and `devices` that are `described`.
+
+        The trainer is left holding the best epoch's model. With a folder, SIGTERM and Ctrl-C raise
+        `Stopped` once their epoch is saved.
+        """
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._end_hooks)
+            finished = None if self._folder is None else self._open(self._folder, stack)
+            first = self.progress.epoch
+            if finished is None:
+                self._train(shown and coordination.is_first())
+            self._hold(self._best)
+            return finished or self._finish(described, first)
+
+    def _open(self, folder: RunFolder, stack: contextlib.ExitStack) -> dict[str, Any] | None:
+        """Claim the folder and resume from it. Returns the result that it has, if it is done."""
+        coordination.check_same({"the data's digest": folder.identity.data_digest})
+        agreed(lambda: stack.enter_context(folder.claim()))
+        finished = agreed(partial(folder.finished, self._duration))
+        self._checkpoints = Checkpoints(folder.checkpoints, folder.identity.kept_checkpoints)
+        stack.callback(self._checkpoints.close)
+        if record := self._checkpoints.record():
+            self._resume(self._checkpoints, record)
+        elif finished:
+            raise InputError(f"{folder.path} has a result, but no checkpoint with its model")
+        log = CsvLogger(folder.metrics)
+        self.rows = agreed(partial(log.read, self.progress.epoch))
+        if coordination.is_first() and not finished:
+            folder.write_records(is_training=not self._is_done())
+            log.rewrite()
+            self._csv = log
+        if not any(isinstance(hook, TensorBoardLogger) for hook in self._hooks):
+            self._hooks.append(TensorBoardLogger(folder.path))
+        return finished
+
+    def _resume(self, checkpoints: Checkpoints, record: dict[str, Any]) -> None:
+        train_state = self._trainer.train_state
+        arrays = checkpoints.tree("arrays", {"latest": train_state.state, "best": self._best})
+        self.progress, self._best = Progress(**record["progress"]), arrays["best"]
+        self._saved_epoch = self.progress.epoch
+        snapshot = record["job"] | checkpoints.arrays("job")
+        for hook in self._hooks:
+            hook.resume(self.progress.epoch, snapshot)
+        if self._check_resumed is not None and self.progress.best_epoch:
+            self._hold(self._best)
+            self._check_resumed(self.progress.best_scores)
+        train_state.state = arrays["latest"]
+
+    def _train(self, shown: bool) -> None:
+        progress, duration = self.progress, self._duration
+        is_done, saved_at = self._is_done(), time.monotonic()
+        bar = progress_bar(duration.unit, duration.epochs, shown and not is_done, progress.epoch)
+        with bar, deferred_signals(self._folder is not None) as signals:
+            while not is_done:
+                row, is_stopped = self._epoch(progress.epoch + 1)
+                if "val_score" in row:
+                    bar.set_postfix(loss=row["loss"], val=row["val_score"], refresh=False)
+                bar.update()
+                is_overdue = time.monotonic() - saved_at > _CHECKPOINT_SECONDS
+                own = is_stopped, is_overdue, max(signals, default=0)
+                is_stopped, is_overdue, signal = map(
+                    max, zip(*coordination.gathered(own), strict=True)
+                )
+                if is_stopped and not progress.best_epoch:
+                    self._evaluate()
+                is_done = is_stopped or self._is_done()
+                is_due = progress.epoch % duration.checkpoint_every == 0
+                if is_done or is_overdue or signal or is_due:
+                    self._save()
+                    saved_at = time.monotonic()
                 if signal:
-                    raise Stopped(signal, epoch)
+                    raise Stopped(signal, progress.epoch)
         if signal := max(coordination.gathered(max(signals, default=0))):  # During the last save.
             raise Stopped(signal, progress.epoch)
-    learner.state = learner.state._replace(params=best["params"], buffers=best["buffers"])
-    if coordination.is_first():
-        with writing(folder.plot):
-            plot_curves(rows, job.objective.metric, folder.plot)
-    return progress, rows
+
+    def _epoch(self, epoch: int) -> tuple[Row, bool]:
+        """Its row, and whether a hook has asked to stop."""
+        self.progress.epoch = epoch
+        row: Row = {"epoch": epoch, **self._trainer.train(epoch)}
+        if not math.isfinite(row["loss"] or 0):
+            raise self._diverged(f"the loss is {row['loss']}")
+        if epoch % self._duration.eval_every == 0 or epoch == self._duration.epochs:
+            # Test scores stay out of the history, so that nothing is chosen by them.
+            scores = self._evaluate()
+            row |= {name: scores[name] for name in scores if not name.startswith("test_")}
+        stops = [hook.on_epoch(row) for hook in self._hooks]
+        self.rows.append(row)
+        if self._csv is not None:
+            self._csv.add(row)
+        return row, any(stops)
+
+    def _evaluate(self) -> Row:
+        scores, progress = self._trainer.evaluate(), self.progress
+        if not all(math.isfinite(score or 0) for score in scores.values()):
+            raise self._diverged("the evaluation is not finite")
+        if self._trainer.monitor.improves(scores, progress.best_scores):
+            progress.best_epoch, progress.best_scores = progress.epoch, scores
+            self._best = self._variables()
+        return scores
+
+    def _is_done(self) -> bool:
+        progress = self.progress
+        was_evaluated = progress.epoch % self._duration.eval_every == 0
+        return progress.epoch >= self._duration.epochs or (
+            was_evaluated and self._duration.is_out_of_patience(progress.epoch, progress.best_epoch)
+        )
+
+    def _save(self) -> None:
+        state = self._trainer.train_state.state
+        floats = [x for x in jax.tree.leaves(state[:2]) if jnp.issubdtype(x.dtype, jnp.floating)]
+        if not all(np.isfinite(leaf).all() for leaf in to_host(floats)):
+            raise self._diverged("the parameters are not finite")
+        if self._checkpoints is None:
+            return
+        values, arrays = _snapshots(self._hooks)
+        record = {"progress": asdict(self.progress), "job": values}
+        trees = {"latest": state, "best": self._best}
+        self._checkpoints.save(self.progress.epoch, record, arrays=trees, job=arrays)
+        self._saved_epoch = self.progress.epoch
+
+    def _finish(self, described: dict[str, Any], first_epoch: int) -> dict[str, Any]:
+        progress, folder = self.progress, self._folder
+        placed = described | {"kernels": kernels.active()}
+        if folder is not None and progress.epoch == first_epoch:
+            # Only the result was missing, so it was an earlier command that did the training.
+            stored = agreed(folder.record)
+            placed |= {name: stored["settings"][name] for name in ("layout", "devices")}
+            placed["kernels"] = stored["kernels"]
+        result = {
+            **described,
+            "metric": self._trainer.monitor.metric,
+            "train_score": progress.best_scores.get("train_score"),
+            "val_score": progress.best_scores.get("val_score"),
+            "test_score": progress.best_scores.get("test_score"),
+            "best_epoch": progress.best_epoch,
+            "epochs": progress.epoch,
+            **timings(self.rows, first_epoch),
+            **placed,
+            **self._trainer.results(),
+        }
+        for hook in self._hooks:
+            hook.on_result(result)
+        if folder is not None:
+            result = folder.identity.complete(result)
+            if coordination.is_first():
+                with writing(folder.plot):
+                    plot_curves(self.rows, result["metric"], folder.plot)
+                write_json(folder.result, result)
+            coordination.wait_for_all()
+        return result
+
+    def _variables(self) -> dict[str, Any]:
+        state = self._trainer.train_state.state
+        return {"params": state.params, "buffers": state.buffers}
+
+    def _hold(self, variables: dict[str, Any]) -> None:
+        train_state = self._trainer.train_state
+        train_state.state = train_state.state._replace(**variables)
+
+    def _end_hooks(self) -> None:
+        for hook in self._hooks:
+            hook.on_end()
+
+    def _diverged(self, what: str) -> DivergedError:
+        kept = f"The checkpoint of epoch {self._saved_epoch} is kept. " if self._saved_epoch else ""
+        where = "" if self._folder is None else ", in a new `out`,"
+        return DivergedError(
+            f"{what} at epoch {self.progress.epoch}. {kept}A lower learning rate{where} may help."
+        )
 
 
-def _improves(scores: Row, best: Row, objective: Objective) -> bool:
-    """By validation score, then validation loss. With no validation set, the latest is best."""
-    if best.get("val_score") is None or scores["val_score"] is None:
-        return True
-    sign = 1 if objective.higher_is_better else -1
-
-    def rank(row: Row) -> tuple[float, float]:
-        return sign * (row["val_score"] or 0), -(row["val_loss"] or 0)
-
-    return rank(scores) > rank(best)
-
-
-def _finite(learner: Holder) -> bool:
-    floats = [x for x in jax.tree.leaves(learner.state) if jnp.issubdtype(x.dtype, jnp.floating)]
-    return all(np.isfinite(leaf).all() for leaf in to_host(floats))
-
-
-def _diverged(what: str, epoch: int, saved_epoch: int) -> DivergedError:
-    kept = f"The checkpoint of epoch {saved_epoch} is kept. " if saved_epoch else ""
-    return DivergedError(f"{what} at epoch {epoch}. {kept}A lower --lr, in a new --out, may help.")
+def _snapshots(hooks: Sequence[Hook]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The JSON values and the arrays of all hooks."""
+    joint: dict[str, Any] = {}
+    for hook in hooks:
+        snapshot = hook.snapshot()
+        if shared := set(joint) & set(snapshot):
+            raise InputError(
+                f"two `hooks` both keep {min(shared)!r} in their snapshots; rename one"
+            )
+        joint |= snapshot
+    arrays = {name: one for name, one in joint.items() if isinstance(one, np.ndarray | jax.Array)}
+    values = {name: one for name, one in joint.items() if name not in arrays}
+    return {
+        n: one.item() if isinstance(one, np.generic) else one for n, one in values.items()
+    }, arrays

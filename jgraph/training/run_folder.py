@@ -1,25 +1,75 @@
 """The folder that a run writes to, and the rules for going on in one that exists."""
 
 import contextlib
-import csv
+import errno
 import fcntl
-import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from jgraph import kernels
 from jgraph.data.checks import reading
+from jgraph.data.schema import DataSchema
+from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
 
 FORMAT = 1
 _RECORD_KEYS = {"format", "task", "data_digest", "kernels", "settings"}
-Row = dict[str, float | None]
+_NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
+
+Found = TypeVar("Found")
 
 
-class RunFolder:
-    def __init__(self, path: Path) -> None:
+@dataclass(frozen=True)
+class Duration:
+    """How long a run trains, and how often it evaluates and saves."""
+
+    epochs: int
+    patience: int | None = None
+    eval_every: int = 1
+    checkpoint_every: int = 100
+    unit: str = "epochs"
+
+    def is_out_of_patience(self, epoch: int, best_epoch: int) -> bool:
+        return self.patience is not None and epoch - best_epoch >= self.patience
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What makes a run the same as the one that a folder holds."""
+
+    task: str
+    data_digest: str
+    settings: dict[str, Any]
+    fixed: Mapping[str, Any]
+    """The settings that may not change, with defaults for an older stored run that lacks them."""
+    fixed_once_finished: Mapping[str, Any]
+    """These change the numbers, so a stored result must not pass for theirs."""
+    schema: DataSchema | None = None
+    kept_checkpoints: int = 2
+    complete: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    """Gives a result the form in which it is stored."""
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What settings.json holds."""
+        return {
+            "format": FORMAT,
+            "task": self.task,
+            "data_digest": self.data_digest,
+            "kernels": kernels.active(),
+            "settings": self.settings,
+        }
+
+
+class StoredRun:
+    """The files of a run."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = path = Path(os.path.expanduser(path))
         self.settings = path / "settings.json"
         self.model = path / "model.json"
@@ -27,30 +77,6 @@ class RunFolder:
         self.plot = path / "metrics.png"
         self.result = path / "result.json"
         self.checkpoints = path / "checkpoints"
-
-    @contextlib.contextmanager
-    def claim(self, record: Mapping[str, Any], fixed: Mapping[str, Any]) -> Iterator[None]:
-        """Hold the folder for a run that is new there, or that continues the one it has.
-
-        `record` is what settings.json would hold. `fixed` names the settings that may not change;
-        its values are their defaults, which stand in for any that an older stored run lacks.
-        """
-        if not os.path.exists(self.settings):
-            for taken in self.model, self.metrics, self.plot, self.result, self.checkpoints:
-                if os.path.exists(taken):
-                    raise InputError(f"{taken} is not from a jgraph run; choose another --out")
-        with contextlib.ExitStack() as stack:
-            try:
-                self.path.mkdir(parents=True, exist_ok=True)
-                lock = stack.enter_context((self.path / ".lock").open("w"))
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"another run is writing to {self.path}") from None
-            except OSError as error:
-                raise InputError(f"cannot write to --out {self.path}: {error.strerror}") from error
-            if self.settings.exists():
-                self.check_same_run(record, fixed)
-            yield
 
     def saved_epochs(self) -> int:
         """The epoch of the newest finished checkpoint, or 0."""
@@ -67,55 +93,136 @@ class RunFolder:
                 raise InputError(f"it has format {stored['format']}, from a newer jgraph")
         return stored
 
-    def check_same_run(self, record: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
-        record, fixed = json.loads(json.dumps([record, fixed], default=str))
-        stored = self.record()
-        with reading(self.settings):
-            before, now = {**fixed, **stored["settings"]}, record["settings"]
-        changes = [
-            f"{name.replace('_', '-')} {before[name]} (now {now[name]})"
-            for name in fixed
-            if before[name] != now[name]
-        ]
-        if stored["task"] != record["task"]:
-            changes = [f"the task {stored['task']}"]
-        elif stored["data_digest"] != record["data_digest"]:
-            changes.insert(0, f"other data ({before.get('data')})")
-        if changes:
+
+class RunFolder(StoredRun):
+    """A folder for the run that has this `identity`. Only the first process calls its methods."""
+
+    def __init__(self, path: str | os.PathLike[str], identity: Identity) -> None:
+        super().__init__(path)
+        self.identity = identity
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder for a run that is new there, or that continues the one it has."""
+        self.check_same_run(is_finished=False)
+        with contextlib.ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock = stack.enter_context((self.path / ".lock").open("w"))
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another run is writing to {self.path}") from None
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    message = f"cannot write to `out` {self.path}: {error.strerror}"
+                    raise InputError(message) from error
+                message = f"{self.path} cannot be locked, so start only one run in it at a time"
+                warnings.warn(message, stacklevel=1)
+            yield
+
+    def finished(self, duration: Duration) -> dict[str, Any] | None:
+        """The stored result, if the run is done. Refuses another run, and what would lose work."""
+        self.check_same_run(is_finished=False)
+        stored, stored_epochs, is_over = None, 0, False
+        if os.path.exists(self.result):
+            with reading(self.result):
+                stored = self.identity.complete(read_json(self.result))
+                stored_epochs = stored["epochs"]
+                is_over = duration.is_out_of_patience(stored_epochs, stored["best_epoch"])
+        saved, unit = self.saved_epochs(), duration.unit
+        done = max(saved, stored_epochs)
+        if duration.epochs < done:
             raise InputError(
-                f"{self.path} holds a run with {', '.join(changes)}; choose another --out"
+                f"{self.path} has done {done} {unit}, more than `{unit}` {duration.epochs}"
             )
+        if stored_epochs == done > 0 and (done == duration.epochs or is_over):
+            self.check_same_run(is_finished=True)
+            return stored
+        if stored and not saved:
+            raise InputError(f"{self.path} has a result but no checkpoint to go on from")
+        return None
 
-    def start_metrics(self, columns: Sequence[str], epochs_done: int) -> list[Row]:
-        """Drop the rows written after the checkpoint that is resumed, and return the others.
+    def write_records(self, is_training: bool) -> None:
+        """A run that trains no further keeps the records of the one that did."""
+        if is_training:
+            write_json(self.settings, self.identity.record)
+        if self.identity.schema is not None and (is_training or not self.model.exists()):
+            write_json(self.model, asdict(self.identity.schema))
 
-        Columns that only the file has are kept.
-        """
-        rows: list[Row] = []
-        if epochs_done and self.metrics.exists():
-            with reading(self.metrics), self.metrics.open(encoding="utf-8-sig", newline="") as file:
-                stored = csv.DictReader(file)
-                own, columns = columns, list(dict.fromkeys([*columns, *(stored.fieldnames or ())]))
-                for row in stored:
-                    numbers: dict[str, Any] = {name: _number(row.get(name)) for name in own}
-                    rows.append({name: numbers.get(name, row.get(name)) for name in columns})
-                    if rows[-1]["epoch"] == epochs_done:
-                        break
-                if not rows or rows[-1]["epoch"] != epochs_done:
-                    raise InputError(
-                        f"it has no row for epoch {epochs_done}, at which the run resumes. Restore "
-                        "the file as it was written, or move it away to start a new one"
-                    )
-        text = io.StringIO()
-        writer = csv.DictWriter(text, columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-        _replace(self.metrics, text.getvalue())
-        return rows
+    def check_same_run(self, is_finished: bool) -> None:
+        if not os.path.exists(self.settings):
+            for taken in self.model, self.metrics, self.plot, self.result, self.checkpoints:
+                if os.path.exists(taken):
+                    raise InputError(f"{taken} is not from a jgraph run; choose another `out`")
+            return
+        identity, stored = self.identity, self.record()
+        fixed = {**identity.fixed, **(identity.fixed_once_finished if is_finished else {})}
+        now, fixed = _as_stored([identity.settings, fixed])
+        with reading(self.settings):
+            before = {**fixed, **stored["settings"]}
+        changes = [_change(name, before[name], now[name]) for name in fixed]
+        if stored["task"] != identity.task:
+            changes = [f"the task {stored['task']}"]
+        elif stored["data_digest"] != identity.data_digest:
+            changes.insert(0, f"other data ({before.get('data')})")
+        if listed := ", ".join(filter(None, changes)):
+            raise InputError(f"{self.path} holds a run with {listed}; choose another `out`")
 
-    def add_metrics(self, columns: Sequence[str], row: Row) -> None:
-        with writing(self.metrics), self.metrics.open("a", encoding="utf-8", newline="") as file:
-            csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n").writerow(row)
+
+def summarising(folder: RunFolder, run_all: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Hold `folder` while `run_all` trains in folders under it, and store its summary."""
+    coordination.check_same({"the data's digest": folder.identity.data_digest})
+    with contextlib.ExitStack() as stack:
+        agreed(lambda: stack.enter_context(folder.claim()))
+        agreed(lambda: folder.write_records(is_training=not folder.settings.exists()))
+        summary = folder.identity.complete(run_all())
+        agreed(lambda: folder.write_records(is_training=True))
+        agreed(lambda: write_json(folder.result, summary))
+        return summary
+
+
+def _as_stored(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
+def _change(name: str, before: Any, now: Any) -> str | None:
+    if isinstance(before, dict) and isinstance(now, dict):
+        difference = first_difference(before, now)
+        return difference and f"another `{name}` ({difference})"
+    return None if before == now else f"`{name}` {before} (now {now})"
+
+
+def first_difference(before: dict[str, Any], now: dict[str, Any]) -> str | None:
+    """Between two descriptions of an object, by its `arrays` and its `attributes`.
+
+    An attribute that only one of them has does not count, since a library's upgrade may add some.
+    """
+    arrays, new_arrays = before.get("arrays", {}), now.get("arrays", {})
+    for name in {**arrays, **new_arrays}:
+        if arrays.get(name) != new_arrays.get(name):
+            shapes = arrays.get(name, "absent"), new_arrays.get(name, "absent")
+            return f"{name} was {shapes[0]}, and is now {shapes[1]}"
+    for name, value in before.get("attributes", {}).items():
+        if (new := now.get("attributes", {}).get(name, value)) != value:
+            return f"{name} was {value}, and is now {new}"
+    return None
+
+
+def agreed(work: Callable[[], Found]) -> Found:
+    """The JSON result of `work` in the first process. Its refusal is raised in all of them."""
+    if coordination.count() == 1:
+        return work()
+
+    def attempt() -> tuple[Any, str | None]:
+        try:
+            return work(), None
+        except InputError as error:
+            return None, str(error)
+
+    found, refusal = coordination.on_first(attempt)
+    if refusal is not None:
+        raise InputError(refusal)
+    return found
 
 
 def folder_for(out: Path, names: Sequence[str]) -> Path:
@@ -137,10 +244,25 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
-    _replace(path, json.dumps(record, indent=2, default=str) + "\n")
+    replace_text(path, to_json(_as_stored(record)) + "\n")
 
 
-def _replace(path: Path, text: str) -> None:
+def to_json(value: Any, depth: int = 0) -> str:
+    """Indented, except that an inner list or dict of plain values takes one line."""
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    is_flat = not any(isinstance(one, dict | list) for one in inner)
+    if not inner or (is_flat and (depth > 1 or isinstance(value, list))):
+        return json.dumps(value)
+    if isinstance(value, list):
+        lines, brackets = [to_json(one, depth + 1) for one in value], "[]"
+    else:
+        lines = [f"{json.dumps(name)}: {to_json(one, depth + 1)}" for name, one in value.items()]
+        brackets = "{}"
+    indent = "\n" + "  " * depth
+    return f"{brackets[0]}{indent}  " + f",{indent}  ".join(lines) + indent + brackets[1]
+
+
+def replace_text(path: Path, text: str) -> None:
     """A reader, or a run that is killed, sees the old file or the new one and never a part."""
     draft = path.with_name(f".{path.name}.new")
     with writing(path):
@@ -154,7 +276,3 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise WriteError(path, error.strerror or error) from error
-
-
-def _number(text: str | None) -> float | None:
-    return None if not text else int(text) if text.isdigit() else float(text)

@@ -15,9 +15,9 @@ import pytest
 from flax import nnx
 
 import jgraph
+from jgraph.config.model import MODELS
 from jgraph.kernels import choice, cusparse
 from jgraph.kernels.operands import Factors
-from jgraph.tasks.architecture import MODELS
 from tests.support import (
     ROOT,
     adjacency,

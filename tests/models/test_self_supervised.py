@@ -7,12 +7,13 @@ import pytest
 from flax import nnx
 
 from jgraph.layers.experts import Experts, Mixture
+from jgraph.loaders.ego import lay_out
 from jgraph.models import grace
 from jgraph.models.augmentation import Augmenter, Changes, share_of
 from jgraph.sampling import subgraphs
 from jgraph.sharding.layout import PaddingBudget
-from jgraph.tasks.feed import lay_out
-from jgraph.tasks.pretrain_model import EncoderSettings
+from jgraph.tasks.pretrain.model import EncoderSettings
+from jgraph.tasks.pretrain.model import make_model as pretrain_model
 from tests.support import assert_close, layout, normal, random_graph, slow
 
 GRAPH = random_graph(40, 120)
@@ -28,7 +29,7 @@ VARIANTS = {
 
 def make(objective, sets=1, **settings):
     chosen = EncoderSettings(objective=objective, hidden=8, layers=1, heads=2, **settings)
-    return chosen.make_model(5, sets, 10, 1, nnx.Rngs(0))
+    return pretrain_model(chosen, 5, sets, 10, 1, nnx.Rngs(0))
 
 
 def egos(name="single", budget=(40, 200, 6)):

@@ -10,41 +10,43 @@ from scipy.special import log_softmax
 
 import jgraph
 from jgraph.__main__ import main
+from jgraph.config.model import MODELS
 from jgraph.data import transforms
+from jgraph.inference.saved_run import SavedRun
+from jgraph.sharding.partition.partitioners import metis_parts
 from jgraph.tasks import federated
-from jgraph.tasks.architecture import MODELS
-from jgraph.tasks.federated_job import FederatedJob
+from jgraph.tasks.federated.config import make_mesh
+from jgraph.tasks.federated.trainer import FederatedTrainer
 from jgraph.tasks.presets import FEDERATED_PRESETS
-from jgraph.tasks.saved import SavedRun
 from tests.support import assert_close, save_cifar, save_graphs, save_npz, slow
 
 SMALL = {"clients": 2, "hidden": 8, "slow_start": 0, "progress": False, "devices": 1}
 
 
-def make_job(data, **settings):
+def make_trainer(data, **settings):
     config = federated.Config(data=str(data), **SMALL | settings)
-    return FederatedJob(federated.plan(federated.load(config), config))
+    return FederatedTrainer(federated.deal(federated.load(config), config))
 
 
 def test_split_training_learns_images_with_the_updates_of_splitnet(tmp_path):
     save_cifar(tmp_path)
     settings = {"model": "resnet", "layers": 11, "hidden": 5, "split_factor": 2, "batch_size": 5}
     settings |= {"rounds": 3, "augment": "none", "lr": 0.05}
-    split, whole = (make_job(tmp_path, **settings, devices=devices) for devices in (2, 1))
-    assert split.config.make_mesh().shape == {"clients": 1, "members": 2}
-    start, work = split.learner.state.params, split.inputs(0)[0]
+    split, whole = (make_trainer(tmp_path, **settings, devices=devices) for devices in (2, 1))
+    assert make_mesh(split.config).shape == {"clients": 1, "members": 2}
+    start, work = split.train_state.state.params, split.inputs(0)[0]
     short = work._replace(mask=work.mask * (np.arange(work.mask.shape[1]) < 2)[:, None])
-    for job in split, whole:
-        job.learner.run(short, *job.inputs(39)[1:])
-    assert_close(split.learner.state[:2], jax.device_get(whole.learner.state[:2]), 1e-4)
-    moved = split.learner.state.params["rows.stem.kernel"] - start["rows.stem.kernel"]
+    for trainer in split, whole:
+        trainer.train_state.run(short, *trainer.inputs(39)[1:])
+    assert_close(split.train_state.state[:2], jax.device_get(whole.train_state.state[:2]), 1e-4)
+    moved = split.train_state.state.params["rows.stem.kernel"] - start["rows.stem.kernel"]
     assert np.all(np.abs(moved).max((1, 2, 3, 4)) > 1e-6)
     for round in 2, 3:
         whole.train(round)
-    result = federated._tested(whole)
+    result = whole.results()
     assert result["test_score"] > 0.9 and len(result["members"]) == 2
     # Twice the member and the other's stem, and 45 activations and logits on four trips each.
-    model = sum(one[0].nbytes for one in jax.tree.leaves(whole.learner.state[:2]))
+    model = sum(one[0].nbytes for one in jax.tree.leaves(whole.train_state.state[:2]))
     assert result["client_traffic_bytes"] == 2 * (model + 4 * 124) + 4 * 45 * 4 * (4096 + 10)
 
 
@@ -55,7 +57,7 @@ def test_a_run_on_graphs_learns_resumes_exactly_and_is_evaluated(tmp_path, capsy
     config = federated.Config(data=data, out=out, rounds=2, **SMALL | settings)
     federated.run(config)
     result = federated.run(replace(config, rounds=7))
-    unbroken = make_job(data, rounds=7, **settings)
+    unbroken = make_trainer(data, rounds=7, **settings)
     metrics = pd.read_csv(out / "metrics.csv", converters={"loss": float})
     assert metrics.loss.tolist() == [unbroken.train(round)["loss"] for round in range(1, 8)]
     assert result.test_score > 0.8 and metrics.best_val_score.equals(metrics.val_score.cummax())
@@ -73,9 +75,11 @@ def test_a_run_on_graphs_learns_resumes_exactly_and_is_evaluated(tmp_path, capsy
 
 def test_a_client_trains_on_its_subgraph_alone_and_the_whole_graph_is_scored(tmp_path):
     settings = {"dropout": 0.0, "label_smoothing": 0.1, "aggregation": "weighted", "lr": 0.3}
-    job = make_job(data := save_npz(tmp_path / "graph.npz"), rounds=20, devices=4, **settings)
-    dataset, model = jgraph.load(data), job.learner.model().first()
-    owners = jgraph.sharding.partition.metis_parts(
+    trainer = make_trainer(
+        data := save_npz(tmp_path / "graph.npz"), rounds=20, devices=4, **settings
+    )
+    dataset, model = jgraph.load(data), trainer.train_state.model().first()
+    owners = metis_parts(
         jgraph.sharding.layout.Edges(dataset.graph.senders, dataset.graph.receivers, 60),
         2,
         "cut",
@@ -86,9 +90,9 @@ def test_a_client_trains_on_its_subgraph_alone_and_the_whole_graph_is_scored(tmp
         logs = log_softmax(jax.jit(lambda graph: model.network(graph))(part.graph), 1)
         targets = 0.9 * np.eye(3)[part.labels] + 0.1 / 3
         losses += list(-(targets * logs).sum(1)[part.splits["train"]])
-    rows = [job.train(round) for round in range(1, 21)]
+    rows = [trainer.train(round) for round in range(1, 21)]
     assert_close(rows[0]["loss"], np.mean(losses))
-    assert job.scores("test")["test_score"] > 0.8
+    assert trainer.scores("test")["test_score"] > 0.8
 
 
 @pytest.mark.parametrize("model", [one if one in ("gcn", "gt") else slow(one) for one in MODELS])
@@ -96,11 +100,11 @@ def test_every_model_has_a_loss_on_both_kinds_of_client(tmp_path, model):
     settings = {"model": model, "split_factor": 2, "dtype": "float16", "hidden": 16, "rounds": 1}
     settings |= {"heads": 2, "attention": "full"} if model == "gt" else {}
     for data, own in (save_npz, {}), (save_graphs, {"batch_size": 2}):
-        job = make_job(data(tmp_path / "data.npz"), **settings, **own)
-        (rows, mask, *_), *shared = job.inputs(0)
+        trainer = make_trainer(data(tmp_path / "data.npz"), **settings, **own)
+        (rows, mask, *_), *shared = trainer.inputs(0)
 
-        inputs = job.learner.model(), rows[0, 0], mask[0, 0], jax.random.key(0), *shared
-        assert nnx.eval_shape(job.loss, *inputs) == jax.ShapeDtypeStruct((), "float32")
+        inputs = trainer.train_state.model(), rows[0, 0], mask[0, 0], jax.random.key(0), *shared
+        assert nnx.eval_shape(trainer.loss, *inputs) == jax.ShapeDtypeStruct((), "float32")
 
 
 @pytest.mark.parametrize(
@@ -133,5 +137,5 @@ def test_refusals_leave_no_folder(tmp_path, capsys, data, flags, message):
 def test_presets_suit_their_data():
     for name in FEDERATED_PRESETS:
         level = {"cora": "nodes", "nci1": "graphs"}.get(name, "images")
-        config = federated.preset(name, data="").checked(level)
+        config = federated.checked(federated.preset(name, data=""), level)
         assert config.clients // config.split_factor in (4, 5, 20, 24)

@@ -5,16 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from flax import nnx
 
 from jgraph import InputError
 from jgraph.__main__ import main
+from jgraph.config.model import MODELS
+from jgraph.loaders.prefetch import prefetched
+from jgraph.loaders.torchgt import Sparsity
 from jgraph.tasks import graphs
-from jgraph.tasks.architecture import MODELS
-from jgraph.tasks.attention import AttentionSettings
-from jgraph.tasks.batch_job import BatchJob
 from jgraph.tasks.presets import GRAPH_PRESETS
-from jgraph.training.prefetch import prefetched
-from tests.support import collectives, save_graphs, slow
+from jgraph.training.trainer import LoaderTrainer
+from tests import support
+from tests.support import collectives, first_batch, save_graphs, slow
 
 SMALL = {"hidden": 8, "layers": 2, "batch_size": 8, "progress": False, "devices": 1}
 DROPPING = {"layers": 1, "heads": 2, "embedding_dropout": 0.2, "lr": 0.01}
@@ -32,22 +34,22 @@ def data(tmp_path_factory):
     return save_graphs(tmp_path_factory.mktemp("data") / "set.npz")
 
 
-def make_job(data, **settings):
-    config = graphs.Config(data=data, **SMALL | settings).checked()
-    return graphs.plan(config.load(), config)()
+def make_trainer(data, **settings):
+    config = graphs.checked(graphs.Config(data=data, **SMALL | settings))
+    return graphs.make_job(graphs.load(config), config).trainer()
 
 
 def train(data, out, **settings):
     return graphs.run(graphs.Config(data=data, out=out, **SMALL | {"epochs": 2} | settings))
 
 
-def losses(job):
-    return [job.train(epoch)["loss"] for epoch in range(1, 4)] + [job.evaluate()["val_loss"]]
+def losses(trainer):
+    return support.losses(trainer, 3)
 
 
 @functools.cache
 def losses_on_one_device(data, variant):
-    return losses(make_job(data, **VARIANTS[variant]))
+    return losses(make_trainer(data, **VARIANTS[variant]))
 
 
 @pytest.mark.parametrize(
@@ -61,39 +63,40 @@ def losses_on_one_device(data, variant):
     ],
 )
 def test_one_seed_gives_one_curve_with_dropout_on(data, variant, settings):
-    job = make_job(data, **VARIANTS[variant] | settings)
-    np.testing.assert_allclose(losses(job), losses_on_one_device(data, variant), rtol=2e-4)
-    assert (job.train(4)["bytes"] > 0) == ("layout" in settings)
+    trainer = make_trainer(data, **VARIANTS[variant] | settings)
+    np.testing.assert_allclose(losses(trainer), losses_on_one_device(data, variant), rtol=2e-4)
+    assert (trainer.train(4)["bytes"] > 0) == ("layout" in settings)
     if (variant, settings) == ("gin", {"devices": 4}):
-        step, _ = job.learner.compiled(next(job.batches(1)).inputs)
+        step, _ = trainer.step.compiled(first_batch(trainer))
         assert {kind for kind, *_ in collectives(step)} == {"all-reduce"}
 
 
 def test_five_graphs_on_four_devices_in_batches_of_one_are_each_used_once(tmp_path):
     sizes = [2, 0, 1, 4, 3, 2]
     data = save_graphs(tmp_path / "g.npz", sizes, train_mask=np.arange(6) < 5)
-    job = make_job(data, model="gcn", devices=4, batch_size=1, dropout=0.0, lr=0.0)
-    assert sorted(int(made.rows[0]) for made in job.batches(1)) == list(range(5))
-    logits = job.predictions()[:5]
+    trainer = make_trainer(data, model="gcn", devices=4, batch_size=1, dropout=0.0, lr=0.0)
+    assert sorted(int(made.ids[0]) for made in trainer.batches(1)) == list(range(5))
+    model, scored = trainer.train_state.portable_model(), trainer.loader.evaluation()
+    logits = np.concatenate([nnx.jit(type(model).__call__)(model, one.graph) for one, _ in scored])
     expected = np.mean(np.log(np.exp(logits).sum(1)) - logits[range(5), [0, 0, 1, 1, 0]])
-    assert job.train(1)["loss"] == pytest.approx(expected, rel=1e-5)
+    assert trainer.train(1)["loss"] == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("devices", [1, 4])
 def test_batches_of_many_sizes_take_at_most_four_shapes_and_drop_no_graph(tmp_path, devices):
     sizes = [*np.random.default_rng(0).integers(1, 30, 79), 400]
     data = save_graphs(tmp_path / "g.npz", sizes, train_mask=np.ones(80, bool))
-    job = make_job(data, batch_size=4, devices=devices)
-    epochs = [list(job.batches(epoch)) for epoch in (1, 2, 1000)]
+    trainer = make_trainer(data, batch_size=4, devices=devices)
+    epochs = [list(trainer.batches(epoch)) for epoch in (1, 2, 1000)]
     shapes = set()
     for batches in epochs:
-        assert sorted(np.concatenate([made.rows for made in batches])) == list(range(80))
-        assert sum(np.sum(made.inputs.graph.node_mask) for made in batches) == sum(sizes)
-        graphs_ = [made.inputs.graph for made in batches]
+        assert sorted(np.concatenate([made.ids for made in batches])) == list(range(80))
+        assert sum(np.sum(made.graph.node_mask) for made in batches) == sum(sizes)
+        graphs_ = [made.graph for made in batches]
         shapes |= {(g.node_ids.shape, g.edge_ids.shape, g.graph_mask.shape) for g in graphs_}
         assert np.median([len(graph.node_ids) for graph in graphs_]) < 200
     assert len(shapes) <= 4
-    assert list(epochs[0][0].rows) != list(epochs[1][0].rows)
+    assert list(epochs[0][0].ids) != list(epochs[1][0].ids)
 
 
 def test_an_error_while_preparing_a_batch_reaches_the_caller():
@@ -105,9 +108,9 @@ def test_an_error_while_preparing_a_batch_reaches_the_caller():
 
 def test_the_hybrid_schedule():
     def full(batches, epochs):
-        at = AttentionSettings(attention="hybrid", switch_freq=8).attention_at
+        at = Sparsity(switch_freq=8).is_full_step
         steps = [(e, b) for e in range(1, epochs + 1) for b in range(1, batches + 1)]
-        return [n for n, step in enumerate(steps, 1) if at(*step, batches) == "full"]
+        return [n for n, step in enumerate(steps, 1) if at(*step, batches)]
 
     assert full(20, 1) == [2, 5, 7, 10, 12, 15, 17, 20]
     assert full(3, 6) == [8, 16]
@@ -123,7 +126,7 @@ def test_resuming_repeats_a_run_with_its_tuner(data, tmp_path, monkeypatch):
     settings |= {"dropout": 0.01, "embedding_dropout": 0.0, "laplacian": 0}
     settings |= {"epochs": 13, "batch_size": 32, "eval_every": 13, "checkpoint_every": 10}
     train(data, tmp_path / "whole", **settings)
-    original = BatchJob.train
+    original = LoaderTrainer.train
 
     def interrupted(self, epoch):
         if epoch == 12:
@@ -131,7 +134,7 @@ def test_resuming_repeats_a_run_with_its_tuner(data, tmp_path, monkeypatch):
         return original(self, epoch)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(BatchJob, "train", interrupted)
+        patch.setattr(LoaderTrainer, "train", interrupted)
         train(data, tmp_path / "broken", **settings)
     train(data, tmp_path / "broken", **settings)
     whole, broken = (pd.read_csv(tmp_path / name / "metrics.csv") for name in ("whole", "broken"))
@@ -159,11 +162,11 @@ def test_missing_labels_values_and_integer_features_are_learned(tmp_path, model,
 def test_one_class_in_a_split_of_any_fold_gives_accuracy(tmp_path):
     config = graphs.Config(data=save_graphs(tmp_path / "g.npz", y=np.arange(24) > 20), folds=5)
     metrics = {
-        graphs.plan(config.load(), replace(config, fold=n, layout="single"))().objective.metric
+        graphs.make_job(graphs.load(config), replace(config, fold=n)).options["metrics"][0]
         for n in (1, 3)
     }
     assert metrics == {"roc_auc", "accuracy"}
-    assert graphs._metric_of_all_folds(config.load(), config, 5) == "accuracy"
+    assert graphs._metric_of_all_folds(graphs.load(config), config) == "accuracy"
 
 
 def test_folds_test_each_graph_once(tmp_path, capsys):
@@ -176,7 +179,7 @@ def test_folds_test_each_graph_once(tmp_path, capsys):
     assert result["fold_test_scores"] == [one["test_score"] for one in each]
     assert result["test_score"] == pytest.approx(np.mean(result["fold_test_scores"]))
     configs = [graphs.Config(data=data, folds=3, fold=fold) for fold in range(3)]
-    tested = [config.prepare(config.load(), 0).splits["test"] for config in configs]
+    tested = [graphs.prepare(graphs.load(config), config).splits["test"] for config in configs]
     assert np.all(np.sum(tested, 0) == 1)
     with pytest.raises(InputError, match="folds 3"):
         train(data, tmp_path / "run", model="gcn")
@@ -210,4 +213,4 @@ def test_wrong_settings_are_refused_before_a_folder_is_made(data, tmp_path, caps
 @pytest.mark.parametrize("name", GRAPH_PRESETS)
 def test_every_preset_suits_every_model(data, name):
     for model in MODELS:
-        assert graphs.preset(name, data=data, model=model).checked().model == model
+        assert graphs.checked(graphs.preset(name, data=data, model=model)).model == model

@@ -6,8 +6,8 @@ import jgraph
 from jgraph import InputError
 from jgraph.data.transforms.pairs import Pairs
 from jgraph.tasks import links
-from jgraph.training.objectives import hits
-from tests.support import adjacency, assert_close, make_graph, random_graph, save_npz
+from jgraph.training.metrics import hits
+from tests.support import adjacency, assert_close, losses, make_graph, random_graph, save_npz
 
 SMALL = {"hidden": 8, "progress": False, "devices": 1, "hits_at": 5, "split": (0.7, 0.1, 0.2)}
 
@@ -34,10 +34,8 @@ def test_hits():
 
 
 def curve(data, **settings):
-    config = links.Config(data=data, **SMALL | settings).checked()
-    source = config.read_graphs()
-    job = links.plan(source, Pairs(source.graph, config.split, 0), config)()
-    return [job.train(epoch)["loss"] for epoch in (1, 2, 3)] + [job.evaluate()["val_loss"]]
+    config = links.checked(links.Config(data=data, **SMALL | settings))
+    return losses(links.make_job(jgraph.load(data), config).trainer(), 3)
 
 
 def test_every_layout_gives_one_curve(tmp_path):

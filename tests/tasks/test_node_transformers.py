@@ -4,6 +4,7 @@ import pytest
 from jgraph import InputError, load
 from jgraph.data.transforms import sequences
 from jgraph.tasks import nodes
+from tests import support
 from tests.support import save_npz
 
 SMALL = {"hidden": 8, "layers": 1, "heads": 2, "progress": False, "devices": 1}
@@ -15,31 +16,33 @@ def data(tmp_path_factory):
 
 
 def checked(data, **settings):
-    return nodes.Config(data=data, **SMALL | settings).checked()
+    return nodes.checked(nodes.Config(data=data, **SMALL | settings))
 
 
-def make_job(data, **settings):
+def make_trainer(data, **settings):
     config = checked(data, **settings)
-    return nodes.plan(config.load(), config)()
+    return nodes.make_job(nodes.load(config), config).trainer()
 
 
-def losses(job):
-    return [job.train(epoch)["loss"] for epoch in range(1, 5)] + [job.evaluate()["val_loss"]]
+def losses(trainer):
+    return support.losses(trainer, 4)
 
 
 def test_one_curve_on_the_whole_graph_whatever_the_layout_and_order(data):
     settings = {"model": "graphormer", "dropout": 0.3, "embedding_dropout": 0.1}
-    expected = losses(make_job(data, **settings))
+    expected = losses(make_trainer(data, **settings))
     for others in {"devices": 3}, {"devices": 4, "reorder": True}:
-        np.testing.assert_allclose(losses(make_job(data, **settings | others)), expected, rtol=1e-4)
+        np.testing.assert_allclose(
+            losses(make_trainer(data, **settings | others)), expected, rtol=1e-4
+        )
 
 
 @pytest.mark.slow
 def test_one_curve_in_sequences_with_blocks(data):
     settings = {"model": "gt", "seq_len": 20, "reform": "densest", "clusters": 2, "block_size": 3}
-    one, several = (make_job(data, **settings, devices=devices) for devices in (1, 4))
+    one, several = (make_trainer(data, **settings, devices=devices) for devices in (1, 4))
     np.testing.assert_allclose(losses(several), losses(one), rtol=1e-4)
-    assert 0 < one.train(5)["edges_kept"] < 1
+    assert 0 < one.loader.edges_kept() < 1
 
 
 def test_auto_is_sequence_only_where_halo_cannot_run(data):
@@ -70,10 +73,10 @@ def test_labels_that_depend_only_on_neighbours_need_the_edges(tmp_path):
 
     def score(edge_index):
         data = str(save_npz(tmp_path / "g.npz", 600, edge_index=edge_index, **arrays))
-        job = make_job(data, model="graphormer", hidden=16, dropout=0.0)
+        trainer = make_trainer(data, model="graphormer", hidden=16, dropout=0.0)
         for epoch in range(150):
-            job.train(epoch + 1)
-        return job.evaluate()["test_score"]
+            trainer.train(epoch + 1)
+        return trainer.evaluate()["test_score"]
 
     assert score(np.stack([senders, np.arange(600)])) > 0.9
     assert score(np.zeros((2, 0), int)) < 0.5
@@ -81,8 +84,8 @@ def test_labels_that_depend_only_on_neighbours_need_the_edges(tmp_path):
 
 def test_the_pattern_check_passes_with_a_global_token_and_else_falls_back(data):
     def attention(model):
-        job = make_job(data, model=model, layers=2, check_pattern=True)
-        return job.learner.model(*job.learner.state[:2]).network.attention
+        trainer = make_trainer(data, model=model, layers=2, check_pattern=True)
+        return trainer.train_state.model().network.attention
 
     assert (attention("graphormer"), attention("gt")) == ("sparse", "full")
 

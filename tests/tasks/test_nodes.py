@@ -10,13 +10,15 @@ from flax import nnx
 
 import jgraph
 from jgraph import InputError
+from jgraph.config.model import MODELS
 from jgraph.tasks import nodes
-from jgraph.tasks.architecture import MODELS
-from jgraph.tasks.node_job import NodeJob
 from jgraph.tasks.presets import PRESETS
+from jgraph.tasks.task_model import make_network
 from jgraph.training.loop import DivergedError
-from jgraph.training.run_folder import RunFolder
-from tests.support import collectives, hlo_bytes, normal, save_npz, slow
+from jgraph.training.run_folder import Identity, RunFolder
+from jgraph.training.trainer import LoaderTrainer
+from tests import support
+from tests.support import collectives, first_batch, hlo_bytes, normal, save_npz, slow
 
 PLACEMENTS = {
     "single": {"layout": "single"},
@@ -46,19 +48,19 @@ def curve(out):
     return pd.read_csv(out / "metrics.csv")
 
 
-def make_job(data, placement, **settings):
+def make_trainer(data, placement, **settings):
     config = nodes.Config(data=data, hidden=8, progress=False, **PLACEMENTS[placement] | settings)
-    return nodes.plan(config.load(), config.checked())()
+    return nodes.make_job(nodes.load(config), nodes.checked(config)).trainer()
 
 
-def losses(job):
-    return [job.train(epoch)["loss"] for epoch in range(1, 9)] + [job.evaluate()["val_loss"]]
+def losses(trainer):
+    return support.losses(trainer, 8)
 
 
 @functools.cache
 def losses_on_one_device(data, **settings):
     with jgraph.kernels.use("auto"):
-        return losses(make_job(data, "single", **settings))
+        return losses(make_trainer(data, "single", **settings))
 
 
 @pytest.mark.parametrize(
@@ -74,9 +76,9 @@ def losses_on_one_device(data, **settings):
 def test_one_seed_gives_one_curve_with_dropout_on(data, placement, kernels):
     model = "gcn" if list(PLACEMENTS).index(placement) % 2 else "graphsage"
     settings = {"model": model, "layers": 3, "norm": NORMS[model]}
-    job = make_job(data, placement, **settings)
-    np.testing.assert_allclose(losses(job), losses_on_one_device(data, **settings), rtol=1e-4)
-    step, counted = job.learner.compiled(job.batch())
+    trainer = make_trainer(data, placement, **settings)
+    np.testing.assert_allclose(losses(trainer), losses_on_one_device(data, **settings), rtol=1e-4)
+    step, counted = trainer.step.compiled(first_batch(trainer))
     assert "all-gather" not in {kind for kind, *_ in collectives(step)}
     sizes = PLACEMENTS[placement]
     assert counted == hlo_bytes(step, sizes.get("devices", 1), sizes.get("replication", 1))
@@ -85,11 +87,11 @@ def test_one_seed_gives_one_curve_with_dropout_on(data, placement, kernels):
 
 def test_the_loss_is_divided_by_the_global_count_when_one_device_has_all_labels(tmp_path):
     data = str(save_npz(tmp_path / "g.npz", train_mask=np.arange(60) < 3))
-    job = make_job(data, "grid3x1", permutation="none", dropout=0.0)
-    model = job.learner.model(*job.learner.state[:2])
-    logits = np.asarray(job.batch().graph.get(model(job.batch().graph)))[:3]
+    trainer = make_trainer(data, "grid3x1", permutation="none", dropout=0.0)
+    model = trainer.train_state.model()
+    logits = np.asarray(first_batch(trainer).graph.get(model(first_batch(trainer).graph)))[:3]
     expected = np.mean(np.log(np.exp(logits).sum(1)) - logits.diagonal())
-    assert job.train(1)["loss"] == pytest.approx(expected, rel=1e-5)
+    assert trainer.train(1)["loss"] == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_run_folder(data, tmp_path):
@@ -110,7 +112,7 @@ def test_resuming_repeats_the_run_exactly_and_on_another_mesh_up_to_rounding(
 ):
     settings = {"norm": "batch", "schedule": "cosine", "checkpoint_every": 3}
     whole = train(data, tmp_path / "whole", "halo4", **settings)
-    original = NodeJob.train
+    original = LoaderTrainer.train
 
     def interrupted(self, epoch):
         if epoch == 6:
@@ -120,7 +122,7 @@ def test_resuming_repeats_the_run_exactly_and_on_another_mesh_up_to_rounding(
     for placement, tolerance in ("halo4", 0), ("grid4x2", 1e-4):
         out = tmp_path / placement
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(NodeJob, "train", interrupted)
+            patch.setattr(LoaderTrainer, "train", interrupted)
             train(data, out, "halo4", **settings)
         before = curve(out)
         resumed = train(data, out, placement, **settings)
@@ -168,24 +170,24 @@ def test_someone_elses_files_are_not_overwritten(data, tmp_path, name):
 
 def test_a_second_run_cannot_enter_a_folder_in_use(data, tmp_path):
     with (
-        RunFolder(tmp_path).claim({}, {}),
+        RunFolder(tmp_path, Identity("nodes", "", {}, {}, {})).claim(),
         pytest.raises(InputError, match="another run is writing"),
     ):
         train(data, tmp_path)
 
 
 def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_checkpoint(data, tmp_path, monkeypatch):
-    original = NodeJob.train
+    original = LoaderTrainer.train
 
     def spoiled(self, epoch):
         if epoch == 5:
-            state = self.learner.state
+            state = self.train_state.state
             params = jax.tree.map(lambda x: x * np.nan, state.params)
-            self.learner.state = state._replace(params=params)
+            self.train_state.state = state._replace(params=params)
         return original(self, epoch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(NodeJob, "train", spoiled)
+        patch.setattr(LoaderTrainer, "train", spoiled)
         with pytest.raises(DivergedError, match=r"nan at epoch 5\. The checkpoint of epoch 4"):
             train(data, tmp_path, checkpoint_every=2)
     train(data, tmp_path)
@@ -200,9 +202,9 @@ def test_without_validation_nodes_the_last_epoch_is_tested(tmp_path):
 def test_edge_weights_reach_the_model(data, tmp_path):
     def first_loss(weight):
         weighted = save_npz(tmp_path / f"{weight}.npz", edge_weight=np.full(300, weight))
-        return make_job(str(weighted), "halo2").train(1)["loss"]
+        return make_trainer(str(weighted), "halo2").train(1)["loss"]
 
-    assert first_loss(1) == pytest.approx(make_job(data, "halo2").train(1)["loss"], rel=1e-5)
+    assert first_loss(1) == pytest.approx(make_trainer(data, "halo2").train(1)["loss"], rel=1e-5)
     assert first_loss(1) != pytest.approx(first_loss(0), rel=1e-3)
 
 
@@ -220,9 +222,9 @@ def test_many_epochs_on_eight_devices_end(data, tmp_path, epochs):
     ids=["gat", "appnp"],
 )
 def test_edge_dropout_and_embeddings_give_one_curve_too(data, placement, settings):
-    job = make_job(data, placement, **settings)
-    np.testing.assert_allclose(losses(job), losses_on_one_device(data, **settings), rtol=1e-4)
-    step, counted = job.learner.compiled(job.batch())
+    trainer = make_trainer(data, placement, **settings)
+    np.testing.assert_allclose(losses(trainer), losses_on_one_device(data, **settings), rtol=1e-4)
+    step, counted = trainer.step.compiled(first_batch(trainer))
     assert "all-gather" not in {kind for kind, *_ in collectives(step)}
     assert counted > 0
 
@@ -260,8 +262,8 @@ def test_inductive_training_and_validation_ignore_held_out_nodes(data, tmp_path)
     x[45:] = -5
     changed = save_npz(tmp_path / "g.npz", x=x, edge_index=np.hstack([index, [[50, 1], [0, 59]]]))
     settings = {"model": "graphsage", "inductive": True, "standardize": True, "use_pp": True}
-    first, second = (make_job(str(path), "halo2", **settings) for path in (data, changed))
-    assert [batch.graph.num_nodes for batch in first.batches] == [30, 45, 60]
+    first, second = (make_trainer(str(path), "halo2", **settings) for path in (data, changed))
+    assert [batch.graph.num_nodes for batch, _ in first.loader.evaluation()] == [30, 45, 60]
     assert losses(first) == losses(second)
     assert first.evaluate()["test_score"] != second.evaluate()["test_score"]
 
@@ -293,8 +295,9 @@ def test_a_graph_without_features_is_learned(tmp_path, node_inputs):
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_suits_every_model(data, name):
     for model in MODELS:
-        assert nodes.preset(name, data=data, model=model, layout="single").checked().model == model
-    assert nodes.preset(name, data=data, layers=1, model="gcn").without_effect() == {}
+        config = nodes.preset(name, data=data, model=model, layout="single")
+        assert nodes.checked(config).model == model
+    assert nodes.without_effect(nodes.preset(name, data=data, layers=1, model="gcn")) == {}
     config = nodes.preset(name, data=data)
-    network = nnx.eval_shape(lambda: config.make_model(6, 3, nnx.Rngs(0)))
+    network = nnx.eval_shape(lambda: make_network(config, 6, 3, nnx.Rngs(0)))
     assert isinstance(network, MODELS[config.model])

@@ -7,8 +7,11 @@ import pytest
 
 import jgraph
 from jgraph import InputError
+from jgraph.config.parallel import make_layout
 from jgraph.data.io.parts import PartitionFolder
-from jgraph.tasks import nodes, partition, partitioned
+from jgraph.loaders.full_batch import graph_of
+from jgraph.tasks import nodes, partition
+from jgraph.tasks.sources import outlined
 from tests.support import normal, save_npz
 
 CUTS = [
@@ -34,9 +37,9 @@ def test_a_folder_holds_the_whole_set_and_the_tables_of_its_layout(data, tmp_pat
     assert original.graph.edges is not None
     assert jgraph.load(folder).digest() == original.digest()
     config = nodes.Config(data=folder)
-    config, outline = partitioned.outlined(config, folder, config)
+    config, outline = outlined(config, folder, [], False)
     assert not outline.graph.senders.size
-    found = partitioned.graph_of(outline, layout := config.make_layout())
+    found = graph_of(outline, layout := make_layout(config))
     jax.tree.map(np.testing.assert_array_equal, found, jgraph.shard(original.graph, layout))
 
 
@@ -44,7 +47,7 @@ def test_other_settings_read_it_whole_and_say_why(data, tmp_path):
     folder = cut(data, tmp_path / "parts", devices=2)
     config = nodes.Config(data=folder, devices=3, undirected=True)
     with pytest.warns(UserWarning, match="cut for --devices 2; --undirected changes it"):
-        assert partitioned.outlined(config, folder, config) == (config, None)
+        assert outlined(config, folder, [], False) == (config, None)
 
 
 def test_refusals(data, tmp_path):

@@ -1,10 +1,11 @@
 import pytest
 
 from jgraph import InputError
+from jgraph.planner import search
 from jgraph.sharding import bytes_sent
-from jgraph.tasks import nodes, plan, planner
+from jgraph.tasks import nodes, plan
 from jgraph.training.compiled import peak_bytes
-from tests.support import hlo_bytes, slow
+from tests.support import first_batch, hlo_bytes, slow
 
 DATA = "synthetic:nodes=2000"
 
@@ -14,20 +15,20 @@ DATA = "synthetic:nodes=2000"
 )
 def test_bytes_and_memory_are_those_of_the_real_step(model, chosen):
     problem = plan._problem(plan.Config(data=DATA, progress=False, **model))
-    costs = planner.candidates(problem, 4, nodes.Config())
+    costs = search.candidates(problem, 4, nodes.Config())
     assert [cost.layout for cost in costs] == ["halo", "grid", "grid", "grid", "sequence"]
     for cost in (costs[index] for index in chosen):
         placed = {"layout": cost.layout, "devices": 4, "replication": cost.cut.replication}
         config = nodes.Config(data=DATA, progress=False, **model | placed)
-        job = nodes.plan(config.load(), config)()
-        step, sent = job.learner.compiled(job.batch())
+        trainer = nodes.make_job(nodes.load(config), config).trainer()
+        step, sent = trainer.step.compiled(first_batch(trainer))
         assert (
             cost.bytes_sent
             == sent
-            == bytes_sent(job.learner.jitted, job.learner.state, job.batch())
+            == bytes_sent(trainer.step.jitted, trainer.train_state.state, first_batch(trainer))
         )
         assert cost.memory == pytest.approx(peak_bytes(step), rel=0.25)
-        assert cost.imbalance == pytest.approx(job.batch().graph.balance().largest_to_mean)
+        assert cost.imbalance == pytest.approx(first_batch(trainer).graph.balance().largest_to_mean)
         if model["model"] == "gcn" and cost.layout != "grid":
             assert sent == hlo_bytes(step, 4)
 
@@ -46,7 +47,7 @@ def test_a_slow_link_favours_copies_and_little_memory_favours_parts():
 
 def test_a_mesh_of_1024_devices():
     problem = plan._problem(plan.Config(data=DATA, progress=False))
-    grid = planner.candidates(problem, 1024, nodes.Config())[1]
+    grid = search.candidates(problem, 1024, nodes.Config())[1]
     # Each of 1,024 blocks of 2 rows goes to all others: 32 columns once, and 10 there and back.
     assert grid.bytes_sent == 1024 * 1023 * 2 * 4 * (32 + 2 * 10)
 
@@ -57,7 +58,7 @@ def test_auto_says_why_and_refuses_before_laying_out(tmp_path, capsys, monkeypat
         f"--layout {nodes.run(config).layout}"
         in capsys.readouterr().err.split(" is the fastest")[0]
     )
-    monkeypatch.setattr(planner, "device_memory", lambda _: 300_000)
+    monkeypatch.setattr(search, "device_memory", lambda _: 300_000)
     with pytest.raises(InputError, match=r"no layout fits on 1 device.* would do"):
         nodes.run(nodes.Config(data=DATA, devices=1, layers=1, out=tmp_path / "none"))
     assert not (tmp_path / "none").exists()

@@ -115,7 +115,7 @@ def test_graphs_are_predicted_alike_in_any_set(tmp_path):
     settings = {"layers": 2, "epochs": 2, "split": (0.5, 0.2, 0.3), "out": out}
     result = graphs.run(config := graphs.Config(data=data, **settings, **SMALL))
     table = jgraph.predict(out, devices=1)
-    dataset = config.prepare(config.load(), 0)
+    dataset = graphs.prepare(graphs.load(config), config)
     test = dataset.splits["test"]
     ranks = table.p_1[test].rank()[dataset.labels[test] == 1]
     area = (ranks.mean() - (len(ranks) + 1) / 2) / (test.sum() - len(ranks))

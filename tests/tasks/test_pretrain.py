@@ -10,10 +10,15 @@ import pytest
 
 from jgraph import InputError
 from jgraph.__main__ import main
+from jgraph.config.parallel import make_layout
+from jgraph.loaders.ego import sample_of
 from jgraph.sampling.subgraphs import Subgraphs
 from jgraph.tasks import evaluate, pretrain
 from jgraph.tasks.presets import PRETRAIN_PRESETS
-from jgraph.tasks.pretrain_job import PretrainJob
+from jgraph.tasks.pretrain.config import make_embedder
+from jgraph.tasks.pretrain.corpus import align, load_corpus
+from jgraph.tasks.pretrain.evaluation import few_shot_scores
+from jgraph.training.trainer import LoaderTrainer
 from tests.support import normal, save_npz, slow
 
 SMALL = {"hidden": 8, "layers": 1, "progress": False, "devices": 1, "lr": 0.02}
@@ -28,18 +33,18 @@ def data(tmp_path_factory):
 
 
 def prepared(data, **settings):
-    config = pretrain.Config(data=data, **SMALL | settings).checked()
-    return config.align(config.load(), False), config
+    config = pretrain.checked(pretrain.Config(data=data, **SMALL | settings))
+    return align(config, load_corpus(config), False), config
 
 
-def make_job(data, **settings):
-    return pretrain.plan(*prepared(data, **settings))()
+def make_trainer(data, **settings):
+    return pretrain.make_job(*prepared(data, **settings)).trainer()
 
 
 @functools.cache
 def losses(data, **settings):
-    job = make_job(data, epochs=40, **settings)
-    return [job.train(epoch)["loss"] for epoch in range(1, 41)]
+    trainer = make_trainer(data, epochs=40, **settings)
+    return [trainer.train(epoch)["loss"] for epoch in range(1, 41)]
 
 
 @pytest.mark.parametrize(
@@ -75,11 +80,13 @@ def test_shifting_one_graphs_features_changes_nothing(data, tmp_path):
     ],
 )
 def test_an_epoch_has_the_stated_counts_of_fresh_roots(data, settings, counts):
-    job = make_job(data, **EGOS, **settings)
+    trainer = make_trainer(data, **EGOS, **settings)
 
     def roots(epoch):
         found = [[], []]
-        for sources, sample in job.samples(epoch):
+        for batch in trainer.batches(epoch):
+            sample = sample_of(batch)
+            sources = sample.sources[batch.ids >= 0]
             rows = np.asarray(sample.graph.nodes)[np.asarray(sample.is_root), 0]
             for source, row in zip(sources, rows, strict=True):
                 found[source].append(row)
@@ -92,10 +99,10 @@ def test_an_epoch_has_the_stated_counts_of_fresh_roots(data, settings, counts):
 
 
 def test_a_loader_error_reaches_the_caller(data, monkeypatch):
-    job = make_job(data, **EGOS)
+    trainer = make_trainer(data, **EGOS)
     monkeypatch.setattr(Subgraphs, "take", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        job.train(1)
+        trainer.train(1)
 
 
 def test_renumbering_the_nodes_changes_no_embedding(data, tmp_path):
@@ -103,8 +110,8 @@ def test_renumbering_the_nodes_changes_no_embedding(data, tmp_path):
     with np.load(data[0]) as arrays:
         changes = {"x": arrays["x"][np.argsort(new)], "edge_index": new[arrays["edge_index"]]}
     graphs, config = prepared((data[0], str(save_npz(tmp_path / "g.npz", **changes))), **EGOS)
-    encoder = pretrain.plan(graphs, config)().encoder
-    embed = config.embedder(encoder, config.make_layout(), False)
+    encoder = pretrain.make_job(graphs, config).model.encoder
+    embed = make_embedder(config, encoder, make_layout(config), False)
     before, after = embed(graphs[0], np.arange(60), 1), embed(graphs[1], np.arange(60), 1)
     np.testing.assert_allclose(after[new], before, atol=1e-5)
     assert len(np.unique(before[:, 0])) == 60
@@ -121,7 +128,7 @@ def finished(data, tmp_path_factory):
 def test_resuming_repeats_the_run_and_after_warm_up_the_rate_only_falls(
     finished, tmp_path, monkeypatch
 ):
-    (config, result), original = finished, PretrainJob.train
+    (config, result), original = finished, LoaderTrainer.train
 
     def interrupted(self, epoch):
         if epoch == 4:
@@ -129,7 +136,7 @@ def test_resuming_repeats_the_run_and_after_warm_up_the_rate_only_falls(
         return original(self, epoch)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(PretrainJob, "train", interrupted)
+        patch.setattr(LoaderTrainer, "train", interrupted)
         pretrain.run(replace(config, out=tmp_path))
     assert pretrain.run(replace(config, out=tmp_path)).graphs == result.graphs
     assert pretrain.run(config) == result
@@ -189,14 +196,14 @@ def test_more_epochs_give_the_last_encoder_and_a_renamed_file_loses_no_column(fi
 def test_links_are_classified_by_both_ends(tmp_path):
     heads, tails = np.random.default_rng(0).integers(60, size=(2, 400))
     dataset = pretrain.Config(data=save_npz(tmp_path / "g.npz", x=np.eye(2)[np.arange(60) % 2]))
-    (aligned,) = dataset.align(dataset.load(), False)
+    (aligned,) = align(dataset, load_corpus(dataset), False)
     splits = {"train": np.arange(400) < 300, "test": np.arange(400) >= 300}
     links = {"pairs": np.stack([heads, tails], 1), "labels": 2 * (heads % 2) + tails % 2}
     aligned = replace(
         aligned, dataset=replace(aligned.dataset, level="links", splits=splits, **links)
     )
     config = pretrain.Config(data="", episodes=5)
-    scores = config.few_shot_scores(config.embedder(None, None, False), aligned, 0)
+    scores = few_shot_scores(config, make_embedder(config, None, None, False), aligned, 0)
     assert (scores["few_shot"], scores["ways"]) == (1, 4)
 
 
@@ -256,5 +263,6 @@ def test_every_preset_suits_every_objective(name):
     data = ("a", "b", "c") if name == "graphalign" else ("a", "b") if name == "small-joint" else "a"
     for objective in "graphmae", "graphmae2", "grace", "bgrl":
         assert (
-            pretrain.preset(name, data=data, objective=objective).checked().objective == objective
+            pretrain.checked(pretrain.preset(name, data=data, objective=objective)).objective
+            == objective
         )

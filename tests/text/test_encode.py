@@ -10,6 +10,7 @@ import pytest
 
 from jgraph import InputError
 from jgraph.tasks import pretrain
+from jgraph.tasks.pretrain.corpus import align, load_corpus, with_text_encoder
 from jgraph.text import encode
 from jgraph.text.model import E5, SentenceEncoder
 from tests.support import save_npz
@@ -52,7 +53,7 @@ def test_texts_become_features_and_a_width_that_differs_is_named(tmp_path):
     written = str(save_npz(tmp_path / "texts.npz", x=None, text=texts))
     config = pretrain.Config(data=written, centre=False)
     with pytest.warns(UserWarning, match="20 texts of texts are empty"):
-        (aligned,) = config.align(config.load(), False)
+        (aligned,) = align(config, load_corpus(config), False)
     np.testing.assert_allclose(aligned.features[:2, :4], FROM_TRANSFORMERS[:2], atol=1e-3)
     assert aligned.dataset.texts[2] == "Title. Body"
     both = written, str(save_npz(tmp_path / "numbers.npz"))
@@ -78,6 +79,6 @@ def test_a_run_that_encodes_texts_prefers_them_to_any_features(tmp_path):
         save_npz(tmp_path / "b.npz", text=texts),
     )
     config, other = pretrain.Config(data=only), pretrain.Config(data=both)
-    assert other.with_text_encoder(other.load()).text_encoder is None
-    trained = config.with_text_encoder(config.load())
-    assert trained.align(other.load(), False)[0].features.shape == (60, 384)
+    assert with_text_encoder(other, load_corpus(other)).text_encoder is None
+    trained = with_text_encoder(config, load_corpus(config))
+    assert align(trained, load_corpus(other), False)[0].features.shape == (60, 384)

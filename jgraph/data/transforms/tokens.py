@@ -30,7 +30,7 @@ class Tokens:
     random_walk: Rows | None = None
     distances: Any = None
     """[tokens, longest]: from its graph's j-th token to this one. See paths.py."""
-    paths: Rows | None = None
+    paths: Any = None
     """[tokens, longest, hops]: the ids of that path's first edges, then -1."""
     longest: int | None = field(default=None, metadata={"static": True})
     """For a batch, at least the tokens of its largest graph."""

@@ -1,0 +1,1 @@
+"""Applying a stored run's model to data."""

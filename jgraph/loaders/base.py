@@ -1,0 +1,77 @@
+"""What `fit` asks of a loader."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, PyTree
+
+from jgraph.data import Dataset
+from jgraph.data.transforms.tokens import Tokens
+from jgraph.graph import Graph
+from jgraph.sharding import Layout, Single
+
+
+class Batch(NamedTuple):
+    """What one step trains on.
+
+    `graph` is laid out on the devices. The others have a row for each row of the model's output,
+    padding included: `labels` as in the data set, `mask` true for the rows that the loss counts,
+    and `ids` each row's position in the data set, or -1 for padding.
+    """
+
+    graph: Graph
+    labels: PyTree
+    mask: Any
+    ids: Any = None
+
+
+Evaluated = tuple[Batch, dict[str, Any]]
+"""A batch, and a mask for each split that is scored on it."""
+
+
+class Loader(ABC):
+    """A data set as batches. A subclass gives `epoch`, and `evaluation` if it is to be scored.
+
+    A step is compiled once for each shape of batch, so pad the batches to a few sizes.
+    """
+
+    is_full_batch = False
+    """Whether each split is scored on one batch."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.layout: Layout = Single()
+        self.seed = 0
+
+    def setup(self, model: nnx.Module, layout: Layout, seed: int) -> None:
+        """Called by `fit` before each run. It sets `self.layout` and `self.seed`."""
+        self.layout, self.seed = layout, seed
+
+    @abstractmethod
+    def epoch(self, epoch: int) -> Iterable[Batch]:
+        """The batches of an epoch, counted from 1. Draw them from it and `self.seed` alone."""
+
+    def evaluation(self) -> Iterable[Evaluated]:
+        """Pairs of a batch and a dict of masks, which select its rows of train, val and test."""
+        return ()
+
+    def forward(self, model: Any, batch: Batch) -> PyTree:
+        """The outputs that the default loss and the metrics are given: `model(batch.graph)`."""
+        return model(batch.graph)
+
+
+def node_ids(dataset: Dataset) -> np.ndarray:
+    """Each node's position before a transformer added its global tokens, which get -1."""
+    ids, tokens = np.arange(len(dataset.labels), dtype=np.int32), dataset.graph.nodes
+    if not isinstance(tokens, Tokens) or tokens.is_global is None:
+        return ids
+    is_global = np.asarray(tokens.is_global)
+    return np.where(is_global, -1, ids - is_global.cumsum(dtype=np.int32))
+
+
+def put_ids(graph: Graph, ids: np.ndarray) -> Array:
+    """`graph.put`, with -1 for the layout's padding in place of 0."""
+    return graph.put(ids + 1) - 1

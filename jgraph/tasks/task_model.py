@@ -1,0 +1,79 @@
+"""What a task trains: a built-in network, with what its data needs before and after it."""
+
+from dataclasses import fields
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from jgraph.config.model import MODELS, ModelSettings, takes
+from jgraph.data.schema import Signature
+from jgraph.graph import Graph
+from jgraph.layers.features import FeatureEncoder, InWidth
+from jgraph.ops.aggregate import Reduce
+from jgraph.ops.pool import pool
+
+
+def make_network(
+    settings: ModelSettings, in_width: InWidth, out_width: int, rngs: nnx.Rngs, **offered: Any
+) -> Any:
+    """It is given those of the settings, and of the `offered` options, that it takes."""
+    for field in fields(ModelSettings):
+        if field.name not in ("model", "hidden"):
+            name = "use_bias" if field.name == "bias" else field.name
+            offered[name] = getattr(settings, field.name)
+    options = {
+        name: value
+        for name, value in offered.items()
+        if value is not None and takes(settings.model, name)
+    }
+    return MODELS[settings.model](in_width, settings.hidden, out_width, **options, rngs=rngs)
+
+
+class TaskModel(nnx.Module):
+    """For regression the network predicts standardised values, and this turns them back.
+
+    Args:
+        reduce: how node rows become a row for each graph, if the network has no readout.
+        options: offered to the network, beside the `settings`.
+    """
+
+    def __init__(
+        self,
+        signature: Signature,
+        settings: ModelSettings,
+        rngs: nnx.Rngs,
+        reduce: Reduce = "mean",
+        **options: Any,
+    ) -> None:
+        width, hidden, of_graphs = signature.width, settings.hidden, signature.level == "graphs"
+        embeddings, encoder = None, None
+        # A network that is told its level also encodes integer features and reads graphs out.
+        if is_complete := takes(settings.model, "level"):
+            options["level"] = "graphs" if of_graphs else "nodes"
+            if of_graphs:
+                options |= {"max_degree": signature.max_degree, "edge_width": signature.edge_width}
+        elif isinstance(width, tuple):
+            start = nnx.initializers.normal((hidden * len(width)) ** -0.5)
+            encoder = FeatureEncoder(
+                width, hidden, embedding_init=start, dtype=settings.dtype, rngs=rngs
+            )
+            width = hidden
+        elif not width:
+            rows = jax.random.normal(rngs.params(), (signature.nodes, hidden))
+            embeddings, width = nnx.Param(rows * hidden**-0.5), hidden
+        self.network = make_network(settings, width, signature.outputs, rngs, **options)
+        self.encoder, self.embeddings = encoder, embeddings
+        self.reduce = reduce if of_graphs and not is_complete else None
+        self.signature, self.is_weighted = signature, not of_graphs
+        moments = signature.moments
+        self.target = None if moments is None else nnx.Variable(jnp.array(moments, jnp.float32))
+
+    def __call__(self, graph: Graph) -> Array:
+        x = None if self.encoder is None else self.encoder(graph.nodes)
+        x = x if self.embeddings is None else graph.put(self.embeddings[...])
+        outputs = self.network(graph, x, graph.edges if self.is_weighted else None)
+        outputs = outputs if self.reduce is None else pool(graph, outputs, self.reduce)
+        return outputs if self.target is None else self.target[0] + self.target[1] * outputs

@@ -1,0 +1,104 @@
+"""An epoch of gradient steps over a loader's batches, as `fit` hands it to the loop."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from flax import nnx
+
+from jgraph.data.dataset import SPLITS
+from jgraph.errors import InputError
+from jgraph.loaders import Batch, Loader
+from jgraph.sharding.mesh import everywhere
+from jgraph.training.evaluation import Evaluator
+from jgraph.training.hooks import Hook
+from jgraph.training.objective import Objective, OutputLoss, Row
+from jgraph.training.train_state import TrainState
+from jgraph.training.train_step import Step, TrainStep
+
+
+class LoaderTrainer:
+    """`loader` is set up for the model. The model itself is left as it is."""
+
+    def __init__(
+        self,
+        model: nnx.Module,
+        loader: Loader,
+        optimizer: optax.GradientTransformation,
+        objective: Objective,
+        hooks: Sequence[Hook],
+    ) -> None:
+        self.loader, self.objective, self.monitor = loader, objective, objective.monitor
+        self.optimizer, self.hooks = optimizer, list(hooks)
+        model = nnx.clone(model)
+        model.train()
+        self.train_state = TrainState(model)
+        self.step = TrainStep(self.train_state, optimizer, self._loss, everywhere(loader.layout))
+        self._evaluator = Evaluator(self.train_state, loader, objective)
+        for hook in self.hooks:
+            hook.on_start(self.train_state)
+
+    def check(self) -> None:
+        """Meet the errors of the model, the loss and the metrics before anything is written."""
+        for batch in itertools.islice(self.loader.epoch(1), 1):
+            jax.eval_shape(self.step.jitted, self.train_state.state, batch)
+        self._evaluator.scores()
+
+    def batches(self, epoch: int) -> Iterator[Batch]:
+        for batch in self.loader.epoch(epoch):
+            if not isinstance(batch, Batch):
+                raise InputError(f"the loader gave a {type(batch).__name__}, and not a Batch")
+            for hook in self.hooks:
+                batch = hook.on_batch(batch)
+            yield batch
+
+    def train(self, epoch: int) -> Row:
+        steps, waiting, asked = [], 0.0, time.perf_counter()
+        for batch in self.batches(epoch):
+            waiting += time.perf_counter() - asked
+            steps.append(step := self.step(batch))
+            for hook in self.hooks:
+                hook.on_step(batch, step.values)
+            asked = time.perf_counter()
+        if not any(step.rows for step in steps):
+            raise InputError(f"`data` has no rows to train on in epoch {epoch}")
+        return _means(steps) | {
+            "seconds": waiting + sum(step.seconds for step in steps),
+            "bytes": sum(step.bytes_sent for step in steps),
+            "waiting": waiting,
+        }
+
+    def evaluate(self) -> Row:
+        row = self._evaluator.scores()
+        for hook in self.hooks:
+            row |= hook.evaluate()
+        row.setdefault("val_loss", None)
+        for split in SPLITS:
+            name = f"{split}_{self.monitor.metric}"
+            row[f"{split}_score"] = row[name] if name == "val_loss" else row.pop(name, None)
+        return row
+
+    def results(self) -> dict[str, Any]:
+        return self._evaluator.report()
+
+    def _loss(self, model: Any, batch: Batch) -> Any:
+        loss = self.objective.loss
+        if not isinstance(loss, OutputLoss):
+            return loss(model, batch)
+        outputs = self.loader.forward(model, batch)
+        self.objective.check_outputs(outputs, batch.mask, self.loader.dataset.level)
+        return loss.measure(outputs, batch.labels, batch.mask)
+
+
+def _means(steps: list[Step]) -> Row:
+    """Of each value over the steps that have it, by their rows."""
+    means: Row = {}
+    for name in dict.fromkeys(name for step in steps for name in step.values):
+        having = [step for step in steps if name in step.values and step.rows]
+        total = sum(step.rows for step in having)
+        means[name] = sum(step.values[name] * step.rows for step in having) / (total or np.nan)
+    return means
