@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jraph import GraphsTuple
 
+from jgraph.data.assemble import Arrays
 from jgraph.data.checks import check_ids, check_size, finite_floats
 from jgraph.data.dataset import Dataset, Target, labelled
 from jgraph.data.labels import checked_labels, checked_names, checked_splits, named_classes
@@ -37,6 +38,16 @@ class GraphArrays(NamedTuple):
     """Whether classes may be any integers, such as -1 and 1."""
     class_names: Sequence[str] | None = None
     encodings: list[dict[str, Any]] | None = None
+
+
+def set_of_one(arrays: Arrays) -> GraphArrays | Arrays:
+    """A graph as a set of one, unless its nodes have labels, or features made from columns."""
+    if arrays.labels.dtype.kind not in "if" or labelled(arrays.labels).any() or arrays.encodings:
+        return arrays
+    if arrays.weights is not None:
+        warnings.warn("a set of graphs has no edge weights, so these are unused", stacklevel=1)
+    sizes, ends = np.array([len(arrays.labels)]), (arrays.senders, arrays.receivers)
+    return GraphArrays(arrays.name, sizes, arrays.features, *ends, None, np.full(1, -1), {})
 
 
 def assemble_graphs(arrays: GraphArrays, target: Target | None, split_index: int) -> Dataset:

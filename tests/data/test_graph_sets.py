@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from jgraph import InputError, load
+from jgraph.data.io.sources import read_source
+from jgraph.data.io.tabular.options import TableOptions
 from tests.support import ROOT, save_graphs
 
 TU = {
@@ -162,3 +164,33 @@ def test_other_spellings_of_an_npz_set_and_ids_that_start_anew(tmp_path):
     assert saved(val_mask=mask, ptr=np.arange(0, 13, 3, np.uint64)).digest() == clean
     with pytest.warns(UserWarning, match="every edge lies in the first graph"):
         saved(edge_index=np.tile([[0, 1], [1, 2]], 4), edge_attr=None)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "level", "found", "labels"),
+    [
+        ({"ptr": [0, 2], "y": [1]}, None, "graphs", [1]),
+        ({"ptr": [0, 2], "y": [[0.5, 2]]}, None, "graphs", [[0.5, 2]]),
+        ({"ptr": [0, 2], "y": [1, 0]}, None, "nodes", [1, 0]),
+        ({"ptr": [0, 2]}, None, "nodes", [-1, -1]),
+        ({}, None, "nodes", [-1, -1]),
+        ({"ptr": [0, 2]}, "graphs", "graphs", [-1]),
+        ({}, "graphs", "graphs", [-1]),
+        ({"y": 1}, "graphs", "graphs", [1]),
+        ({"y": [0.5, 2, 3]}, "graphs", "graphs", [[0.5, 2, 3]]),
+        ({"y": [1, 0]}, "graphs", "nodes", [1, 0]),
+    ],
+)
+def test_one_graph_is_a_set_if_it_is_wanted_or_labelled_as_one(
+    tmp_path, arrays, level, found, labels
+):
+    np.savez(tmp_path / "g.npz", x=[[3], [4]], edge_index=[[0, 1], [1, 0]], **arrays)
+    dataset = read_source(tmp_path / "g.npz", TableOptions(), level=level)
+    assert (dataset.level, summary(dataset)) == (found, [[2], [2], [0, 1], [1, 0], labels])
+    assert dataset.graph.nodes.dtype == (np.int32 if found == "graphs" else np.float32)
+
+
+def test_an_edge_list_may_be_a_set_of_one(tmp_path):
+    edges = write(tmp_path, {"edges.csv": "source,target\na,b\n"})
+    dataset = read_source(edges, TableOptions(), level="graphs")
+    assert (dataset.level, summary(dataset)) == ("graphs", [[2], [2], [1, 0], [0, 1], [-1]])

@@ -10,7 +10,7 @@ import numpy as np
 
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import check_size
-from jgraph.data.dataset import SPLITS, Dataset, Target
+from jgraph.data.dataset import SPLITS, Dataset, Level, Target
 from jgraph.data.graph_sets import GraphArrays
 from jgraph.data.io.matrices import Archive, dense, edge_ends, links_of
 from jgraph.data.transforms import undirected
@@ -20,23 +20,35 @@ _ADJACENCY = "adj_", "adj.", "adj_matrix.", "adj_matrix_", "adjacency_", ""
 _FEATURES = "attr_", "attr.", "attr_matrix.", "attr_matrix_", "features_", "feat_", "x_"
 
 
-def read(path: Path) -> Arrays | GraphArrays:
+def read(path: Path, level: Level | None = None) -> Arrays | GraphArrays:
     archive = Archive(path)
     if "node_labels" in archive and "edges" in archive:
         return _heterophilous(path, archive)
     if "edge_index" not in archive and (adjacency := archive.matrix(*_ADJACENCY)) is not None:
         return _of_matrices(path.stem, archive, adjacency)
-    return from_arrays(path.stem, archive)
+    return from_arrays(path.stem, archive, level=level)
 
 
-def from_arrays(name: str, archive: Any, nodes: int | None = None) -> Arrays | GraphArrays:
-    """From any mapping of PyG's names to arrays."""
+def from_arrays(
+    name: str, archive: Any, nodes: int | None = None, level: Level | None = None
+) -> Arrays | GraphArrays:
+    """From any mapping of PyG's names to arrays. `level` says what a lone graph is wanted as."""
     senders, receivers = edge_ends(archive["edge_index"], "edge_index")
     features, weights, labels = (archive.get(key) for key in ("x", "edge_weight", "y"))
     splits, kind = _splits(archive), str(archive["y_kind"].item()) if "y_kind" in archive else None
     check_option("y_kind", kind, (None, *get_args(Target)))
     known: dict[str, Any] = {"class_names": _strings(archive.get("class_names")), "target": kind}
-    if len(sizes := _graph_sizes(archive)) > 1:
+    sizes = _graph_sizes(archive)
+    is_set = len(sizes) > 1
+    if not is_set and level == "graphs":
+        if not len(sizes):
+            sizes = np.array([_node_count(archive, senders, receivers, nodes)])
+        is_set = labels is None or labels.shape[:1] != (sizes[0],) or sizes[0] == 1
+    elif len(sizes) == 1 and level is None:
+        is_set = labels is not None and labels.shape[:1] in ((), (1,))
+    if is_set:
+        if len(sizes) == 1 and labels is not None and labels.shape[:1] != (1,):
+            labels = _one_row(labels)
         if weights is not None:
             warnings.warn(
                 "a set of graphs has no edge weights, so edge_weight is unused", stacklevel=1
@@ -50,10 +62,7 @@ def from_arrays(name: str, archive: Any, nodes: int | None = None) -> Arrays | G
         )
     texts, ids = (_strings(archive.get(key)) for key in ("text", "ids"))
     if labels is None:
-        sized = next((one for one in (texts, features, ids) if one is not None), None)
-        if sized is None and nodes is None:
-            check_size(nodes := int(np.max([senders, receivers], initial=-1)) + 1, 0)
-        labels = np.broadcast_to(np.int8(-1), (nodes or 0) if sized is None else len(sized))
+        labels = np.broadcast_to(np.int8(-1), _node_count(archive, senders, receivers, nodes))
     if ids is not None and len(ids) != len(labels):
         raise InputError(f"there are {len(labels)} nodes but {len(ids)} ids")
     return Arrays(name, features, senders, receivers, labels, splits, weights, texts, ids, **known)
@@ -78,6 +87,20 @@ def to_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
         arrays["batch"] = np.repeat(np.arange(len(graph.n_node)), graph.n_node)
     arrays |= {f"{split}_mask": mask for split, mask in dataset.splits.items()}
     return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
+
+
+def _node_count(archive: Any, senders: np.ndarray, receivers: np.ndarray, told: int | None) -> int:
+    for key in "text", "x", "ids":
+        if key in archive:
+            return len(archive[key])
+    nodes = int(np.max([senders, receivers], initial=-1)) + 1 if told is None else told
+    check_size(nodes, 0)
+    return nodes
+
+
+def _one_row(labels: np.ndarray) -> np.ndarray:
+    """A lone graph's label may be a scalar, and its several targets a vector."""
+    return labels[None] if labels.ndim < 2 else labels
 
 
 def _splits(archive: Any) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from jgraph.data.assemble import Arrays, assemble
 from jgraph.data.checks import reading
-from jgraph.data.dataset import Dataset, Target
+from jgraph.data.dataset import Dataset, Level, Target
 from jgraph.data.datasets import (
     blogcatalog,
     cifar,
@@ -24,7 +24,7 @@ from jgraph.data.datasets import (
     tu,
 )
 from jgraph.data.datasets.cifar import Images
-from jgraph.data.graph_sets import GraphArrays, assemble_graphs
+from jgraph.data.graph_sets import GraphArrays, assemble_graphs, set_of_one
 from jgraph.data.io import archives, npz
 from jgraph.data.io.matrices import Archive
 from jgraph.data.io.parts import PartitionFolder
@@ -106,10 +106,13 @@ def read_source(
     target: Target | None = None,
     split_index: int = 0,
     encodings: list[dict[str, Any]] | None = None,
+    *,
+    level: Level | None = None,
 ) -> Dataset | Images:
     """With a model's `encodings`, columns become features as they did in its training data.
 
-    Its options for tables then need not apply.
+    Its options for tables then need not apply. With `level="graphs"`, a file of one graph is a set
+    of one, unless it has a label for each node.
     """
     unused = options.given_for_tables().keys() & (vars(options) if encodings is None else ROLES)
     check_option("target", target, (None, *get_args(Target)))
@@ -147,8 +150,14 @@ def read_source(
         else:
             _check_no_tables(source, unused)
         with reading(place):
-            if read is not None:
-                arrays = tu.read(place, encodings) if read is tu.read else read(place)
+            if read is tu.read:
+                arrays = tu.read(place, encodings)
+            elif read is npz.read:
+                arrays = npz.read(place, level)
+            elif read is not None:
+                arrays = read(place)
+            if level == "graphs" and isinstance(arrays, Arrays):
+                arrays = set_of_one(arrays)
             if isinstance(arrays, Images):
                 if split_index or target not in (None, "classes"):
                     raise InputError("CIFAR has one split, and its labels are classes")
