@@ -35,6 +35,7 @@ class Arrays(NamedTuple):
     class_names: Sequence[str] | None = None
     encodings: list[dict[str, Any]] | None = None
     notes: Sequence[str] = ()
+    metric: str | None = None
 
 
 def assemble(arrays: Arrays, target: Target | None = None, split_index: int = 0) -> Dataset:
@@ -65,8 +66,9 @@ def assemble(arrays: Arrays, target: Target | None = None, split_index: int = 0)
     )
     pairs = arrays.pairs
     count, item = (nodes, "node") if pairs is None else (len(pairs), "link")
-    labels, class_names = named_classes(arrays.labels, arrays.class_names)
-    labels = checked_labels(labels, count, target or arrays.target, item)
+    target = target or arrays.target
+    labels, class_names, notes = named_classes(arrays.labels, arrays.class_names, target)
+    labels = checked_labels(labels, count, target, item)
     splits = arrays.splits or stratified_split(labels, DEFAULT_SHARES, seed=0)
     return Dataset(
         arrays.name,
@@ -78,7 +80,8 @@ def assemble(arrays: Arrays, target: Target | None = None, split_index: int = 0)
         ids=arrays.ids,
         pairs=pairs,
         class_names=checked_names(class_names, labels),
-        notes=arrays.notes,
+        notes=[*arrays.notes, *notes] or (),
+        metric=arrays.metric,
         encodings=arrays.encodings,
     )
 

@@ -1,6 +1,7 @@
 """From and to SciPy, NetworkX and PyTorch Geometric. The last two are imported only when used."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,24 +9,33 @@ import numpy as np
 import scipy.sparse
 
 from jgraph.data.assemble import Arrays, assemble
+from jgraph.data.containers import as_array, node_labels
 from jgraph.data.dataset import Dataset, Target, labelled
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs
 from jgraph.data.io import npz
-from jgraph.data.io.matrices import dense, links_of
+from jgraph.data.io.matrices import NamedArrays, links_of
+from jgraph.data.labels import SPLIT_WORDS
 from jgraph.errors import InputError
 
 
 def from_scipy(
     adjacency: Any, features: Any = None, labels: Any = None, *, target: Target | None = None
 ) -> Dataset:
-    """Entry [i, j] is an edge from i to j, with that weight."""
+    """Entry [i, j] is an edge from i to j, with that weight.
+
+    Args:
+        features: an array, a sparse matrix or a DataFrame, with a row for each node.
+        labels: a list, an array, a Series or a DataFrame with a row for each node, or a dict from
+            a node's number to its label. None, NaN and pandas' NA are no label.
+    """
     adjacency = scipy.sparse.coo_array(adjacency)
-    senders, receivers, weights = links_of(adjacency)
-    rows = None if features is None else np.asarray(dense(features))
-    labels = np.full(adjacency.shape[0], -1) if labels is None else _labels(list(labels))
-    if len(labels) != adjacency.shape[0]:
-        raise InputError(f"there are {adjacency.shape[0]} nodes but {len(labels)} labels")
-    return assemble(Arrays("matrix", rows, senders, receivers, labels, {}, weights), target)
+    (senders, receivers, weights), nodes = links_of(adjacency), adjacency.shape[0]
+    rows = None if features is None else np.atleast_1d(as_array(features))
+    if rows is not None and len(rows) != nodes:
+        raise InputError(f"there are {nodes} nodes but {len(rows)} rows of features")
+    labels = np.full(nodes, -1) if labels is None else node_labels(labels, nodes)
+    arrays = Arrays("matrix", rows, senders, receivers, labels, {}, weights)
+    return _with_warnings(assemble(arrays, target))
 
 
 def to_scipy(dataset: Dataset) -> scipy.sparse.csr_array:
@@ -48,6 +58,9 @@ def from_networkx(
 ) -> Dataset:
     """An undirected graph's edges are taken both ways. `ids` are the nodes, as strings.
 
+    The node attributes `train_mask`, `val_mask` and `test_mask` are the split. A warning names the
+    attributes that are left out.
+
     Args:
         features: node attributes, each a number or a vector; by default `x`, if there is one.
         label: the node attribute with a class, a name or a value; by default `y`. Some may lack it.
@@ -66,23 +79,39 @@ def from_networkx(
         raise InputError(f"the nodes' {', '.join(names)} differ in length")
     if len(set(ids := [str(node) for node in nodes])) < len(ids):
         raise InputError("two nodes are alike as strings, as 1 and '1' are")
-    labels = _labels([own.get(label or "y") for own in attributes])
+    labels = as_array([own.get(label or "y") for own in attributes])
+    masks = {f"{word}_mask": split for word, split in SPLIT_WORDS.items()}
+    masks = {name: split for name, split in masks.items() if name in present - {*names, label}}
+    splits = {
+        split: as_array([own.get(name, False) for own in attributes])
+        for name, split in masks.items()
+    }
     place = {node: index for index, node in enumerate(nodes)}
     edges = graph.to_directed(as_view=True).edges(data=True)
     table = np.array([(place[a], place[b], own.get(weight, 1)) for a, b, own in edges], float)
     senders, receivers, weights = table.reshape(-1, 3).T
+    unused = {
+        "node": present - {*names, label or "y", *masks},
+        "edge": {name for _, _, own in edges for name in own} - {weight or "weight"},
+    }
+    notes = [
+        f"{item} attributes left out: {', '.join(sorted(map(str, own)))}"
+        for item, own in unused.items()
+        if own
+    ]
     arrays = Arrays(
         graph.name or "graph",
         np.array(rows) if names else None,
         senders.astype(np.int64),
         receivers.astype(np.int64),
         labels,
-        {},
+        splits,
         None if np.all(weights == 1) else weights,
         ids=ids,
         target=None if label else graph.graph.get("target"),
+        notes=notes,
     )
-    return assemble(arrays, target)
+    return _with_warnings(assemble(arrays, target))
 
 
 def to_networkx(dataset: Dataset) -> Any:
@@ -111,15 +140,30 @@ def to_networkx(dataset: Dataset) -> Any:
 
 
 def from_pyg(data: Any, *, target: Target | None = None, split_index: int = 0) -> Dataset:
-    """From a `Data`, or a `Batch` of graphs with a label each."""
-    tensors = {name: value for name, value in data.items() if hasattr(value, "detach")}
-    arrays = {name: one.detach().cpu().to_dense().numpy() for name, one in tensors.items()}
-    if "edge_index" not in arrays:
-        raise InputError(f"the data needs an edge_index, but has {', '.join(arrays)}")
-    found = npz.from_arrays("pyg", arrays, data.num_nodes)
+    """From a `Data`, or a `Batch` of graphs with a label each, of tensors or any other arrays.
+
+    One graph's `edge_attr` is its weights, if that is a real number for each edge. A warning names
+    the attributes that are left out.
+    """
+    attributes = _Attributes(data.to_dict())
+    if "edge_index" not in attributes:
+        names = ", ".join(map(str, data.to_dict()))
+        raise InputError(f"the data needs an edge_index, but has {names}")
+    attributes.skip("num_nodes")
+    is_sized = "x" in attributes or "y" in attributes
+    found = npz.from_arrays("pyg", attributes, None if is_sized else data.num_nodes)
     if isinstance(found, GraphArrays):
-        return assemble_graphs(found, target, split_index)
-    return assemble(found, target, split_index)
+        return _with_warnings(assemble_graphs(found, target, split_index))
+    return _with_warnings(assemble(found, target, split_index))
+
+
+class _Attributes(NamedArrays):
+    def __init__(self, values: dict[Any, Any]) -> None:
+        self._values = {str(name): value for name, value in values.items()}
+        super().__init__(self._values)
+
+    def _load(self, key: str) -> np.ndarray:
+        return as_array(self._values[key])
 
 
 def to_pyg(dataset: Dataset) -> Any:
@@ -136,13 +180,12 @@ def to_pyg(dataset: Dataset) -> Any:
     return Data(**tensors, num_nodes=int(np.sum(np.asarray(dataset.graph.n_node))))
 
 
-def _labels(given: list[Any]) -> np.ndarray:
-    """Numbers or strings, among which None and NaN are no label."""
-    known = [one for one in given if one is not None and not (np.isscalar(one) and one != one)]
-    if any(isinstance(one, str) for one in known):
-        return np.array(["" if one is None or one != one else str(one) for one in given])
-    blank = np.full(np.shape(known[0]) if known else (), np.nan)
-    return np.array([blank if one is None else one for one in given])
+def _with_warnings(dataset: Dataset) -> Dataset:
+    """No command prints a converter's notes, so those on what was not taken are warnings too."""
+    for note in dataset.notes:
+        if "left out" in note or "no label" in note:
+            warnings.warn(note, stacklevel=3)
+    return dataset
 
 
 def save(dataset: Dataset, path: str | os.PathLike[str]) -> None:

@@ -1,6 +1,7 @@
 """A graph, or many, with labels and splits."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -91,6 +92,26 @@ class Dataset:
             f"{self.name}: {graphs}{nodes:,} nodes, {edges:,} edges, "
             f"{inputs}, {self.classes:,} {outputs}, split {sizes}"
         )
+
+
+def same_encodings(
+    first: Sequence[Mapping[str, Any]] | None, second: Sequence[Mapping[str, Any]] | None
+) -> bool:
+    """Whether two sets' columns became features alike, which their digests do not tell."""
+    first, second = first or (), second or ()
+    return len(first) == len(second) and all(map(_same_encoding, first, second))
+
+
+def _same_encoding(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    if first["kind"] != second["kind"]:
+        return False
+    if first["kind"] != "feature ids" and first["name"] != second["name"]:  # That is a file's name.
+        return False
+    if first["kind"] != "numbers":
+        return first["values"] == second["values"]
+    rounding = 1e-9 * first["scale"]
+    keys = "fill", "centre", "scale"
+    return all(math.isclose(first[k], second[k], rel_tol=1e-14, abs_tol=rounding) for k in keys)
 
 
 def known(labels: Any) -> Any:

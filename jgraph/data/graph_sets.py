@@ -38,6 +38,7 @@ class GraphArrays(NamedTuple):
     """Whether classes may be any integers, such as -1 and 1."""
     class_names: Sequence[str] | None = None
     encodings: list[dict[str, Any]] | None = None
+    notes: Sequence[str] = ()
 
 
 def set_of_one(arrays: Arrays) -> GraphArrays | Arrays:
@@ -47,7 +48,9 @@ def set_of_one(arrays: Arrays) -> GraphArrays | Arrays:
     if arrays.weights is not None:
         warnings.warn("a set of graphs has no edge weights, so these are unused", stacklevel=1)
     sizes, ends = np.array([len(arrays.labels)]), (arrays.senders, arrays.receivers)
-    return GraphArrays(arrays.name, sizes, arrays.features, *ends, None, np.full(1, -1), {})
+    return GraphArrays(
+        arrays.name, sizes, arrays.features, *ends, None, np.full(1, -1), {}, notes=arrays.notes
+    )
 
 
 def assemble_graphs(arrays: GraphArrays, target: Target | None, split_index: int) -> Dataset:
@@ -79,10 +82,8 @@ def assemble_graphs(arrays: GraphArrays, target: Target | None, split_index: int
         n_node=n_node.astype(np.int32),
         n_edge=np.bincount(owners, minlength=len(n_node)).astype(np.int32),
     )
-    (labels, names), target = (
-        named_classes(arrays.labels, arrays.class_names),
-        target or arrays.target,
-    )
+    target = target or arrays.target
+    labels, names, notes = named_classes(arrays.labels, arrays.class_names, target)
     is_class = target in (None, "classes") and labels.size == len(labels)
     if arrays.renumber_classes and is_class and np.all(np.nan_to_num(labels) % 1 == 0):
         distinct, places = np.unique(labels.ravel(), return_inverse=True)
@@ -97,11 +98,17 @@ def assemble_graphs(arrays: GraphArrays, target: Target | None, split_index: int
         )
     splits = arrays.splits or stratified_split(labels, DEFAULT_SHARES, seed=0)
     masks = checked_splits(splits, labels, split_index, "graph")
-    named: dict[str, Any] = {
-        "class_names": checked_names(names, labels),
-        "encodings": arrays.encodings,
-    }
-    return Dataset(arrays.name, graph, labels, masks, "graphs", arrays.metric, **named)
+    return Dataset(
+        arrays.name,
+        graph,
+        labels,
+        masks,
+        "graphs",
+        arrays.metric,
+        class_names=checked_names(names, labels),
+        notes=[*arrays.notes, *notes] or (),
+        encodings=arrays.encodings,
+    )
 
 
 def _features(table: np.ndarray | None, rows: int, item: str) -> np.ndarray | None:

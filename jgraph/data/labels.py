@@ -1,15 +1,22 @@
 """Checking labels and splits, of nodes or of graphs."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
+from jgraph.data import missing
 from jgraph.data.dataset import SPLITS, Target, labelled
 from jgraph.errors import InputError
 
+SPLIT_WORDS = {"train": "train", "training": "train", "val": "val", "valid": "val"}
+SPLIT_WORDS |= {"validation": "val", "dev": "val", "test": "test", "testing": "test"}
+"""What files call each split."""
 _MAX_CLASSES = 2**16
+_FEW_CLASSES, _SMALL_CLASS = 20, 5
+_AMOUNT = re.compile(r"([A-Z]{3} |\W{0,3})\d[\d.,' ]*(e[+-]?\d+)?\D{0,8}")
 
 
 def mask_of(ids: np.ndarray, count: int, item: str = "node") -> np.ndarray:
@@ -19,14 +26,36 @@ def mask_of(ids: np.ndarray, count: int, item: str = "node") -> np.ndarray:
     return np.isin(np.arange(count), ids)
 
 
+def are_many(classes: int, count: int) -> bool:
+    """Whether `count` labels have too many different values for those to be classes."""
+    return classes > max(_FEW_CLASSES, count / _SMALL_CLASS)
+
+
+def are_amounts(names: Sequence[str], count: int) -> bool:
+    """Whether the distinct `names` of `count` labels are many, and mostly numbers with a unit."""
+    amounts = sum(bool(_AMOUNT.fullmatch(name)) for name in names)
+    return are_many(len(names), count) and 2 * amounts > len(names)
+
+
 def named_classes(
-    labels: np.ndarray, names: Sequence[str] | None
-) -> tuple[np.ndarray, Sequence[str] | None]:
-    """Labels that are strings become their alphabetical places. An empty one is none."""
-    if labels.dtype.kind not in "US" or labels.ndim != 1:
-        return labels, names
-    distinct, places = np.unique(np.append(labels.astype(str), ""), return_inverse=True)
-    return places[:-1] - 1, distinct[1:].tolist()
+    labels: np.ndarray, names: Sequence[str] | None, target: Target | None
+) -> tuple[np.ndarray, Sequence[str] | None, list[str]]:
+    """Labels that are strings become their alphabetical places. Last come notes on missing ones."""
+    if labels.dtype.kind not in "US" or labels.size != len(labels):
+        return labels, names, []
+    labels, notes = labels.astype(str).ravel(), []
+    if (is_missing := np.isin(labels, missing.WORDS)).any():
+        words = ", ".join(np.unique(labels[is_missing]))
+        notes.append(f"labels: {words} counts as no label, {is_missing.sum():,} time(s)")
+        labels = np.where(is_missing, "", labels)
+    distinct, places = np.unique(np.append(labels, ""), return_inverse=True)
+    names = distinct[1:].tolist()
+    if target == "values" or (target is None and are_amounts(names, int(np.sum(labels != "")))):
+        raise InputError(
+            f"the labels are strings, such as {str(distinct[-1])!r}. To regress them, convert them "
+            "to numbers; for classes, pass --target classes"
+        )
+    return places[:-1] - 1, names, notes
 
 
 def checked_names(names: Sequence[str] | None, labels: np.ndarray) -> list[str] | None:
@@ -47,33 +76,32 @@ def checked_labels(labels: np.ndarray, count: int, target: Target | None, item: 
     table = labels.reshape(count, -1)
     if np.isinf(table).any():
         raise InputError(f"{item} {np.argwhere(np.isinf(table))[0, 0]} has an infinite label")
-    missing = np.isnan(table)
+    is_missing = np.isnan(table)
     could_be_flags = target == "multilabel" or (target is None and table.shape[1] > 1)
-    if item == "graph" and could_be_flags and set(np.unique(table)) == {-1, 0, 1}:
-        missing = table == -1
-        table = np.where(missing, np.nan, table)
-    binary = ((table == 0) | (table == 1) | missing).all()
-    several = target == "multilabel" or (table.shape[1] > 1 and target != "values")
-    if binary and several and missing.any() and item == "node":
-        raise InputError("the labels are rows of 0 and 1 with NaN among them; each needs a value")
+    if could_be_flags and table.min() == -1 and set(np.unique(table)) == {-1, 0, 1}:
+        is_missing = table == -1
+        table = np.where(is_missing, np.nan, table)
+    binary = ((table == 0) | (table == 1) | is_missing).all()
     whole = table.dtype.kind != "f" or np.array_equal(table, np.floor(table), equal_nan=True)
-    one_hot = table.shape[1] > 1 and binary and (table.sum(1) <= 1).all()
+    one_hot = table.shape[1] > 1 and binary
+    if one_hot:  # A node without a label may have a row of NaN.
+        one_hot = ((table.sum(1) <= 1) | (is_missing.all(1) & (item == "node"))).all()
     if item == "graph" and target is None:  # A row of zeros is then negative in every task.
         one_hot = one_hot and table.any(1).all()
     could_be_classes = one_hot or (whole and table.shape[1] == 1)
     target = target or ("classes" if could_be_classes else "multilabel" if binary else "values")
     if target == "values":
-        if item == "node":
-            table = np.where(missing.any(1, keepdims=True), np.nan, table)
         return _values(table)
     if target == "multilabel":
         if not binary:
             raise InputError("multilabel targets must all be 0 or 1")
-        return np.where(missing, -1, table).astype(np.int8) if missing.any() else table.astype(bool)
+        if is_missing.any():
+            return np.where(is_missing, -1, table).astype(np.int8)
+        return table.astype(bool)
     if not could_be_classes:
         raise InputError(f"classes must be one whole number for each {item}, or one-hot rows")
     if one_hot:
-        return np.where(table.any(1), table.argmax(1), -1).astype(np.int32)
+        return np.where((table == 1).any(1), table.argmax(1), -1).astype(np.int32)
     classes = np.nan_to_num(table[:, 0].astype(np.float64), nan=-1)
     if classes.max() >= _MAX_CLASSES:
         raise InputError(
@@ -84,13 +112,14 @@ def checked_labels(labels: np.ndarray, count: int, target: Target | None, item: 
 
 
 def _values(table: np.ndarray) -> np.ndarray:
-    known = table[np.isfinite(table).all(1)].astype(np.float64)
-    with np.errstate(over="ignore"):
-        rounding = np.abs(known.astype(np.float32) - known)
-    if len(known) and (np.ptp(known, axis=0) > 0).dot(rounding.max(0) > 0.01 * known.std(0)):
-        raise InputError(
-            "float32 cannot tell the targets apart; subtract their mean, or scale them"
-        )
+    for column in table.T:
+        known = column[~np.isnan(column)].astype(np.float64)
+        with np.errstate(over="ignore"):
+            rounding = np.abs(known.astype(np.float32) - known)
+        if len(known) and np.ptp(known) > 0 and rounding.max() > 0.01 * known.std():
+            raise InputError(
+                "float32 cannot tell the targets apart; subtract their mean, or scale them"
+            )
     return table.astype(np.float32)
 
 

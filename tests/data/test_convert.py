@@ -1,6 +1,8 @@
 import networkx
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 
 import jgraph
 from jgraph import data
@@ -57,3 +59,74 @@ def test_pyg(dataset, tmp_path):
 def test_neither_library_is_imported_until_used():
     code = "import jgraph, sys; print({'networkx', 'torch', 'pandas'} & set(sys.modules))"
     assert python("-c", code).stdout.strip() == "set()"
+
+
+@pytest.mark.parametrize("container", ["tensor", "array", "list"])
+def test_pyg_attributes_in_any_container(container):
+    torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric.data")
+    hold = {"tensor": torch.tensor, "array": np.array, "list": list}[container]
+    given = {"x": [[1.0], [2.0]], "y": [0, 1], "edge_attr": [5, 0.25]}
+    given |= {"train_mask": [False, True], "test_mask": [True, False]}
+    theirs = pyg.Data(edge_index=torch.tensor([[0, 1], [1, 0]]))
+    found = data.from_pyg(theirs.update({name: hold(own) for name, own in given.items()}))
+    assert (found.graph.edges.tolist(), found.graph.nodes.tolist()) == ([5, 0.25], [[1], [2]])
+    assert [mask.tolist() for mask in found.splits.values()] == [[0, 1], [0, 0], [1, 0]]
+    with pytest.warns(UserWarning, match="left out: edge_type, about"):
+        data.from_pyg(theirs.update({"edge_type": hold([0, 1]), "about": {"by": "us"}}))
+
+
+def test_networkx_attributes_are_the_split_or_are_named():
+    graph = networkx.Graph([(0, 1, {"cost": 2})])
+    graph.add_node(0, y="a", test_mask=True, age=3)
+    graph.add_node(1, y="b", train_mask=True)
+    graph.add_node(2, y=pd.NA)
+    with pytest.warns(UserWarning) as caught:
+        found = data.from_networkx(graph)
+    messages = ["node attributes left out: age", "edge attributes left out: cost"]
+    assert [str(one.message) for one in caught] == messages
+    assert (found.labels.tolist(), found.splits["train"].tolist()) == ([0, 1, -1], [0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("labels", "last"),
+    [
+        ({3: 0, 0: 1, 1: 0, 2: 1}, 0),
+        ({0: "b", 1: "a", 2: "b"}, -1),
+        (pd.Series(["b", "a", "b", pd.NA], dtype="string"), -1),
+        (pd.Series([1, 0, 1, pd.NA], dtype="Int64"), -1),
+        (pd.array([True, False, True, None]), -1),
+        (pd.Categorical(["b", "a", "b", None]), -1),
+        (pd.Series([1, 1, 0], index=[2, 0, 1]), -1),
+        (pd.DataFrame({"kind": [1, 0, 1, 0]}), 0),
+        (pd.DataFrame({"kind": ["b", "a", "b", None]}), -1),
+        (["b", "a", "b", np.nan], -1),
+        ([[0, 1], np.array([1, 0]), (0, 1), None], -1),
+        (np.ma.masked_equal([1, 0, 1, 9], 9), -1),
+        (scipy.sparse.csr_array(np.eye(2)[[1, 0, 1, 0]]), 0),
+        ({"p": 1, "q": 0, "r": 1, "s": 0}.values(), 0),
+    ],
+)
+def test_labels_in_any_container(labels, last):
+    assert data.from_scipy(np.eye(4), labels=labels).labels.tolist() == [1, 0, 1, last]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"labels": {"ann": 1}}, "the key 'ann', but the nodes are 0 to 3"),
+        ({"labels": {0, 1, 2, 3}}, "unlike a set"),
+        ({"labels": pd.DataFrame({"kind": [1, 0]})}, "4 nodes but 2 labels"),
+        ({"labels": [[1], [1, 0], [0], [1]]}, "differ in length"),
+        ({"features": np.eye(5)}, "4 nodes but 5 rows of features"),
+    ],
+)
+def test_a_refusal_of_a_container_gives_its_cause(given, message):
+    with pytest.raises(jgraph.InputError, match=message):
+        data.from_scipy(np.eye(4), **given)
+
+
+def test_frames_of_nullable_features_and_of_shuffled_labels():
+    features = pd.DataFrame({"a": pd.array([1, 2], "Int64"), "b": [True, False]})
+    with pytest.warns(UserWarning, match="sort_index"):
+        found = data.from_scipy(np.eye(2), features, pd.Series([1, 0], index=[1, 0]))
+    assert (found.graph.nodes.tolist(), found.labels.tolist()) == ([[1, 1], [2, 0]], [1, 0])

@@ -1,8 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from jgraph import InputError, load
-from tests.support import save_npz
+from jgraph.__main__ import main
+from jgraph.data import save
+from tests.support import save_graphs, save_npz
 
 
 def test_other_ways_of_saving_give_the_same_set(tmp_path):
@@ -82,3 +85,58 @@ def test_the_heterophilous_sets(real_data, name, counts):
     assert (len(dataset.labels), dataset.graph.n_edge[0], dataset.width, dataset.classes) == counts
     with np.load(path) as arrays:
         np.testing.assert_array_equal(dataset.splits["val"], arrays["val_masks"][9])
+
+
+def test_one_graphs_edge_attr_is_its_weights_or_is_named(tmp_path):
+    def loaded(**arrays):
+        return load(save_npz(tmp_path / "g.npz", edge_index=np.array([[0, 1], [1, 0]]), **arrays))
+
+    assert loaded(edge_attr=[[5], [0.25]]).graph.edges.tolist() == [5, 0.25]
+    for unfit in [[1.0, 2], [3, 4]], [0, 1], [-1.0, 2]:
+        dataset = loaded(edge_attr=unfit)
+        assert dataset.graph.edges is None and "edge_attr is left out" in dataset.describe()
+    dataset = loaded(edge_attr=[5.0, 1], edge_weight=[2, 3], Edge_Type=[0, 1])
+    assert dataset.graph.edges.tolist() == [2, 3]
+    assert dataset.notes == ["arrays left out: edge_attr, Edge_Type"]
+
+
+def test_every_layout_names_the_arrays_that_it_leaves_out(tmp_path):
+    assert load(save_npz(tmp_path / "g.npz")).notes == ()
+    save_graphs(tmp_path / "set.npz", pos=[0])
+    np.savez(tmp_path / "csr.npz", adj_indptr=[0, 1, 1], adj_indices=[1], pos=[0])
+    np.savez(tmp_path / "hetero.npz", node_labels=[0, 1], edges=[[0, 1]], pos=[0])
+    for name in "set", "csr", "hetero":
+        assert load(tmp_path / f"{name}.npz").notes == ["arrays left out: pos"]
+
+
+def test_a_split_may_be_lists_of_ids(tmp_path):
+    ids = {"train_idx": np.arange(30), "idx_val": np.arange(30, 45), "test_index": range(45, 60)}
+    listed = save_npz(tmp_path / "ids.npz", train_mask=None, val_mask=None, test_mask=None, **ids)
+    assert load(listed).digest() == load(save_npz(tmp_path / "g.npz")).digest()
+
+
+@pytest.mark.parametrize(
+    ("y", "expected"),
+    [
+        ([[0.5, np.nan], [1.5, 2], [np.nan, 3.5]], [[0.5, np.nan], [1.5, 2], [np.nan, 3.5]]),
+        ([[1, np.nan], [1, 1], [np.nan, 0]], [[1, -1], [1, 1], [-1, 0]]),
+        ([[1, -1], [1, 1], [-1, 0]], [[1, -1], [1, 1], [-1, 0]]),
+        ([[0, 1], [np.nan, np.nan], [1, 0]], [1, -1, 0]),
+    ],
+)
+def test_a_gap_leaves_a_nodes_other_labels(tmp_path, y, expected):
+    np.savez(tmp_path / "g.npz", edge_index=[[0], [1]], y=y)
+    dataset = load(tmp_path / "g.npz")
+    np.testing.assert_array_equal(dataset.labels, expected)
+    assert sum(dataset.splits.values()).tolist() == [1, dataset.labels.ndim - 1, 1]
+    save(dataset, tmp_path / "again.npz")
+    assert load(tmp_path / "again.npz").digest() == dataset.digest()
+
+
+@pytest.mark.parametrize("known", [np.arange(60) % 3 + 0.5, np.arange(60) % 3 == 0])
+def test_nodes_that_each_lack_a_label_are_trained_on(tmp_path, known):
+    y = np.where(np.eye(2)[np.arange(60) % 2], known[:, None], np.nan)
+    flags = f"--data {save_npz(tmp_path / 'g.npz', y=y)} --out {tmp_path}/run --devices 1"
+    assert main(["nodes", *flags.split(), "--epochs", "10", "--dropout", "0"]) == 0
+    losses = pd.read_csv(tmp_path / "run" / "metrics.csv").loss
+    assert 0 < losses.iloc[-1] < losses.iloc[0]

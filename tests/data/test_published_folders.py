@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 
 from jgraph import InputError, load
+from jgraph.__main__ import main
 
 X = np.arange(10, dtype=np.float32).reshape(5, 2) / 4
 Y = np.array([2, 0, 1, 1, 0])
@@ -127,3 +128,33 @@ def test_the_real_blogcatalog(real_data):
     assert dataset.graph.n_edge[0] == 2 * 333_983
     assert dataset.splits["train"].mean() == pytest.approx(0.6, abs=0.01)
     assert all(dataset.labels[mask].any(0).all() for mask in dataset.splits.values())
+
+
+def test_ogbn_proteins_has_features_on_its_edges_and_is_scored_by_roc_auc(tmp_path, capsys):
+    raw = write_ogb(tmp_path / "ogbn_proteins").parent
+    (raw / "node-feat.csv.gz").unlink()
+    write_table(raw / "edge-feat.csv.gz", [[1, 0], [2, 6], [6, 3]])
+    write_table(raw / "node_species.csv.gz", [7] * 5)
+    write_table(raw / "node-label.csv.gz", np.tile([[1], [0], [1], [0], [0]], 112))
+    dataset = load(raw.parent)
+    assert dataset.graph.nodes.tolist() == [[1, 0], [3, 3], [2, 6], [6, 3], [0, 0]]
+    assert (dataset.target, dataset.classes) == ("multilabel", 112)
+    assert "files not read: node_species.csv.gz" in dataset.notes
+    for name, members in ("train", [0, 1]), ("valid", [2, 3]), ("test", [0, 4]):
+        write_table(raw.parent / "split" / "time" / f"{name}.csv.gz", members)
+    flags = f"nodes --data {raw.parent} --epochs 1 --devices 1 --out {tmp_path}/run"
+    assert main(flags.split()) == 0
+    assert json.loads(capsys.readouterr().out)["metric"] == "roc_auc"
+
+
+def test_what_a_folder_holds_besides_is_named(tmp_path):
+    for name in "reddit", "saint":
+        (tmp_path / name).mkdir()
+    assert load(write_reddit(tmp_path / "reddit")).notes == ["arrays left out: node_ids"]
+    file = write_graphsaint(tmp_path / "saint")
+    for name in "adj_full.npz", "adj_train.npz":
+        scipy.sparse.save_npz(file.with_name(name), 2 * MATRIX)
+    described = load(file).describe()
+    assert "edges have no weights" in described and "not read: adj_train.npz" in described
+    write_table(write_ogb(tmp_path / "ogb").with_name("edge-feat.csv.gz"), [1, 2, 3])
+    assert load(tmp_path / "ogb").notes == ["files not read: edge-feat.csv.gz"]

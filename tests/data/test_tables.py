@@ -24,11 +24,11 @@ EDGES = [["source", "target", "weight"], ["007", "7", "0.5"], ["NA", "7", "2"]]
 EDGES += [["Zürich", "NA", "1.25"], ["=x", "007", "3"], ["7", "007", "1"], ["7", "7", "1"]]
 NODES = [
     ["node_id", "size", "colour", "about", "owner_id", "label"],
-    ["7", "1.5", "red", "a big, old town", "11", "NA"],
+    ["7", "1.5", "red", "a big, old town", "11", "None"],
     ["007", "-2.25", "blue", "old spy", "12", "=y"],
     ["NA", "", "Red", "no big name", "13", ""],
     ["Zürich", "0.75", "", "lake town", "14", "Zürich"],
-    ["=x", "4", "blue", "", "15", "NA"],
+    ["=x", "4", "blue", "", "15", "None"],
     ["lone", "1", "red", "far off", "16", "=y"],
 ]
 
@@ -53,7 +53,7 @@ def saved(path, save=text, suffix="csv"):
 
 def assert_is_the_graph(dataset):
     assert dataset.ids == ["007", "7", "=x", "NA", "Zürich", "lone"]
-    assert dataset.class_names == ["=y", "NA", "Zürich"]
+    assert dataset.class_names == ["=y", "None", "Zürich"]
     assert dataset.labels.tolist() == [0, 1, 1, -1, 2, 0]
     # size, with its mean for the gap; blue and red; big, old and town.
     features = [[-2.25, 1, 0, 0, 1, 0], [1.5, 0, 1, 1, 1, 1], [4, 1, 0, 0, 0, 0]]
@@ -271,7 +271,7 @@ def test_a_fault_is_named(tmp_path, files, message):
         ('"","id","v","y"\n"1",3,7,NA\n"2",2,6,"NA"\n"3",1,5,"b"\n', ["v"], [1, 0, -1]),
         ("#,v,label\n1,5,b\n2,6,a\n3,7,\nTotal,18,\n", ["v"], [1, 0, -1]),
         ("id,0,1\n1,5,0\n2,6,0\n3,7,0\n", ["0", "1"], [-1] * 3),
-        ('id,v+,v-,split\n1,5.000,"1,2",train\n2,6.000,0,NA\n3,7.000,0,\n', ["v+", "v-"], [-1] * 3),
+        ('id,v+,v-,split\n1,5.0,"1,2",train\n2,6.0,0,NA\n3,7.0,0,\n', ["v+", "v-"], [-1] * 3),
         ("id,v,label,class\n1,5,0,0\n2,6,0,1\n3,7,1,1\n", ["v"], [-1] * 3),
     ],
 )

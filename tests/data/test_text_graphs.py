@@ -80,3 +80,12 @@ def test_lines_that_would_shift_the_nodes_and_classes_by_name(tmp_path):
     assert (dataset.texts, dataset.labels.tolist()) == (["a\rb", "c"], [1, 0])
     with pytest.raises(InputError, match=r"2 lines, but data\.txt has 3 texts"):
         load(write(tmp_path, files | {"data.txt": "text\na\nc", "group.txt": "0\n1"}))
+
+
+def test_citations_with_missing_classes_and_with_ids_that_do_not_meet(tmp_path):
+    files = {"data.txt": "a\nb\nc\n", "graph.txt": "0 2\n", "group.txt": "1\nNULL\n0\n"}
+    assert load(write(tmp_path / "lines", files)).labels.tolist() == [1, -1, 0]
+    files = {"docs.txt": "p1 a\np2 b\n", "adjedges.txt": "p1 p2 p9\n"}
+    assert "left out 1 links" in load(write(tmp_path / "ids", files)).describe()
+    with pytest.raises(InputError, match=r"labels\.txt .* 'P1', and docs\.txt has 'p1'"):
+        load(write(tmp_path / "ids", {"labels.txt": "P1 0\n"}))

@@ -7,7 +7,7 @@ import numpy as np
 
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import reading
-from jgraph.data.io.number_files import read_adjacency
+from jgraph.data.io.number_files import files_not_read, read_adjacency
 from jgraph.data.labels import mask_of
 from jgraph.errors import InputError
 
@@ -15,7 +15,7 @@ _ROLES = {"train": "tr", "val": "va", "test": "te"}
 
 
 def read(folder: Path) -> Arrays:
-    senders, receivers = read_adjacency(folder / "adj_full.npz")
+    senders, receivers, notes = read_adjacency(folder / "adj_full.npz")
     with reading(path := folder / "feats.npy"):
         features = np.load(path)
         nodes = len(features)
@@ -27,4 +27,5 @@ def read(folder: Path) -> Arrays:
     with reading(path := folder / "role.json"):
         roles = json.loads(path.read_bytes())
         splits = {split: mask_of(np.array(roles[key], int), nodes) for split, key in _ROLES.items()}
-    return Arrays(folder.resolve().name, features, senders, receivers, labels, splits)
+    notes += files_not_read(folder.glob("*.np[yz]"), ["adj_full.npz", "feats.npy"])
+    return Arrays(folder.resolve().name, features, senders, receivers, labels, splits, notes=notes)

@@ -5,27 +5,34 @@ from pathlib import Path
 import numpy as np
 
 from jgraph.data.assemble import Arrays
+from jgraph.data.checks import check_ids
 from jgraph.data.collate import starts
 from jgraph.data.graph_sets import GraphArrays
 from jgraph.data.io.matrices import Archive, edge_ends
-from jgraph.data.io.number_files import has_table, read_table
+from jgraph.data.io.number_files import files_not_read, has_table, read_table
 from jgraph.data.labels import mask_of
 from jgraph.errors import InputError
 
 # These list each edge in one direction. Only OGB's own code says so, and none of their files.
 _UNDIRECTED = "products", "proteins"
 _BY_PRECISION = "pcba", "muv"
+_TABLES = "num-node-list.csv", "num-edge-list.csv", "edge.csv", "node-feat.csv"
 
 
 def read(folder: Path) -> Arrays | GraphArrays:
     raw = folder / "raw"
     if has_table(raw / "graph-label.csv"):
         return _graph_set(folder)
+    by_edge = None
     if (raw / "data.npz").exists():
         archive = Archive(raw / "data.npz")
         sizes, features = archive["num_nodes_list"], archive.get("node_feat")
         senders, receivers = edge_ends(archive["edge_index"], "edge_index")
         labels = Archive(raw / "node-label.npz")["node_label"]
+        if features is None:
+            by_edge = archive.get("edge_feat")
+        archive.skip("num_edges_list")
+        notes, files = archive.left_out(), ["data.npz", "node-label.npz"]
     else:
         sizes = read_table(raw / "num-node-list.csv", np.int64, 1)
         if len(sizes) != 1:
@@ -33,15 +40,48 @@ def read(folder: Path) -> Arrays | GraphArrays:
         senders, receivers = read_table(raw / "edge.csv", np.int64, 2).T
         if (listed := read_table(raw / "num-edge-list.csv", np.int64, 1).sum()) != len(senders):
             raise InputError(f"edge.csv has {len(senders)} rows of {listed}; is it truncated?")
+        notes, files = [], [*_TABLES, "node-label.csv"]
         table = raw / "node-feat.csv"
         features = read_table(table, np.float32) if has_table(table) else None
+        if features is None and has_table(table := raw / "edge-feat.csv"):
+            by_edge = read_table(table, np.float32)
+            files.append(table.name)
         labels = read_table(raw / "node-label.csv", np.float64)
     if len(labels) != sizes.sum():
         raise InputError(f"there are {sizes.sum()} nodes but {len(labels)} labels")
+    if by_edge is not None:
+        features = _means_at_nodes(by_edge, senders, receivers, len(labels))
+        notes.append("features: each node has the mean of its edges' features")
     name = folder.resolve().name
     if any(word in name.lower() for word in _UNDIRECTED):
         senders, receivers = np.append(senders, receivers), np.append(receivers, senders)
-    return Arrays(name, features, senders, receivers, labels, _splits(folder, len(labels), "node"))
+    has_tasks = labels.size > len(labels) and np.isin(labels[~np.isnan(labels)], (0, 1)).all()
+    return Arrays(
+        name,
+        features,
+        senders,
+        receivers,
+        labels,
+        _splits(folder, len(labels), "node"),
+        target="multilabel" if has_tasks else None,
+        metric="roc_auc" if has_tasks else None,
+        notes=[*notes, *files_not_read(raw.glob("[!.]*"), files)],
+    )
+
+
+def _means_at_nodes(
+    by_edge: np.ndarray, senders: np.ndarray, receivers: np.ndarray, nodes: int
+) -> np.ndarray:
+    """An edge counts at both its ends. A node without edges gets zeros."""
+    if len(by_edge) != len(senders):
+        raise InputError(f"there are {len(senders)} edges, but {len(by_edge)} rows of features")
+    check_ids(senders, receivers, nodes)
+
+    def totals(values: np.ndarray | None) -> np.ndarray:
+        return np.bincount(senders, values, nodes) + np.bincount(receivers, values, nodes)
+
+    sums = np.stack([totals(column) for column in by_edge.reshape(len(senders), -1).T], 1)
+    return sums / np.maximum(totals(None), 1)[:, None]
 
 
 def _graph_set(folder: Path) -> GraphArrays:
@@ -79,6 +119,7 @@ def _graph_set(folder: Path) -> GraphArrays:
         read_table(raw / "graph-label.csv", np.float64),
         _splits(folder, len(n_node), "graph"),
         metric="average_precision" if any(word in name.lower() for word in _BY_PRECISION) else None,
+        notes=files_not_read(raw.glob("[!.]*"), [*_TABLES, "edge-feat.csv", "graph-label.csv"]),
     )
 
 

@@ -11,7 +11,11 @@ from jgraph.data.io.number_files import read_adjacency
 def read(folder: Path) -> Arrays:
     archive = Archive(folder / "reddit_data.npz")
     plain, looped = folder / "reddit_graph.npz", folder / "reddit_self_loop_graph.npz"
-    senders, receivers = read_adjacency(looped if looped.exists() and not plain.exists() else plain)
+    senders, receivers, notes = read_adjacency(
+        looped if looped.exists() and not plain.exists() else plain
+    )
     kinds = archive["node_types"]
     splits = {split: kinds == number for number, split in enumerate(SPLITS, 1)}
-    return Arrays("reddit", archive["feature"], senders, receivers, archive["label"], splits)
+    features, labels = archive["feature"], archive["label"]
+    notes += archive.left_out()
+    return Arrays("reddit", features, senders, receivers, labels, splits, notes=notes)

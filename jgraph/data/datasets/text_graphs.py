@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jgraph.data import missing
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import reading
 from jgraph.data.dataset import SPLITS
@@ -40,21 +41,23 @@ def read_tridnr(folder: Path) -> Arrays:
     with reading(folder / "labels.txt"):
         labels = _classes([classes.get(name, "") for name in texts])
     lists = (line.split() for line in _lines(folder / "adjedges.txt"))
-    pairs = [
-        (place[names[0]], place[other])
-        for names in lists
-        for other in names[1:]
-        if names[0] in place and other in place
-    ]
+    links = [(names[0], other) for names in lists for other in names[1:]]
+    pairs = [(place[a], place[b]) for a, b in links if a in place and b in place]
     senders, receivers = np.array(pairs, np.int64).reshape(-1, 2).T
-    for file, matched in (
-        ("adjedges.txt", pairs),
-        ("labels.txt", not classes or classes.keys() & place),
+    notes = []
+    for file, item, given, kept in (
+        ("adjedges.txt", "links", [first for first, _ in links], len(pairs)),
+        ("labels.txt", "labels", list(classes), len(classes.keys() & place)),
     ):
-        if not matched:
-            warnings.warn(f"nothing in {file} matches the ids of docs.txt", stacklevel=1)
-    name = folder.resolve().name
-    return Arrays(name, None, senders, receivers, labels, {}, texts=[*texts.values()], ids=[*texts])
+        if given and texts and not kept:
+            raise InputError(
+                f"nothing in {file} matches the ids of docs.txt: it has {given[0]!r}, and docs.txt "
+                f"has {next(iter(texts))!r}"
+            )
+        if kept < len(given):
+            notes.append(f"{file}: left out {len(given) - kept:,} {item} of ids without a text")
+    name, ends = folder.resolve().name, (senders, receivers)
+    return Arrays(name, None, *ends, labels, {}, texts=[*texts.values()], ids=[*texts], notes=notes)
 
 
 def read_triples(folder: Path) -> Arrays:
@@ -80,10 +83,10 @@ def read_triples(folder: Path) -> Arrays:
     table = np.array(rows, np.int32).reshape(-1, 3)
     owners = np.repeat(list(triples), [len(listed) for listed in triples.values()])
     texts = _by_id(folder / "entity2text.txt", "\t")
-    if missing := [name for name in entities if name not in texts]:
-        if len(missing) == len(entities):
+    if absent := [name for name in entities if name not in texts]:
+        if len(absent) == len(entities):
             raise InputError("entity2text.txt has no entity of the triples; it needs id, tab, text")
-        message = f"{len(missing):,} entities, such as {missing[0]}, are not in entity2text.txt"
+        message = f"{len(absent):,} entities, such as {absent[0]}, are not in entity2text.txt"
         warnings.warn(f"{message}, and get an empty text", stacklevel=1)
     training = table[owners == "train"]
     return Arrays(
@@ -104,7 +107,7 @@ def _classes(entries: list[str]) -> np.ndarray:
     """Numbers as they are, or else names. NaN or an empty name for a blank."""
     entries = [entry.strip() for entry in entries]
     try:
-        return np.array([float(entry or "nan") for entry in entries])
+        return np.array([np.nan if one in ("", *missing.WORDS) else float(one) for one in entries])
     except ValueError:
         return np.array(entries)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jgraph.data.checks import reading
 from jgraph.data.graph_sets import GraphArrays
-from jgraph.data.io.number_files import has_table, read_table
+from jgraph.data.io.number_files import files_not_read, has_table, read_table
 from jgraph.errors import InputError
 
 MARKER = "*_graph_indicator.txt*"
@@ -61,6 +61,9 @@ def read(folder: Path, stored: list[dict[str, Any]] | None = None) -> GraphArray
         one_hot = [column[:, None] == np.arange(count) for column, count in columns]
         return np.concatenate([*one_hot, values], 1)
 
+    parts = ["A", "graph_indicator", "graph_attributes" if is_regression else "graph_labels"]
+    parts += [f"{item}_{kind}" for item in ("node", "edge") for kind in ("labels", "attributes")]
+    notes = files_not_read(folder.glob(f"{names[0]}_*.txt*"), [path(part).name for part in parts])
     return GraphArrays(
         names[0],
         np.bincount(owners),
@@ -74,4 +77,5 @@ def read(folder: Path, stored: list[dict[str, Any]] | None = None) -> GraphArray
         metric="accuracy",
         renumber_classes=True,
         encodings=encodings,
+        notes=notes,
     )

@@ -1,6 +1,8 @@
 """Arrays and sparse matrices, as NumPy, SciPy and Matrix Market store them."""
 
 import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,38 +15,64 @@ from jgraph.data.io.archives import plain_suffix, read_unpacked
 from jgraph.errors import InputError
 
 
-class Archive:
-    """The arrays of an .npz file, by name in any letter case. Nothing is unpickled."""
+class NamedArrays(ABC):
+    """Arrays by name in any letter case, which can tell those that no reader asked for."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            self._keys = {key.lower(): key for key in archive}
-            members = archive.zip.infolist() if archive.zip else []
-            check_unpacked(max((one.file_size for one in members), default=0), True)
+    def __init__(self, names: Iterable[str]) -> None:
+        self._keys = {name.lower(): name for name in names}
+        self._unread = set(self._keys)
 
     def __contains__(self, name: str) -> bool:
         return name in self._keys
 
     def __getitem__(self, name: str) -> np.ndarray:
-        with reading(self._path):
-            if name not in self:
-                raise InputError(
-                    f"it has no {name}; its arrays are {', '.join(self._keys.values())}"
-                )
-            with np.load(self._path) as archive:
-                try:
-                    return archive[self._keys[name]]
-                except ValueError as error:
-                    if "allow_pickle" not in str(error):
-                        raise
-                    raise InputError(
-                        f"{name} holds Python objects, which are not unpickled. Save it with "
-                        ".astype(str) or .astype(float)"
-                    ) from error
+        if name not in self:
+            raise InputError(f"it has no {name}; its arrays are {', '.join(self._keys.values())}")
+        array = self._load(self._keys[name])
+        self._unread.discard(name)
+        return array
 
     def get(self, name: str) -> np.ndarray | None:
         return self[name] if name in self._keys else None
+
+    def skip(self, *names: str) -> None:
+        """These add nothing to what was read, or are reported in another way."""
+        self._unread -= set(names)
+
+    def left_out(self) -> list[str]:
+        """A note on the arrays that were not read, if there are any."""
+        names = [name for key, name in self._keys.items() if key in self._unread]
+        return [f"arrays left out: {', '.join(names)}"] if names else []
+
+    @abstractmethod
+    def _load(self, key: str) -> np.ndarray: ...
+
+
+class Archive(NamedArrays):
+    """The arrays of an .npz file. Nothing is unpickled."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            super().__init__(archive)
+            members = archive.zip.infolist() if archive.zip else []
+            check_unpacked(max((one.file_size for one in members), default=0), True)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        with reading(self._path):
+            return super().__getitem__(name)
+
+    def _load(self, key: str) -> np.ndarray:
+        with np.load(self._path) as archive:
+            try:
+                return archive[key]
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                raise InputError(
+                    f"{key} holds Python objects, which are not unpickled. Save it with "
+                    ".astype(str) or .astype(float)"
+                ) from error
 
     def matrix(self, *prefixes: str) -> Any:
         """The sparse matrix whose parts have the first of these prefixes that occurs, or None."""
@@ -58,9 +86,12 @@ class Archive:
                 kind = scipy.sparse.csc_array if is_csc else scipy.sparse.csr_array
                 matrix = kind((data, indices, indptr), tuple(shape.tolist()))
                 matrix.check_format(full_check=True)  # SciPy's loops trust the indices.
+                self.skip("_is_array")
                 return matrix
-        is_other_format = "" in prefixes and "format" in self and "shape" in self
-        return scipy.sparse.load_npz(self._path) if is_other_format else None
+        if not ("" in prefixes and "format" in self and "shape" in self):
+            return None
+        self.skip("format", "shape", "data", "row", "col", "coords", "offsets", "_is_array")
+        return scipy.sparse.load_npz(self._path)
 
 
 def read_array(path: Path) -> Any:

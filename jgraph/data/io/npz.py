@@ -12,7 +12,8 @@ from jgraph.data.assemble import Arrays
 from jgraph.data.checks import check_size
 from jgraph.data.dataset import SPLITS, Dataset, Level, Target
 from jgraph.data.graph_sets import GraphArrays
-from jgraph.data.io.matrices import Archive, dense, edge_ends, links_of
+from jgraph.data.io.matrices import Archive, NamedArrays, dense, edge_ends, links_of
+from jgraph.data.labels import SPLIT_WORDS, mask_of
 from jgraph.data.transforms import undirected
 from jgraph.errors import InputError, check_option
 
@@ -23,19 +24,21 @@ _FEATURES = "attr_", "attr.", "attr_matrix.", "attr_matrix_", "features_", "feat
 def read(path: Path, level: Level | None = None) -> Arrays | GraphArrays:
     archive = Archive(path)
     if "node_labels" in archive and "edges" in archive:
-        return _heterophilous(path, archive)
-    if "edge_index" not in archive and (adjacency := archive.matrix(*_ADJACENCY)) is not None:
-        return _of_matrices(path.stem, archive, adjacency)
-    return from_arrays(path.stem, archive, level=level)
+        arrays = _heterophilous(path, archive)
+    elif "edge_index" not in archive and (adjacency := archive.matrix(*_ADJACENCY)) is not None:
+        arrays = _of_matrices(path.stem, archive, adjacency)
+    else:
+        return from_arrays(path.stem, archive, level=level)
+    return arrays._replace(notes=archive.left_out())
 
 
 def from_arrays(
-    name: str, archive: Any, nodes: int | None = None, level: Level | None = None
+    name: str, archive: NamedArrays, nodes: int | None = None, level: Level | None = None
 ) -> Arrays | GraphArrays:
-    """From any mapping of PyG's names to arrays. `level` says what a lone graph is wanted as."""
+    """From arrays under PyG's names. `level` says what a lone graph is wanted as."""
     senders, receivers = edge_ends(archive["edge_index"], "edge_index")
-    features, weights, labels = (archive.get(key) for key in ("x", "edge_weight", "y"))
-    splits, kind = _splits(archive), str(archive["y_kind"].item()) if "y_kind" in archive else None
+    features, labels = archive.get("x"), archive.get("y")
+    kind = str(archive["y_kind"].item()) if "y_kind" in archive else None
     check_option("y_kind", kind, (None, *get_args(Target)))
     known: dict[str, Any] = {"class_names": _strings(archive.get("class_names")), "target": kind}
     sizes = _graph_sizes(archive)
@@ -47,16 +50,16 @@ def from_arrays(
     elif len(sizes) == 1 and level is None:
         is_set = labels is not None and labels.shape[:1] in ((), (1,))
     if is_set:
-        if len(sizes) == 1 and labels is not None and labels.shape[:1] != (1,):
-            labels = _one_row(labels)
-        if weights is not None:
+        if labels is None:
+            labels = np.full(len(sizes), -1)
+        elif len(sizes) == 1 and labels.ndim < 2 and labels.shape != (1,):
+            labels = labels[None]  # A lone graph's label may be a scalar, or its targets a vector.
+        if "edge_weight" in archive:
             warnings.warn(
                 "a set of graphs has no edge weights, so edge_weight is unused", stacklevel=1
             )
-        by_edge, labels = (
-            archive.get("edge_attr"),
-            np.full(len(sizes), -1) if labels is None else labels,
-        )
+        by_edge, splits = archive.get("edge_attr"), _splits(archive, len(sizes), "graph")
+        known["notes"] = archive.left_out()
         return GraphArrays(
             name, sizes, features, senders, receivers, by_edge, labels, splits, **known
         )
@@ -65,6 +68,9 @@ def from_arrays(
         labels = np.broadcast_to(np.int8(-1), _node_count(archive, senders, receivers, nodes))
     if ids is not None and len(ids) != len(labels):
         raise InputError(f"there are {len(labels)} nodes but {len(ids)} ids")
+    splits = _splits(archive, len(np.atleast_1d(labels)), "node")
+    weights, notes = _weights(archive, len(senders))
+    known["notes"] = [*notes, *archive.left_out()]
     return Arrays(name, features, senders, receivers, labels, splits, weights, texts, ids, **known)
 
 
@@ -89,7 +95,9 @@ def to_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
     return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
 
 
-def _node_count(archive: Any, senders: np.ndarray, receivers: np.ndarray, told: int | None) -> int:
+def _node_count(
+    archive: NamedArrays, senders: np.ndarray, receivers: np.ndarray, told: int | None
+) -> int:
     for key in "text", "x", "ids":
         if key in archive:
             return len(archive[key])
@@ -98,14 +106,34 @@ def _node_count(archive: Any, senders: np.ndarray, receivers: np.ndarray, told: 
     return nodes
 
 
-def _one_row(labels: np.ndarray) -> np.ndarray:
-    """A lone graph's label may be a scalar, and its several targets a vector."""
-    return labels[None] if labels.ndim < 2 else labels
+def _weights(archive: NamedArrays, edges: int) -> tuple[np.ndarray | None, list[str]]:
+    """Those of one graph, and a note if they are, or could have been, its edge_attr."""
+    if "edge_weight" in archive or "edge_attr" not in archive:
+        return archive.get("edge_weight"), []
+    values = archive["edge_attr"]
+    is_one_real = values.shape in ((edges,), (edges, 1)) and values.dtype.kind == "f"
+    if is_one_real and np.all(np.isfinite(values) & (values >= 0)):
+        return values, ["edge weights: edge_attr"]
+    return None, [
+        "edge_attr is left out: one graph's edges take only weights, a real number each that is "
+        "not negative. Give those as edge_weight"
+    ]
 
 
-def _splits(archive: Any) -> dict[str, np.ndarray]:
-    masks = {f"{split}_mask": split for split in SPLITS} | {"valid_mask": "val"}
-    return {split: archive[name] for name, split in masks.items() if name in archive}
+def _splits(archive: NamedArrays, count: int, item: str) -> dict[str, np.ndarray]:
+    """As masks, or else as lists of ids."""
+    splits: dict[str, np.ndarray] = {}
+    for word, split in SPLIT_WORDS.items():
+        if split not in splits and f"{word}_mask" in archive:
+            splits[split] = archive[f"{word}_mask"]
+    if splits:
+        return splits
+    for word, split in SPLIT_WORDS.items():
+        for name in f"{word}_idx", f"{word}_index", f"idx_{word}":
+            if split not in splits and name in archive:
+                ids = archive[name]
+                splits[split] = ids if ids.dtype == bool else mask_of(ids, count, item)
+    return splits
 
 
 def _of_matrices(name: str, archive: Archive, adjacency: Any) -> Arrays:
@@ -128,10 +156,8 @@ def _of_matrices(name: str, archive: Archive, adjacency: Any) -> Arrays:
     for what, own in ("features", features), ("labels", labels), ("node names", ids):
         if own is not None and len(own) != nodes:
             raise InputError(f"the adjacency has {nodes} rows, but there are {len(own)} {what}")
-    ends = senders, receivers
-    return Arrays(
-        name, features, *ends, labels, _splits(archive), weights, ids=ids, class_names=names
-    )
+    ends, splits = (senders, receivers), _splits(archive, nodes, "node")
+    return Arrays(name, features, *ends, labels, splits, weights, ids=ids, class_names=names)
 
 
 def _strings(array: np.ndarray | None) -> list[str] | None:
@@ -145,9 +171,10 @@ def _strings(array: np.ndarray | None) -> list[str] | None:
     return [". ".join(filter(None, row)) for row in as_text]
 
 
-def _graph_sizes(archive: Archive) -> np.ndarray:
+def _graph_sizes(archive: NamedArrays) -> np.ndarray:
     """From either of the arrays by which a PyG Batch tells its graphs apart."""
     if "ptr" in archive:
+        archive.skip("batch")
         return np.diff(archive["ptr"].ravel())
     owners = archive["batch"].ravel().astype(np.int64) if "batch" in archive else np.zeros(0, int)
     if np.any(np.diff(owners, prepend=0) < 0):

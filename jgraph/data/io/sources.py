@@ -3,10 +3,13 @@
 import contextlib
 import os
 import re
+import warnings
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
+
+import numpy as np
 
 from jgraph.data.assemble import Arrays, assemble
 from jgraph.data.checks import reading
@@ -81,8 +84,8 @@ def load(
             and one-hot rows are classes, other rows of 0 and 1 are multilabel, the rest values.
         split_index: which split to take, if the data has several.
         tables: `edges`, `features`, `labels`, `id_column`, `label_column`, `edge_columns`,
-            `ignore_columns`, `categorical_columns`, `directed`, `header` and `decimal`, as the
-            command's flags of those names.
+            `ignore_columns`, `categorical_columns`, `directed`, `header`, `decimal` and
+            `missing_values`, as the command's flags of those names.
 
     Raises:
         InputError: naming the file and what is wrong with it.
@@ -108,11 +111,15 @@ def read_source(
     encodings: list[dict[str, Any]] | None = None,
     *,
     level: Level | None = None,
+    fit_on: np.ndarray | None = None,
 ) -> Dataset | Images:
     """With a model's `encodings`, columns become features as they did in its training data.
 
     Its options for tables then need not apply. With `level="graphs"`, a file of one graph is a set
     of one, unless it has a label for each node.
+
+    `fit_on` is a mask over the nodes, as an earlier reading of the same files numbers them. Only
+    those rows then decide which columns are features, and their statistics and vocabularies.
     """
     unused = options.given_for_tables().keys() & (vars(options) if encodings is None else ROLES)
     check_option("target", target, (None, *get_args(Target)))
@@ -129,6 +136,12 @@ def read_source(
             raise InputError(f"{path} has one target and one split, chosen when it was partitioned")
         if encodings is not None and folder.record["encodings"] not in (None, encodings or None):
             raise InputError(f"the columns of {path} were not encoded as the model's")
+        if fit_on is not None and folder.record["encodings"]:
+            warnings.warn(
+                f"the columns of {path} were encoded by all its nodes, those to be scored too. To "
+                "keep those out, give the tables themselves",
+                stacklevel=1,
+            )
         return folder.whole()
     if name in planetoid.NAMES and not sizes and not os.path.isfile(path) and not _has_tables(path):
         own_copy = path / f"ind.{name}.x"
@@ -146,11 +159,15 @@ def read_source(
                 raise InputError(f"both --data {source} and --edges name an edge file")
             from jgraph.data.io.tabular import join  # It loads pandas.
 
-            arrays: Arrays | GraphArrays | Images = join.read(place, options, target, encodings)
+            arrays: Arrays | GraphArrays | Images = join.read(
+                place, options, target, encodings, fit_on
+            )
         else:
             _check_no_tables(source, unused)
         with reading(place):
             if read is tu.read:
+                if fit_on is not None:
+                    raise InputError("a set of graphs has no split of nodes to fit its columns on")
                 arrays = tu.read(place, encodings)
             elif read is npz.read:
                 arrays = npz.read(place, level)

@@ -22,30 +22,36 @@ _TAME = 10
 _FEW_ROWS = 20
 
 
-def choose(sheet: Sheet, name: str, is_categorical: bool) -> Encoding | str:
-    """A column's encoding, or why it is no feature."""
+def choose(
+    sheet: Sheet, name: str, is_categorical: bool, fit_on: np.ndarray | None
+) -> Encoding | str:
+    """A column's encoding, or why it is no feature, by the rows in the mask `fit_on` or by all."""
     if not is_categorical and (values := sheet.numbers(name)) is not None:
+        values = values if fit_on is None else values[fit_on]
         if not len(present := values[np.isfinite(values)]):
             _numbers(sheet, name)
             return "empty"
         mean, deviation = float(present.mean()), float(present.std())
         centre, scale = (0, 1) if np.abs(present).max() <= _TAME else (mean, deviation or 1)
         return {"name": name, "kind": "numbers", "fill": mean, "centre": centre, "scale": scale}
-    cells, kind = sheet.strings(name), "categories"
+    cells, kind = sheet.words(name), "categories"
+    seen = cells if fit_on is None else cells.filter(fit_on)
     if not is_categorical:
-        if (row := sheet.stray_word(name)) is not None:
+        if (row := sheet.stray_word(name, fit_on)) is not None:
             raise sheet.error(
-                f"the column {name} has {cells[row].as_py()!r} among its numbers. Mend it, or pass "
-                f"--categorical-columns {name} or --ignore-columns {name}",
+                f"the column {name} has {cells[row].as_py()!r} among its numbers. Mend it, give "
+                f"it to --missing-values, or pass --categorical-columns {name} or "
+                f"--ignore-columns {name}",
                 row,
             )
-        filled = cells.filter(pc.not_equal(cells, ""))
+        if not len(filled := seen.filter(pc.not_equal(seen, ""))):
+            return "empty"
         if 2 * pc.count_distinct(filled).as_py() > len(filled):
             if pc.mean(pc.count_substring(filled, " ")).as_py() >= 0.5:
                 kind = "words"
             elif len(filled) > _FEW_ROWS:
                 return "not numbers, and mostly distinct"
-    rows, tokens = _tokens(cells, kind)
+    rows, tokens = _tokens(seen, kind)
     names, places = ids.number([tokens]) if len(tokens) else (tokens, rows)
     counts = np.bincount(np.unique(places * np.int64(len(sheet)) + rows) // len(sheet))
     commonest = np.argsort(-counts, kind="stable")[: _MOST_VALUES[kind]]
@@ -66,9 +72,9 @@ def encode(sheet: Sheet, encodings: Sequence[Encoding], notes: list[str]) -> np.
             values = _numbers(sheet, one["name"])
             gaps += int(np.sum(is_missing := np.isnan(values)))
             block[:, 0] = (np.where(is_missing, one["fill"], values) - one["centre"]) / one["scale"]
-        elif (new := mark(block, *_tokens(sheet.strings(one["name"]), one["kind"]), one)) and (
-            one["kind"] == "categories"
-        ):
+            continue
+        new = mark(block, *_tokens(_cells(sheet, one), one["kind"]), one)
+        if new and one["kind"] == "categories":
             notes.append(f"{one['name']}: {new:,} cell(s) of a rare or new category count as none")
             if 2 * new > len(sheet):
                 warnings.warn(notes[-1], stacklevel=1)
@@ -100,10 +106,17 @@ def plainly(cells: Any) -> Any:
 
 def _numbers(sheet: Sheet, name: str) -> np.ndarray:
     if (values := sheet.numbers(name)) is None:
-        raise sheet.error(f"the column {name} must hold numbers", sheet.stray_word(name))
+        raise sheet.error(f"the column {name} must hold numbers", sheet.first_word(name))
     if len(wrong := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)):
         raise sheet.error(f"the column {name} has a value that is infinite in float32", wrong[0])
     return values
+
+
+def _cells(sheet: Sheet, encoding: Encoding) -> pa.ChunkedArray:
+    """Blank where a value is missing, unless the encoding has that word as a value."""
+    typed = sheet.strings(encoding["name"])
+    is_known = pc.is_in(pc.utf8_lower(typed), pa.array(encoding["values"], pa.string()))
+    return pc.if_else(is_known, typed, sheet.words(encoding["name"]))
 
 
 def _tokens(cells: Any, kind: str) -> tuple[np.ndarray, pa.Array]:

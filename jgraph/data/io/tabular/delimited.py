@@ -18,8 +18,6 @@ from jgraph.data.io.archives import read_unpacked
 from jgraph.errors import InputError
 
 NUMBER = re.compile(r"[+-]?(\d+\.?|\d*[.,]\d+)([eE][+-]?\d+)?")
-MISSING = "", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-"
-"""What stands for no value among numbers. Among names only an empty cell does."""
 _SEPARATORS = "\t;|, "
 """On a tie the first wins, since commas and spaces also occur inside numbers and words."""
 _COMMENT = r"^\s*[#%]+(\s|-|$)"
@@ -39,6 +37,8 @@ class Cells(NamedTuple):
     above: list[Record]
     """The rows before the first one that has the table's number of fields."""
     comments: int
+    had_bare_na: bool
+    """Whether it marks missing values as R does, so that an NA which is left was in quotes."""
 
 
 def read_cells(path: Path) -> Cells:
@@ -85,6 +85,7 @@ def read_cells(path: Path) -> Cells:
             if one.line > first and len(one.cells) != width and not _may_be_comment(one.cells):
                 raise ragged_row(one, width) from None
         raise InputError(f"is a quote not closed? ({str(error)[:200]})") from None
+    had_bare_na = any(column.null_count for column in table.columns)
     table = pa.table([pc.fill_null(c, "") if c.null_count else c for c in table.columns], names)
     if "\n" in (last := table.column(width - 1)[-1].as_py()) and data.count(b'"') % 2:
         raise InputError(f"the quote before {last[:30]!r} is never closed")
@@ -99,7 +100,7 @@ def read_cells(path: Path) -> Cells:
         for column in table.columns:
             is_blank = pc.and_(is_blank, pc.equal(column, ""))
         table = table.filter(pc.invert(is_blank))
-    return Cells(table, separator, above, comments)
+    return Cells(table, separator, above, comments, had_bare_na)
 
 
 def ragged_row(row: Record, width: int) -> InputError:

@@ -1,5 +1,6 @@
 """A graph's edges, from a table, an array or a sparse matrix."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from jgraph.data.checks import check_size, reading
 from jgraph.data.io.matrices import edge_ends, links_of, read_array
-from jgraph.data.io.tabular import ids
+from jgraph.data.io.tabular import ids, overlap
 from jgraph.data.io.tabular import names as usual
 from jgraph.data.io.tabular.sheet import Sheet
 from jgraph.data.transforms import undirected, undirected_weights
@@ -36,9 +37,10 @@ class EdgeList:
         ends = places[self.ends]
         if (ends < 0).any():
             row, end = np.argwhere(ends.T < 0)[0]
+            node = self.ids[self.ends[end, row]].as_py()
             message = (
-                f"an edge has the unknown node {self.ids[self.ends[end, row]].as_py()!r}, one of "
-                f"{np.count_nonzero(places < 0):,} that are not in {listing}"
+                f"an edge has the unknown node {node!r}, one of {np.count_nonzero(places < 0):,} "
+                f"that are not in {listing}. That has ids such as {overlap.example(nodes, node)!r}"
             )
             if self.sheet is None:
                 raise in_file(self.path, message)
@@ -69,6 +71,7 @@ def from_sheet(sheet: Sheet, given: tuple[str, ...]) -> EdgeList:
     if names[0].as_py() == "":
         raise sheet.error("an edge lacks one of its ends", int((ends == 0).any(0).argmax()))
     _check_spellings(sheet, names, ends)
+    overlap.warn_of_two_kinds(sheet, source, target, ends)
     used = f"edges from {source} to {target}" + "".join(f", weighted by {w}" for w in weight)
     unused = [name for name in sheet.names if name not in (source, target, *weight)]
     sheet.notes.append(
@@ -77,6 +80,20 @@ def from_sheet(sheet: Sheet, given: tuple[str, ...]) -> EdgeList:
     return EdgeList(
         sheet.path, names, ends, _weights(sheet, *weight) if weight else None, sheet=sheet
     )
+
+
+def warn_of_missing_ends(listed: EdgeList, named: list[pa.Array]) -> None:
+    """An id such as NULL is a node like any other, but is suspect unless a node table has it."""
+    if listed.sheet is None:
+        return
+    suspects = listed.ids.filter(pc.is_in(listed.ids, pa.array(listed.sheet.missing_words)))
+    for name in suspects.to_pylist():
+        if all(pc.index(own, name).as_py() < 0 for own in named):
+            warnings.warn(
+                f"{listed.path.name}: the id {name} is taken for a node. If it means no value, "
+                "remove its rows, and otherwise pass --missing-values ''",
+                stacklevel=1,
+            )
 
 
 def arranged(

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection
 
+from jgraph.data import missing
 from jgraph.data.io.tabular import names as usual
-from jgraph.data.io.tabular.delimited import MISSING, NUMBER, Record, ragged_row
+from jgraph.data.io.tabular.delimited import NUMBER, Record, ragged_row
 from jgraph.errors import InputError
 
 IsId = Callable[[str, int], bool]
@@ -75,7 +76,7 @@ def _named_row(top: Rows, is_id: IsId, only_plain: bool) -> int | None:
 
 
 def _is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell)) or cell.lower() in MISSING
+    return bool(NUMBER.fullmatch(cell)) or cell.lower() in missing.AMONG_NUMBERS
 
 
 def _are_numbers(cells: Collection[str]) -> bool:

@@ -1,5 +1,6 @@
 """Joining edges, features and labels by their nodes' ids."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +12,15 @@ import pyarrow.compute as pc
 
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import reading
-from jgraph.data.dataset import SPLITS, Target
+from jgraph.data.dataset import Target
 from jgraph.data.io.archives import plain_suffix
 from jgraph.data.io.matrices import dense, read_array
-from jgraph.data.io.tabular import columns, edges, files, ids, memberships
+from jgraph.data.io.tabular import columns, edges, files, ids, memberships, overlap, splits
+from jgraph.data.io.tabular import labels as label_column
 from jgraph.data.io.tabular import names as usual
 from jgraph.data.io.tabular.columns import Encoding
-from jgraph.data.io.tabular.nodes import Labels, NodeTable
+from jgraph.data.io.tabular.labels import Labels
+from jgraph.data.io.tabular.nodes import NodeTable
 from jgraph.data.io.tabular.options import TableOptions
 from jgraph.data.io.tabular.sheet import Sheet
 from jgraph.errors import InputError, in_file
@@ -31,9 +34,16 @@ class _Features(NamedTuple):
 
 
 def read(
-    source: Path, options: TableOptions, target: Target | None, stored: list[Encoding] | None
+    source: Path,
+    options: TableOptions,
+    target: Target | None,
+    stored: list[Encoding] | None,
+    fit_on: np.ndarray | None,
 ) -> Arrays:
-    """With `stored` encodings, features are made as they were for a model, and labels may lack."""
+    """With `stored` encodings, features are made as they were for a model, and labels may lack.
+
+    Otherwise they are fitted on the nodes in the mask `fit_on`, or on all.
+    """
     notes: list[str] = []
     paths: Any = files.choose(source, options, notes)
     sheets = _sheets(paths, options)
@@ -43,16 +53,18 @@ def read(
         listed = edges.from_sheet(sheets["edges"], options.edge_columns)
     else:
         listed = edges.from_array(paths["edges"])
-    tables = _node_tables(sheets, options.id_column, listed.ids)
+    tables = _node_tables(sheets, options, listed.ids)
     if listed.is_matrix and any(one.ids[0].as_py() == "0" for one in tables.values()):
         listed = replace(listed, ids=ids.counted(0, len(listed.ids)))
     labelled, label = _label_column(tables, options.label_column, stored is not None)
 
     features = None
     if "features" in tables:
-        features = _table_features(tables["features"], options, labelled, label, stored, notes)
+        features = _table_features(
+            tables["features"], options, labelled, label, stored, fit_on, notes
+        )
     elif paths["features"] is not None:
-        features = _other_features(paths["features"], listed, stored, notes)
+        features = _other_features(paths["features"], listed, stored, fit_on, notes)
     if stored and (features is None or features.encodings is None):
         raise InputError(f"the model takes --features with {columns.describe(stored)}")
     array = None
@@ -66,6 +78,9 @@ def read(
     else:
         each = [listed.ids, *(one.ids for one in tables.values())]
         nodes = ids.number(each).names if tables else listed.ids
+        edges.warn_of_missing_ends(listed, each[1:])
+        for table in tables.values():
+            overlap.check_joined(table.sheet, table.ids, listed.ids, listed.path.name)
     listing = paths["features"] or paths["labels"] or source
     is_array = plain_suffix(listing) in files.ARRAYS
     ends = listed.among(nodes, listing.name + ", whose rows are the nodes from 0" * is_array)
@@ -81,11 +96,13 @@ def read(
             )
             raise in_file(paths["labels"], message)
     elif labelled is not None and label is not None:
-        labels = labelled.labels(label, target)
+        labels = _labels(labelled, label, target, stored is not None)
         labels = labels._replace(values=_spread(labelled, labels.values, nodes, np.nan, listing))
         notes.append(_about_labels(labelled, label, labels))
     else:
         notes.append("labels: none. Give --labels, or name their column with --label-column")
+    if "labels" in tables and paths["labels"].resolve() != (paths["features"] or source).resolve():
+        _note_unused(tables["labels"], label)
     if features is not None and features.encodings:
         notes.append(f"features: {columns.describe(features.encodings)}")
     return Arrays(
@@ -107,7 +124,7 @@ def read(
 
 def _sheets(paths: dict[str, Path | None], options: TableOptions) -> dict[str, Sheet]:
     sheets = {
-        path.resolve(): Sheet.read(path, options.decimal)
+        path.resolve(): Sheet.read(path, options)
         for path in dict.fromkeys(paths.values())
         if path is not None and plain_suffix(path) not in (*files.ARRAYS, ".json")
     }
@@ -143,14 +160,15 @@ def _check_used(options: TableOptions, sheets: dict[str, Sheet]) -> None:
 
 
 def _node_tables(
-    sheets: dict[str, Sheet], id_column: str | None, edge_ids: pa.Array
+    sheets: dict[str, Sheet], options: TableOptions, edge_ids: pa.Array
 ) -> dict[str, NodeTable]:
-    """`id_column` need be in only one of them."""
+    """--id-column need be in only one of them."""
+    id_column = options.id_column
     own = {role: sheet for role, sheet in sheets.items() if role != "edges"}
     names = {role: id_column and sheet.find(id_column) for role, sheet in own.items()}
     if own and id_column is not None and not any(names.values()):
         next(iter(own.values())).named(id_column, "--id-column")
-    return {role: NodeTable(sheet, names[role], edge_ids) for role, sheet in own.items()}
+    return {role: NodeTable(sheet, names[role], edge_ids, options) for role, sheet in own.items()}
 
 
 def _label_column(
@@ -172,33 +190,65 @@ def _label_column(
         raise
 
 
+def _labels(table: NodeTable, name: str, target: Target | None, is_optional: bool) -> Labels:
+    try:
+        return label_column.read(table.sheet, name, target)
+    except InputError as error:
+        if not is_optional:
+            raise
+        table.sheet.notes.append(f"labels: not read, since {error}")
+        return Labels(np.full(len(table.ids), np.nan), "classes", [])
+
+
+def _note_unused(table: NodeTable, label: str | None) -> None:
+    """The other columns of a file of labels."""
+    sheet, unused = table.sheet, [name for name in table.others if name != label]
+    if unused:
+        sheet.notes.append(f"{sheet.path.name}: unused: {usual.listed(unused)}")
+    if table.split is None and (name := splits.doubtful(sheet, unused)):
+        warnings.warn(
+            f"{sheet.path.name}: the column {name} is not taken for the split, which needs a "
+            "column split of train, val and test, or one of true and false for each of those",
+            stacklevel=1,
+        )
+
+
 def _table_features(
     table: NodeTable,
     options: TableOptions,
     labelled: NodeTable | None,
     label: str | None,
     stored: list[Encoding] | None,
+    fit_on: np.ndarray | None,
     notes: list[str],
 ) -> _Features:
     if not (encodings := stored):
         cells = None
         if labelled is not None and label is not None:
             places = pc.index_in(table.ids, labelled.ids)
-            cells = pc.fill_null(labelled.sheet.strings(label).take(places), "")
+            cells = pc.fill_null(labelled.sheet.words(label).take(places), "")
             is_same_file = labelled.sheet.path.samefile(table.sheet.path)
             label = label if is_same_file or labelled.sheet.has_header else None
-        encodings = table.encodings(options, label, cells)
+        encodings = table.encodings(options, label, cells, fit_on)
     elif any(one["kind"] == memberships.KIND for one in encodings):
         raise table.sheet.error("the model takes JSON from each node to its feature ids")
+    else:
+        taken = {label, *(one["name"] for one in encodings)}
+        if unused := [name for name in table.others if name not in taken]:
+            notes.append(f"{table.sheet.path.name}: the model does not take {usual.listed(unused)}")
     rows, texts = columns.encode(table.sheet, encodings, notes), None
-    if written := [table.sheet.strings(one["name"]) for one in encodings if one["kind"] == "words"]:
+    if written := [table.sheet.words(one["name"]) for one in encodings if one["kind"] == "words"]:
         cells_by_row = zip(*(column.to_pylist() for column in written), strict=True)
         texts = [". ".join(filter(None, parts)) for parts in cells_by_row]
     return _Features(table.ids, rows, encodings, texts)
 
 
 def _other_features(
-    path: Path, listed: edges.EdgeList, stored: list[Encoding] | None, notes: list[str]
+    path: Path,
+    listed: edges.EdgeList,
+    stored: list[Encoding] | None,
+    fit_on: np.ndarray | None,
+    notes: list[str],
 ) -> _Features:
     if plain_suffix(path) != ".json":
         with reading(path):
@@ -206,7 +256,7 @@ def _other_features(
             return _Features(_by_position(listed, len(rows)), rows)
     if stored and stored[0]["kind"] != memberships.KIND:
         raise in_file(path, f"the model takes a table with {columns.describe(stored)}")
-    nodes, rows, encoding = memberships.read(path, stored[0] if stored else None, notes)
+    nodes, rows, encoding = memberships.read(path, stored[0] if stored else None, fit_on, notes)
     return _Features(nodes, rows, [encoding])
 
 
@@ -223,7 +273,8 @@ def _spread(
     if len(unknown := np.flatnonzero(places < 0)):
         node = table.ids[unknown[0]].as_py()
         message = f"the node {node!r} is unknown, one of {len(unknown):,} that are not in"
-        raise table.sheet.error(f"{message} {listing.name}", unknown[0])
+        other = f"That has ids such as {overlap.example(nodes, node)!r}"
+        raise table.sheet.error(f"{message} {listing.name}. {other}", unknown[0])
     spread = np.full(len(nodes), fill, values.dtype)
     spread[places] = values
     return spread
@@ -243,9 +294,14 @@ def _splits(
     listing: Path,
     notes: list[str],
 ) -> dict[str, np.ndarray]:
+    """That of the labels' table comes before that of the features'."""
     for table in reversed(tables.values()):
-        if (names := table.splits()) is not None:
-            notes.append(f"split: the column {table.split_name} in {table.sheet.path.name}")
-            names = _spread(table, names, nodes, "", listing)
-            return {split: (names == split) & ~np.isnan(labels) for split in SPLITS}
+        if table.split is not None:
+            names, masks = table.split
+            which = f"column{'s' * (len(names) > 1)} {usual.listed(names)}"
+            notes.append(f"split: the {which} in {table.sheet.path.name}")
+            return {
+                split: _spread(table, mask, nodes, False, listing) & ~np.isnan(labels)
+                for split, mask in masks.items()
+            }
     return {}

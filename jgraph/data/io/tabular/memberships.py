@@ -16,9 +16,9 @@ KIND = "feature ids"
 
 
 def read(
-    path: Path, stored: Encoding | None, notes: list[str]
+    path: Path, stored: Encoding | None, fit_on: np.ndarray | None, notes: list[str]
 ) -> tuple[pa.Array, np.ndarray, Encoding]:
-    """The nodes, a column of 0 and 1 for each id that occurs, and the encoding."""
+    """The nodes, a column of 0 and 1 for each id that occurs in `fit_on`, and the encoding."""
     with reading(path):
         text = read_unpacked(path)
         pairs = json.loads(text, object_pairs_hook=tuple) if text.strip() else ()
@@ -37,14 +37,15 @@ def read(
                 f"the node {nodes[np.bincount(places).argmax()].as_py()!r} is repeated"
             )
         tokens = pa.array([str(one) for _, own in pairs for one in own], pa.string())
+        rows = np.repeat(places, [len(own) for _, own in pairs])
+        seen = tokens if fit_on is None else tokens.filter(fit_on[rows])
         encoding = stored or {
             "name": path.name,
             "kind": KIND,
-            "values": ids.number([tokens]).names.to_pylist() if len(tokens) else [],
+            "values": ids.number([seen]).names.to_pylist() if len(seen) else [],
         }
         check_features_fit(len(nodes), len(encoding["values"]))
         features = np.zeros((len(nodes), len(encoding["values"])), np.float32)
-        rows = np.repeat(places, [len(own) for _, own in pairs])
         if new := columns.mark(features, rows, tokens, encoding):
             notes.append(f"{path.name}: left out {new:,} feature id(s) that the model never saw")
         return nodes, features, encoding

@@ -19,6 +19,16 @@ LABEL_LIKE = re.compile(r"(.*_)?(labels?|class|target|type|category|group)(_.*)?
 PLAIN = re.compile(r"source|target|src|dst|from|to|(node_?)?id|label|weight")
 """Those that are hardly ever an id."""
 SPLIT = re.compile(r"split|set|subset")
+ROLE = re.compile(
+    r"source|src|from|start|head|sender|origin|target|tgt|dst|dest|destination|to|end|tail|receiver"
+    r"|recipient|parent|child|friend|follow\w*|manager|neighbou?r|cit(ing|ed)|calle[re]|paye[re]"
+    r"|left|right|first|second|other|prev\w*|next|in|out|[a-z]"
+)
+"""Words for an end's part in an edge, which say nothing of its kind."""
+THING = re.compile(
+    r"(item|movie|film|product|book|isbn|song|track|artist|game|business|tag|paper|venue|disease)s?"
+)
+"""Kinds of node that tables commonly link to nodes of another kind."""
 
 FILES = {
     "edges": re.compile(r"edges?|edge_?list|links?|adj|adjacency|mtx"),

@@ -1,35 +1,24 @@
-"""The ids, features, labels and split in a table with a row for each node."""
+"""Which columns of a table of nodes are the ids, the features, the label and the split."""
 
-import warnings
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jgraph.data.dataset import SPLITS, Target
-from jgraph.data.io.tabular import columns, ids
+from jgraph.data.io.tabular import columns, ids, splits
 from jgraph.data.io.tabular import names as usual
 from jgraph.data.io.tabular.columns import Encoding
 from jgraph.data.io.tabular.options import TableOptions
 from jgraph.data.io.tabular.sheet import Sheet
 
-_SPLIT_NAMES = {"training": "train", "valid": "val", "validation": "val", "dev": "val"}
-_SPLIT_NAMES |= {"testing": "test"} | {name: name for name in SPLITS}
-_FEW_CLASSES, _SMALL_CLASS = 20, 5
-
-
-class Labels(NamedTuple):
-    values: np.ndarray
-    """Floats, with NaN for none."""
-    target: Target
-    class_names: list[str] | None
-
 
 class NodeTable:
     """Its `sheet` has the rows in the order of its `ids`."""
 
-    def __init__(self, sheet: Sheet, id_column: str | None, edge_ids: pa.Array) -> None:
+    def __init__(
+        self, sheet: Sheet, id_column: str | None, edge_ids: pa.Array, options: TableOptions
+    ) -> None:
         self.id_name = id_column or _id_column(sheet, edge_ids)
         cells = sheet.strings(self.id_name)
         last = cells[-1].as_py()
@@ -53,13 +42,14 @@ class NodeTable:
             )
         self.sheet = sheet.take(order)
         sheet.notes.append(f"{sheet.path.name}: ids in {self.id_name}")
-        self.split_name = next(
-            filter(self._is_split, usual.matching(usual.SPLIT, sheet.names)), None
-        )
+        given = *options.ignore_columns, *options.categorical_columns, options.label_column
+        other_uses = [self.id_name, *filter(None, (sheet.find(one) for one in given if one))]
+        self.split = splits.find(self.sheet, other_uses)
 
     @property
     def others(self) -> list[str]:
-        return [name for name in self.sheet.names if name not in (self.id_name, self.split_name)]
+        taken = [self.id_name, *(self.split.columns if self.split else ())]
+        return [name for name in self.sheet.names if name not in taken]
 
     def label_column(self, is_label_file: bool) -> str | None:
         """The one that is plainly the label. A file of labels must have one."""
@@ -82,51 +72,35 @@ class NodeTable:
             )
         return found[0] if len(found) == 1 else None
 
-    def labels(self, name: str, target: Target | None) -> Labels:
-        sheet = self.sheet
-        numbers, cells = sheet.numbers(name), sheet.strings(name)
-        if numbers is None:
-            stray = sheet.stray_word(name)
-            if target == "values" or (target is None and stray is not None):
-                raise sheet.error(
-                    f"the labels in the column {name} are not all numbers. For names, pass "
-                    "--target classes",
-                    stray,
-                )
-            names, places = ids.number([cells])
-            if len(pc.utf8_lower(names).unique()) < len(names):
-                message = f"some classes in {name} differ only in letter case, and are kept apart"
-                warnings.warn(message, stacklevel=1)
-            has_blank = names[0].as_py() == ""
-            values = np.where(places < has_blank, np.nan, places - has_blank)
-            return Labels(values, "classes", names[int(has_blank) :].to_pylist())
-        if len(wrong := np.flatnonzero(np.isinf(numbers))):
-            raise sheet.error(f"the label in the column {name} is infinite", wrong[0])
-        known = np.flatnonzero(~np.isnan(numbers))
-        distinct, firsts = np.unique(numbers[known], return_index=True)
-        are_many = len(distinct) > max(_FEW_CLASSES, len(known) / _SMALL_CLASS)
-        if target == "values" or (target is None and (are_many or np.any(distinct % 1))):
-            return Labels(numbers, "values", None)
-        values = np.where(np.isnan(numbers), np.nan, np.searchsorted(distinct, numbers))
-        return Labels(values, "classes", cells.take(known[firsts]).to_pylist())
-
-    def splits(self) -> np.ndarray | None:
-        """Each row's split by name, if there is a column of them."""
-        if self.split_name is None:
-            return None
-        names, places = ids.number([pc.utf8_lower(self.sheet.strings(self.split_name))])
-        return np.array([_SPLIT_NAMES.get(name, "") for name in names.to_pylist()])[places]
-
     def encodings(
-        self, options: TableOptions, label: str | None, label_cells: pa.Array | None
+        self,
+        options: TableOptions,
+        label: str | None,
+        label_cells: pa.Array | None,
+        fit_on: np.ndarray | None,
     ) -> list[Encoding]:
-        """For the columns that are features. The sheet's notes say why the others are not."""
+        """For the columns that are features. The sheet's notes say why the others are not.
+
+        Only the rows in the mask `fit_on` decide, if there is one.
+        """
         sheet, found = self.sheet, []
         ignored = sheet.all_named(options.ignore_columns, "--ignore-columns")
         chosen = sheet.all_named(options.categorical_columns, "--categorical-columns")
-        label_cells = None if label_cells is None else columns.plainly(label_cells)
+        free = [name for name in self.others if name not in {label, *ignored, *chosen}]
+        if self.split is None and (name := splits.doubtful(sheet, free)):
+            raise sheet.error(
+                f"the column {name} may be the split or a feature. For a split, give a column "
+                "split of train, val and test, or a column of true and false for each of those. "
+                f"Otherwise pass --categorical-columns {name} or --ignore-columns {name}"
+            )
+
+        def seen(cells: Any) -> Any:
+            return cells if fit_on is None else cells.filter(fit_on)
+
+        label_cells = None if label_cells is None else columns.plainly(seen(label_cells))
+        node_ids = seen(self.ids)
         for name in self.others:
-            cells = sheet.strings(name)
+            cells = seen(sheet.strings(name))
             if name == label or (
                 label_cells is not None and _agree(columns.plainly(cells), label_cells)
             ):
@@ -135,19 +109,15 @@ class NodeTable:
                 outcome = "named like a label"
             elif name in ignored:
                 outcome = "in --ignore-columns"
-            elif name not in chosen and (usual.ANY_ID.fullmatch(name) or _agree(cells, self.ids)):
+            elif name not in chosen and (usual.ANY_ID.fullmatch(name) or _agree(cells, node_ids)):
                 outcome = "an id"
             else:
-                outcome = columns.choose(sheet, name, name in chosen)
+                outcome = columns.choose(sheet, name, name in chosen, fit_on)
             if not isinstance(outcome, str):
                 found.append(outcome)
             elif name != label:
                 sheet.notes.append(f"{sheet.path.name}: the column {name} is no feature: {outcome}")
         return found
-
-    def _is_split(self, name: str) -> bool:
-        cells = pc.utf8_lower(self.sheet.strings(name))
-        return pc.any(pc.is_in(cells, pa.array(["train", "training", "test"]))).as_py()
 
 
 def _agree(cells: pa.ChunkedArray, known: pa.Array) -> bool:

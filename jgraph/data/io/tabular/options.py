@@ -42,6 +42,8 @@ class TableOptions:
     """Whether a table's first row is a header, unless it has a name like source or id."""
     decimal: Literal["auto", "point", "comma"] = _flag("auto")
     """The decimal mark of numbers such as 1,234."""
+    missing_values: tuple[str, ...] = _flag(())
+    """The words that mean no value, in place of NA, NULL, nan and the like. '' is blanks only."""
 
     def given_for_tables(self) -> dict[str, Any]:
         values = ((one, getattr(self, one.name)) for one in fields(TableOptions))
@@ -50,7 +52,7 @@ class TableOptions:
     def tidy_table_options(self) -> None:
         """From Python, a file may be a Path, and one column need not be in a tuple."""
         for name, value in self.given_for_tables().items():
-            if name.endswith("_columns"):
+            if name.endswith(("_columns", "_values")):
                 value = tuple(map(str, [value] if isinstance(value, str | int) else value))
             elif name in ROLES and not isinstance(value, str | os.PathLike):
                 raise InputError(f"{name} must be a file's path, not a {type(value).__name__}")

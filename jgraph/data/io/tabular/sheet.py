@@ -1,6 +1,5 @@
 """One table with named columns, from delimited text or from Parquet."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,19 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jgraph.data import missing
 from jgraph.data.checks import reading
-from jgraph.data.io.tabular import header
+from jgraph.data.io.tabular import header, numbers
 from jgraph.data.io.tabular import names as usual
-from jgraph.data.io.tabular.delimited import MISSING, NUMBER, Record, read_cells, records
+from jgraph.data.io.tabular.delimited import Record, read_cells, records
+from jgraph.data.io.tabular.options import TableOptions
 from jgraph.data.io.tabular.parquet import read_parquet
 from jgraph.errors import InputError, in_file
 
 _UNREAD = ".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".mat", ".gml", ".graphml"
 _TOP_ROWS = 100
-_IN_STYLE = (
-    r"^[+-]?(\d*|[1-9]\d{{0,2}}([{group}' \x{{a0}}\x{{202f}}]\d{{3}})+)"
-    r"([{mark}]\d*)?([eE][+-]?\d+)?$"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,21 +31,26 @@ class Sheet:
     """Strings, or from Parquet also numbers. Once the header is settled, names are `usual.tidy`."""
     separator: str | None
     decimal: str
+    missing_words: tuple[str, ...]
+    """What means no value in a column of names, besides a blank."""
     has_header: bool | None
     above: list[Record] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, path: Path, decimal: str) -> Self:
+    def read(cls, path: Path, options: TableOptions) -> Self:
+        decimal, words = options.decimal, options.missing_values or missing.WORDS
         with reading(path):
             if {".parquet", ".pq"} & {suffix.lower() for suffix in path.suffixes}:
                 unread: list[str] = []
-                return cls(path, read_parquet(path, unread), None, decimal, True, [], unread)
+                return cls(path, read_parquet(path, unread), None, decimal, words, True, [], unread)
             if path.suffix.lower() in _UNREAD:
                 raise InputError("that format is not read. Save it as CSV, Parquet or .npz")
-            table, separator, above, comments = read_cells(path)
+            table, separator, above, comments, had_bare_na = read_cells(path)
+            if had_bare_na and not options.missing_values:
+                words = tuple(word for word in words if word != "NA")
             notes = [f"{path.name}: left out {comments:,} comment line(s)"] * (comments > 0)
-            return cls(path, table, separator, decimal, None, above, notes)
+            return cls(path, table, separator, decimal, words, None, above, notes)
 
     @property
     def names(self) -> list[str]:
@@ -100,22 +102,46 @@ class Sheet:
     def strings(self, name: str) -> pa.ChunkedArray:
         return pc.fill_null(pc.cast(self.table[name], pa.string()), "")
 
+    def words(self, name: str) -> pa.ChunkedArray:
+        """The strings, with a blank for each missing value."""
+        cells = self.strings(name)
+        return pc.if_else(pc.is_in(cells, pa.array(self.missing_words)), "", cells)
+
     def numbers(self, name: str) -> np.ndarray | None:
         """As float64 with NaN for missing values, unless some cell is no number."""
         column = self.table[name]
-        if column.type == pa.string():
-            if not self._may_group_by_points and (found := _floats(column)) is not None:
+        is_text = column.type == pa.string()
+        if self.missing_words == missing.WORDS:
+            found = numbers.plain(column)
+            if found is not None and not (is_text and _may_be_grouped(column)):
                 return found
-            is_missing = pc.is_in(pc.utf8_lower(column), pa.array(MISSING))
-            return self._spelled_numbers(name, pc.if_else(is_missing, None, column))
-        return _floats(column)
+        cells = self._present(name)
+        if not is_text:
+            return numbers.plain(cells)
+        if len(units := numbers.units(cells)) > 1:
+            raise self.error(
+                f"the column {name} mixes {' and '.join(units)}. Convert it to one unit, or pass "
+                f"--ignore-columns {name}"
+            )
+        if units:
+            self.notes.append(f"{self.path.name}: {name} is read without its {units[0]}")
+        return self._spelled_numbers(name, numbers.without_units(cells))
 
-    def stray_word(self, name: str) -> int | None:
-        """The first row that is no number, in a column where nine tenths are."""
-        cells = self.strings(name)
-        is_number = pc.match_substring_regex(cells, f"^{NUMBER.pattern}$").to_numpy()
-        is_word = ~is_number & ~pc.is_in(pc.utf8_lower(cells), pa.array(MISSING)).to_numpy()
-        return int(is_word.argmax()) if 0 < 9 * is_word.sum() <= is_number.sum() else None
+    def units(self, name: str) -> list[str]:
+        """The currencies or the per cent sign, if the column holds such amounts."""
+        return numbers.units(self._present(name))
+
+    def stray_word(self, name: str, among: np.ndarray | None = None) -> int | None:
+        """The first row that is no number, if nine tenths are, of all or of those in a mask."""
+        is_number, is_word = self._numbers_and_words(name)
+        rows = slice(None) if among is None else among
+        are_numbers = max(9 * is_word[rows].sum(), 1) <= is_number[rows].sum()
+        return int(is_word.argmax()) if are_numbers and is_word.any() else None
+
+    def first_word(self, name: str) -> int | None:
+        """The first row that is neither a number nor missing."""
+        _, is_word = self._numbers_and_words(name)
+        return int(is_word.argmax()) if is_word.any() else None
 
     def take(self, rows: np.ndarray) -> "Sheet":
         return replace(self, table=self.table.take(rows))
@@ -138,31 +164,50 @@ class Sheet:
         return [list(row) for row in zip(*columns, strict=True)]
 
     @cached_property
-    def _may_group_by_points(self) -> bool:
-        if self.decimal != "auto" or self.separator != ";":
-            return self.decimal == "comma"
-        return any(re.fullmatch(r"[+-]?[\d.]+,\d+", cell) for row in self._top for cell in row)
+    def _styles_shown(self) -> set[str]:
+        """The styles of those columns that can be read in only one."""
+        shown = set()
+        for name in self.names:
+            cells = numbers.without_units(self._present(name))
+            fitting = [style for style in numbers.STYLES if numbers.fits(cells, style)]
+            if len(fitting) == 1:
+                shown.add(fitting[0])
+        return shown
+
+    def _present(self, name: str) -> pa.ChunkedArray:
+        """With nulls for what is missing, if the column is one of numbers."""
+        cells = self.words(name)
+        is_missing = pc.is_in(pc.utf8_lower(cells), pa.array(missing.AMONG_NUMBERS))
+        return pc.if_else(is_missing, None, cells)
+
+    def _numbers_and_words(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        matches = pc.match_substring_regex(self._present(name), numbers.LIKE_A_NUMBER)
+        is_number, is_word = (pc.fill_null(one, False) for one in (matches, pc.invert(matches)))
+        return is_number.to_numpy(), is_word.to_numpy()
 
     def _spelled_numbers(self, name: str, cells: pa.ChunkedArray) -> np.ndarray | None:
-        readings = {}
-        for style, mark, group in ("point", ".", ","), ("comma", ",", "."):
-            fits = pc.match_substring_regex(cells, _IN_STYLE.format(mark=mark, group=group))
-            if pc.all(pc.or_(fits, pc.match_substring_regex(cells, "(?i)^[+-]?inf"))).as_py():
-                bare = pc.replace_substring_regex(cells, rf"[{group}' \x{{a0}}\x{{202f}}]", "")
-                readings[style] = _floats(pc.replace_substring(bare, mark, "."))
-        if len(readings) < 2:
-            return next(iter(readings.values())) if readings else _floats(cells)
-        point, comma = readings.values()
-        if point is None or comma is None or self.decimal != "auto":
-            return readings.get(self.decimal, point)
-        row = int(np.argmax(np.abs(point - comma) > 0))
-        has_comma = "," in str(cells[row])
-        if np.array_equal(point, comma, equal_nan=True) or not (
-            has_comma or self._may_group_by_points
-        ):
+        plain = numbers.plain(cells)
+        point = numbers.in_style(cells, "point") if plain is None else plain
+        comma = numbers.in_style(cells, "comma")
+        if point is None and comma is None and _mixes_styles(cells):
+            raise self.error(
+                f"the column {name} has both decimal points and decimal commas. Write its numbers "
+                f"alike, or pass --categorical-columns {name} or --ignore-columns {name}"
+            )
+        if point is None or comma is None:
+            return comma if point is None else point
+        if self.decimal != "auto":
+            return point if self.decimal == "point" else comma
+        if not len(differing := np.flatnonzero(np.abs(point - comma) > 0)):
             return point
-        if has_comma and self.separator == ";":
-            return comma
+        # Every mark in the column stands before three digits, and all are points or all commas.
+        row = int(differing[0])
+        style = "comma" if "," in cells[row].as_py() else "point"
+        usual_style = "comma" if self.separator == ";" else "point"
+        is_usual = style == usual_style and not numbers.drops_only_some_zeros(cells)
+        shown = self._styles_shown
+        if shown == {style} or (is_usual and (style in shown or not shown)):
+            return point if style == "point" else comma
         raise self.error(
             f"{cells[row]} in the column {name} may have decimals or thousands. Pass --decimal "
             "comma or --decimal point",
@@ -197,8 +242,11 @@ def _same(found: list[str], cells: list[str]) -> bool:
     return list(filter(None, found)) == list(filter(None, cells))
 
 
-def _floats(column: Any) -> np.ndarray | None:
-    try:
-        return pc.cast(column, pa.float64(), safe=False).to_numpy()
-    except pa.ArrowInvalid:
-        return None
+def _mixes_styles(cells: pa.ChunkedArray) -> bool:
+    in_one = any(numbers.fits(cells, style) for style in numbers.STYLES)
+    return not in_one and numbers.fits(cells, *numbers.STYLES)
+
+
+def _may_be_grouped(cells: pa.ChunkedArray) -> bool:
+    """Whether points, in numbers that read well as they are, could also be thousands marks."""
+    return bool(pc.any(pc.match_substring(cells, ".")).as_py()) and numbers.fits(cells, "comma")
