@@ -116,6 +116,7 @@ def test_names_of_one_kind_of_node_pass(tmp_path, names):
     assert len(load(**ratings(tmp_path, names.split())).ids) == NODES
 
 
+@pytest.mark.filterwarnings("always:ratings.csv")
 def test_the_real_movielens(real_data, tmp_path, capsys):
     file = real_data / "movielens" / "ml-latest-small" / "ratings.csv"
     flags = f"--edge-columns userId movieId --epochs 1 --hidden 4 --devices 1 --out {tmp_path}/run"

@@ -130,6 +130,7 @@ def test_the_real_blogcatalog(real_data):
     assert all(dataset.labels[mask].any(0).all() for mask in dataset.splits.values())
 
 
+@pytest.mark.filterwarnings("ignore:1 nodes are in both")
 def test_ogbn_proteins_has_features_on_its_edges_and_is_scored_by_roc_auc(tmp_path, capsys):
     raw = write_ogb(tmp_path / "ogbn_proteins").parent
     (raw / "node-feat.csv.gz").unlink()
