@@ -8,10 +8,12 @@ import pandas as pd
 import pytest
 
 from jgraph import InputError, load
+from jgraph.__main__ import main
 from jgraph.data.dataset import same_encodings
 from jgraph.data.io.sources import read_source
 from jgraph.data.io.tabular.options import TableOptions
 from tests.data.tables import IDS, NODES, PARTS, node_table, save
+from tests.data.test_graph_sets import write_tu
 from tests.support import assert_close
 
 WORDS = np.array(["old", "new", "big", "far", "lake", "town", "hill", "road"])
@@ -106,6 +108,15 @@ def test_words_in_other_rows_do_not_turn_numbers_into_categories(tmp_path):
     save(tmp_path, node_table(size=np.where(TRAIN, "5", "unknown")))
     with pytest.raises(InputError, match="'unknown' among its numbers"):
         fitted(tmp_path, fit_on=TRAIN)
+
+
+def test_data_that_cannot_be_fitted_on_some_nodes_says_so(tmp_path):
+    tables, parts = save(tmp_path / "tables", node_table()), tmp_path / "parts"
+    assert main(f"partition --data {tables} --devices 2 --out {parts}".split()) == 0
+    with pytest.warns(UserWarning, match="encoded by all its nodes"):
+        fitted(parts, fit_on=TRAIN)
+    with pytest.raises(InputError, match="a set of graphs has no split of nodes"):
+        fitted(write_tu(tmp_path / "tu"), fit_on=TRAIN)
 
 
 def test_feature_ids_are_those_of_the_rows_fitted_on(tmp_path):
