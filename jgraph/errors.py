@@ -21,6 +21,10 @@ class WriteError(OSError):
         )
 
 
+class TrainingWarning(UserWarning):
+    """A run's score may not mean what it seems to."""
+
+
 def in_file(path: object, message: str) -> InputError:
     return FileError(f"{path}: {message}")
 

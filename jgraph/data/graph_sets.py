@@ -53,16 +53,6 @@ def set_of_one(arrays: Arrays) -> GraphArrays | Arrays:
     )
 
 
-def set_of_one(arrays: Arrays) -> GraphArrays | Arrays:
-    """A graph as a set of one, unless its nodes have labels, or features made from columns."""
-    if arrays.labels.dtype.kind not in "if" or labelled(arrays.labels).any() or arrays.encodings:
-        return arrays
-    if arrays.weights is not None:
-        warnings.warn("a set of graphs has no edge weights, so these are unused", stacklevel=1)
-    sizes, ends = np.array([len(arrays.labels)]), (arrays.senders, arrays.receivers)
-    return GraphArrays(arrays.name, sizes, arrays.features, *ends, None, np.full(1, -1), {})
-
-
 def assemble_graphs(arrays: GraphArrays, target: Target | None, split_index: int) -> Dataset:
     n_node = arrays.n_node
     if n_node.dtype.kind not in "iu" or n_node.min(initial=0) < 0:

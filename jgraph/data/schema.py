@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from jgraph.data import Dataset, transforms
-from jgraph.data.dataset import input_width
+from jgraph.data.dataset import input_width, same_encodings
 from jgraph.errors import InputError
 
 
@@ -89,6 +89,17 @@ class DataSchema:
         """For a model that takes the data set as it is."""
         return cls.of(dataset, replace(dataset, scaling=None), Signature.of(dataset))
 
+    def difference_from(self, stored: dict[str, Any]) -> str | None:
+        """What sets apart two data sets that have one digest. An array file may name nothing."""
+        names, encodings = stored["class_names"], stored["encodings"]
+        if names and self.class_names and names != self.class_names:
+            return "classes' names"
+        if encodings and self.encodings and not same_encodings(encodings, self.encodings):
+            return "columns' names, scales or categories"
+        if self.is_by_node and stored["nodes_digest"] != self.nodes_digest:
+            return "ids"
+        return None
+
     def admit(self, dataset: Dataset, takes_features: bool) -> Dataset:
         """`dataset` with the stored scaling, if the model can take it. Its labels are its rows."""
         signature = self.signature
@@ -105,8 +116,7 @@ class DataSchema:
             had, has = ("with", "none") if self.is_weighted else ("without", "some")
             message = f"the model was trained {had} edge weights, and {dataset.name} has {has}"
             warnings.warn(message, stacklevel=1)
-        is_by_node = signature.level != "graphs" and signature.width in (0, (signature.nodes,))
-        if is_by_node and _nodes_digest(dataset) != self.nodes_digest:
+        if self.is_by_node and _nodes_digest(dataset) != self.nodes_digest:
             raise InputError(
                 f"the model learned a row for each of its nodes, and {dataset.name} has others. "
                 "For new nodes, train on features or on degrees"
@@ -120,6 +130,14 @@ class DataSchema:
             level="graphs" if signature.level == "graphs" else "nodes",
             scaling=self.moments,
         )
+
+    @property
+    def is_by_node(self) -> bool:
+        """Whether the model learns a row for each node."""
+        signature = self.signature
+        if signature is None or signature.level != "nodes":
+            return False
+        return signature.width in (0, (signature.nodes,))
 
     @property
     def moments(self) -> Any:

@@ -120,7 +120,7 @@ def checked(config: Config) -> Config:
 
 
 def load(config: Config) -> Dataset:
-    return sources.read_labelled(config, "graphs")
+    return sources.read_labelled(config, "graphs", config.out)
 
 
 def pipeline(config: Config) -> GraphSetPipeline:
@@ -133,7 +133,8 @@ def pipeline(config: Config) -> GraphSetPipeline:
 
 def prepare(source: Dataset, config: Config) -> Dataset:
     dataset = _with_fold(source, config, config.fold or 0)
-    return pipeline(config)(sources.with_split(dataset, config, config.seed))
+    dataset = sources.with_split(dataset, config, config.seed, config.out)
+    return pipeline(config)(sources.with_stored_scaling(dataset, config.out))
 
 
 def make_job(source: Dataset, given: Config, metric: str | None = None) -> Job:

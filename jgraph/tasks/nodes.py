@@ -78,7 +78,7 @@ def checked(config: Config) -> Config:
 
 
 def load(config: Config) -> Dataset:
-    return sources.read_labelled(config, "nodes")
+    return sources.read_labelled(config, "nodes", config.out)
 
 
 def pipeline(config: Config) -> NodePipeline:
@@ -95,12 +95,20 @@ def pipeline(config: Config) -> NodePipeline:
 
 def prepare(source: Dataset, config: Config) -> Dataset:
     """The whole graph, as it is tested on. It has no features if they are to be learned."""
-    return pipeline(config).transform(sources.with_split(source, config, config.seed))
+    return pipeline(config).transform(_split(source, config))
+
+
+def _split(source: Dataset, config: Config) -> Dataset:
+    dataset = sources.with_split(source, config, config.seed, config.out)
+    if config.hides_scored_nodes:
+        return sources.fitted_on_training(dataset, config, config.out)
+    return dataset
 
 
 def make_job(source: Dataset, given: Config, chooses_layout: bool = False) -> Job:
     """Check the settings against the data."""
-    dataset = prepare(source, given)
+    source = _split(source, given)
+    dataset = pipeline(given).transform(source)
     options = supervised.scoring(dataset, given.metric, given)
     graphs = pipeline(given).parts(dataset)
     if given.use_pp and not graphs[0].width:

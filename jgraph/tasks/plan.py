@@ -1,8 +1,10 @@
 """Printing what each layout would cost for a graph and a model."""
 
 import dataclasses
+import os
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -88,7 +90,7 @@ def _problem(config: Config) -> search.Problem:
     names = (
         one.name for kind in (ModelSettings, NodeDataSettings) for one in dataclasses.fields(kind)
     )
-    training = nodes.Config(**{name: getattr(config, name) for name in names})
+    training = nodes.Config(**{name: getattr(config, name) for name in names}, out=Path(os.devnull))
     fields.refuse(nodes.without_effect(training) | fields.without_effect(config))
     dataset = nodes.prepare(nodes.load(training), training)
     coordination.check_same_data(dataset)

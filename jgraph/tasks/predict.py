@@ -115,11 +115,17 @@ def table(
         )
     with use_kernels(config):
         level = "graphs" if inference.level == "graphs" else None
-        source = dataset or sources.read(
-            _files(config, trained, schema), encodings=schema.encodings or [], level=level
-        )
-        if (flags := config.given_for_tables()) and (dataset is not None or not source.notes):
+        flags = config.given_for_tables()
+        if flags and dataset is not None:
             raise InputError(f"`{min(flags)}` is for files of tables")
+        source = dataset or sources.read(
+            _files(config, trained, schema),
+            encodings=schema.encodings or [],
+            level=level,
+            given=flags,
+        )
+        if trained and isinstance(source, Dataset) and not source.encodings:
+            source = sources.as_first_read(source, config, config.run)
         coordination.check_same_data(source)
         if config.progress:
             print(source.describe(), file=sys.stderr)

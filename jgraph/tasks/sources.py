@@ -1,9 +1,13 @@
 """Reading and splitting the data that a task's settings name."""
 
+import contextlib
 import sys
 import warnings
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from jgraph.config.data import FileSettings, SourceSettings
 from jgraph.config.fields import flag
@@ -14,7 +18,8 @@ from jgraph.data.datasets.cifar import Images
 from jgraph.data.io.parts import Outline, PartitionFolder
 from jgraph.data.io.sources import only_graphs, read_source
 from jgraph.distributed import coordination
-from jgraph.errors import InputError
+from jgraph.errors import InputError, TrainingWarning
+from jgraph.training.run_folder import StoredRun, agreed, read_json
 
 Labelled = TypeVar("Labelled", Dataset, Images)
 
@@ -23,9 +28,13 @@ def read(settings: FileSettings, **how: Any) -> Dataset | Images:
     return read_source(settings.data, settings, **how)
 
 
-def read_labelled(settings: SourceSettings, level: Level, **how: Any) -> Dataset:
-    found = read(settings, target=settings.target, split_index=settings.split_index, **how)
-    dataset = only_graphs(found)
+def read_labelled(
+    settings: SourceSettings, level: Level, out: Path | None = None, **how: Any
+) -> Dataset:
+    """`out` is the folder of the run that it is read for."""
+    how |= {"target": settings.target, "split_index": settings.split_index}
+    dataset = only_graphs(read(settings, **how))
+    dataset = dataset if out is None else as_first_read(dataset, settings, out, **how)
     if dataset.level != level:
         task = "pretrain" if dataset.level == "links" else dataset.level
         raise InputError(
@@ -38,14 +47,71 @@ def read_labelled(settings: SourceSettings, level: Level, **how: Any) -> Dataset
     return dataset
 
 
-def with_split(dataset: Labelled, settings: SourceSettings, seed: int) -> Labelled:
+def as_first_read(dataset: Dataset, settings: FileSettings, out: Path, **how: Any) -> Dataset:
+    """The data as an older release read it for the run in `out`, if that is what the run has.
+
+    It took no edge attribute for a weight, and numbers with marks for words.
+    """
+    run = StoredRun(out)
+    if not _is_older(out) or (digest := run.record()["data_digest"]) == dataset.digest():
+        return dataset
+    older = replace(dataset, graph=dataset.graph._replace(edges=None))
+    if dataset.encodings and run.model.exists():
+        with contextlib.suppress(InputError):  # Then they are other tables.
+            encodings = read_json(run.model)["encodings"]
+            older = only_graphs(read(settings, encodings=encodings, **how))
+    return older if older.digest() == digest else dataset
+
+
+def with_split(dataset: Labelled, settings: SourceSettings, seed: int, out: Path) -> Labelled:
+    """The data's own, or that of --split. If its own has no validation rows, some are drawn."""
     if settings.split is not None:
         splits = transforms.stratified_split(dataset.labels, settings.split, seed)
         dataset = replace(dataset, splits=splits)
     if not dataset.splits["train"].any():
         why: list[str] = [note for note in map(str, dataset.notes) if note.startswith("labels")]
         raise InputError("; ".join([f"{settings.data} has no training {dataset.level}", *why]))
-    return dataset
+    if dataset.splits["val"].any() or (settings.split and not settings.split[1]) or _is_older(out):
+        return dataset
+    train = dataset.splits["train"]
+    if not (val := transforms.held_out(dataset.labels, train)).any():
+        raise InputError(
+            f"{settings.data} has no validation {dataset.level}, and none can be spared: no two "
+            "training labels are alike. If they are quantities, pass --target values. To train "
+            "without validation, give it the share 0 in --split"
+        )
+    warnings.warn(
+        f"{settings.data} has no validation {dataset.level}, so {val.sum():,} of its "
+        f"{train.sum():,} training {dataset.level} are held out for that",
+        TrainingWarning,
+        stacklevel=1,
+    )
+    return replace(dataset, splits={**dataset.splits, "train": train & ~val, "val": val})
+
+
+def fitted_on_training(dataset: Dataset, settings: SourceSettings, out: Path) -> Dataset:
+    """Tables read again, so that only their training rows decide how columns become features."""
+    if not dataset.encodings or _is_older(out):
+        return dataset
+    with warnings.catch_warnings():
+        if PartitionFolder.at(settings.data) is None:
+            warnings.simplefilter("ignore")  # The first reading has given them.
+        again = read_labelled(settings, "nodes", fit_on=dataset.splits["train"])
+    return replace(again, splits=dataset.splits)
+
+
+def with_stored_scaling(dataset: Dataset, out: Path) -> Dataset:
+    """An older release let all graphs decide which columns are scaled. Its runs keep that."""
+    run = StoredRun(out)
+    if not (_is_older(out) and run.model.exists()):
+        return dataset
+    scaling = np.array(read_json(run.model)["scaling"] or [], np.float32)
+    fits = scaling.shape == (2, dataset.width)
+    return replace(dataset, scaling=(scaling[0], scaling[1])) if fits else dataset
+
+
+def _is_older(out: Path) -> bool:
+    return agreed(StoredRun(out).preparation) == 1
 
 
 def outlined(

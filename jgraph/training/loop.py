@@ -18,6 +18,7 @@ from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
 from jgraph.progress import progress_bar
 from jgraph.training.checkpoints import Checkpoints
+from jgraph.training.diagnostics import check_result
 from jgraph.training.hooks import Hook
 from jgraph.training.loggers import CsvLogger, TensorBoardLogger
 from jgraph.training.objective import Monitor, Row
@@ -231,6 +232,7 @@ class Loop:
         }
         for hook in self._hooks:
             hook.on_result(result)
+        check_result(result, self.rows, self._trainer.monitor, self._duration.unit)
         if folder is not None:
             result = folder.identity.complete(result)
             if coordination.is_first():

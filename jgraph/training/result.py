@@ -21,6 +21,8 @@ class Result:
     train_score: float | None
     val_score: float | None
     test_score: float | None
+    baseline: Row = field(default_factory=dict, kw_only=True)
+    """The `val_score` and `test_score` of always answering the commonest class, or the mean."""
     best_epoch: int
     epochs: int
     epoch_seconds: float | None
@@ -86,7 +88,9 @@ def in_words(result: Mapping[str, Any]) -> str:
     known = [f"{split} {score:.4g}" for split, score in scores.items() if score is not None]
     deviation = result.get("test_deviation")
     spread = "" if deviation is None else f" ± {deviation:.2g}"
-    return f"{result['metric']}: {', '.join(known)}{spread}" if known else "no score"
+    usual = (result.get("baseline") or {}).get("test_score")
+    beside = "" if usual is None else f" (baseline {usual:.4g})"
+    return f"{result['metric']}: {', '.join(known)}{spread}{beside}" if known else "no score"
 
 
 def _combined(values: Sequence[Any], combine: Callable[[Sequence[float]], float]) -> Any:

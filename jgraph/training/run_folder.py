@@ -18,6 +18,11 @@ from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
 
 FORMAT = 1
+PREPARATION = 2
+"""How the commands prepare data. A run keeps the one that it began with.
+
+1 fitted a table's columns on all rows, and drew no validation split where the data had none.
+"""
 _RECORD_KEYS = {"format", "task", "data_digest", "kernels", "settings"}
 _NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
 
@@ -83,6 +88,10 @@ class StoredRun:
         names = (path.name for path in self.checkpoints.glob("*"))
         return max((int(name) for name in names if name.isdecimal()), default=0)
 
+    def preparation(self) -> int:
+        """That of the run in this folder, or of a new one if there is none."""
+        return self.record().get("preparation", 1) if self.settings.is_file() else PREPARATION
+
     def record(self) -> dict[str, Any]:
         """What settings.json holds."""
         with reading(self.settings):
@@ -145,7 +154,7 @@ class RunFolder(StoredRun):
     def write_records(self, is_training: bool) -> None:
         """A run that trains no further keeps the records of the one that did."""
         if is_training:
-            write_json(self.settings, self.identity.record)
+            write_json(self.settings, self.identity.record | {"preparation": self.preparation()})
         if self.identity.schema is not None and (is_training or not self.model.exists()):
             write_json(self.model, asdict(self.identity.schema))
 
@@ -165,8 +174,17 @@ class RunFolder(StoredRun):
             changes = [f"the task {stored['task']}"]
         elif stored["data_digest"] != identity.data_digest:
             changes.insert(0, f"other data ({before.get('data')})")
+        elif difference := self._difference_in_data():
+            changes.insert(0, f"other data ({before.get('data')}, whose {difference} differ)")
         if listed := ", ".join(filter(None, changes)):
             raise InputError(f"{self.path} holds a run with {listed}; choose another `out`")
+
+    def _difference_in_data(self) -> str | None:
+        """A digest is of the features, after a reader has scaled and numbered them."""
+        if (now := self.identity.schema) is None or not self.model.exists():
+            return None
+        with reading(self.model):
+            return now.difference_from(read_json(self.model))
 
 
 def summarising(folder: RunFolder, run_all: Callable[[], dict[str, Any]]) -> dict[str, Any]:

@@ -14,8 +14,10 @@ from jgraph.data.dataset import SPLITS
 from jgraph.errors import InputError
 from jgraph.loaders import Batch, Loader
 from jgraph.sharding.mesh import everywhere
+from jgraph.training import diagnostics
 from jgraph.training.evaluation import Evaluator
 from jgraph.training.hooks import Hook
+from jgraph.training.metrics import Metric
 from jgraph.training.objective import Objective, OutputLoss, Row
 from jgraph.training.train_state import TrainState
 from jgraph.training.train_step import Step, TrainStep
@@ -39,6 +41,8 @@ class LoaderTrainer:
         self.train_state = TrainState(model)
         self.step = TrainStep(self.train_state, optimizer, self._loss, everywhere(loader.layout))
         self._evaluator = Evaluator(self.train_state, loader, objective)
+        if objective.width is not None:
+            diagnostics.check_data(loader.dataset)
         for hook in self.hooks:
             hook.on_start(self.train_state)
 
@@ -83,7 +87,10 @@ class LoaderTrainer:
         return row
 
     def results(self) -> dict[str, Any]:
-        return self._evaluator.report()
+        results, metric = self._evaluator.report(), self.objective.metrics.get(self.monitor.metric)
+        if self.objective.width is not None and isinstance(metric, Metric) and results["scores"]:
+            results["baseline"] = diagnostics.baseline(self.loader.dataset, metric)
+        return results
 
     def _loss(self, model: Any, batch: Batch) -> Any:
         loss = self.objective.loss

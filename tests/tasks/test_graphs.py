@@ -73,11 +73,15 @@ def test_one_seed_gives_one_curve_with_dropout_on(data, variant, settings):
 
 def test_five_graphs_on_four_devices_in_batches_of_one_are_each_used_once(tmp_path):
     sizes = [2, 0, 1, 4, 3, 2]
-    data = save_graphs(tmp_path / "g.npz", sizes, train_mask=np.arange(6) < 5)
+    data = save_graphs(
+        tmp_path / "g.npz", sizes, train_mask=np.arange(6) < 5, val_mask=np.arange(6) == 5
+    )
     trainer = make_trainer(data, model="gcn", devices=4, batch_size=1, dropout=0.0, lr=0.0)
     assert sorted(int(made.ids[0]) for made in trainer.batches(1)) == list(range(5))
     model, scored = trainer.train_state.portable_model(), trainer.loader.evaluation()
-    logits = np.concatenate([nnx.jit(type(model).__call__)(model, one.graph) for one, _ in scored])
+    logits = np.concatenate([nnx.jit(type(model).__call__)(model, one.graph) for one, _ in scored])[
+        :5
+    ]
     expected = np.mean(np.log(np.exp(logits).sum(1)) - logits[range(5), [0, 0, 1, 1, 0]])
     assert trainer.train(1)["loss"] == pytest.approx(expected, rel=1e-5)
 
@@ -85,8 +89,8 @@ def test_five_graphs_on_four_devices_in_batches_of_one_are_each_used_once(tmp_pa
 @pytest.mark.parametrize("devices", [1, 4])
 def test_batches_of_many_sizes_take_at_most_four_shapes_and_drop_no_graph(tmp_path, devices):
     sizes = [*np.random.default_rng(0).integers(1, 30, 79), 400]
-    data = save_graphs(tmp_path / "g.npz", sizes, train_mask=np.ones(80, bool))
-    trainer = make_trainer(data, batch_size=4, devices=devices)
+    data = save_graphs(tmp_path / "g.npz", sizes)
+    trainer = make_trainer(data, split=(1, 0, 0), batch_size=4, devices=devices)
     epochs = [list(trainer.batches(epoch)) for epoch in (1, 2, 1000)]
     shapes = set()
     for batches in epochs:

@@ -11,6 +11,7 @@ from flax import nnx
 import jgraph
 from jgraph import InputError
 from jgraph.config.model import MODELS
+from jgraph.errors import TrainingWarning
 from jgraph.tasks import nodes
 from jgraph.tasks.presets import PRESETS
 from jgraph.tasks.task_model import make_network
@@ -194,8 +195,9 @@ def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_checkpoint(data, tmp_
     assert np.isfinite(curve(tmp_path).loss).all()
 
 
-def test_without_validation_nodes_the_last_epoch_is_tested(tmp_path):
-    result = train(str(save_npz(tmp_path / "g.npz", val_mask=None)), tmp_path / "run")
+def test_with_no_share_for_validation_the_last_epoch_is_tested(data, tmp_path):
+    with pytest.warns(TrainingWarning, match="no validation split"):
+        result = train(data, tmp_path / "run", split=(0.7, 0, 0.3))
     assert (result.val_score, result.best_epoch) == (None, 8)
 
 

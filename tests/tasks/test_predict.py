@@ -12,7 +12,7 @@ from jgraph.tasks import federated, graphs, nodes, pretrain
 from tests.support import assert_close, save_cifar, save_graphs, save_npz, slow
 
 SMALL = {"hidden": 8, "progress": False, "devices": 1}
-NAMES = np.array(["=SUM(A1)", "NA", "Zürich"])
+NAMES = np.array(["=SUM(A1)", "None", "Zürich"])
 IDS = np.array(["007", "7", "NA", "=1+1", "-5", "@x", *(f"n{i}" for i in range(54))])
 
 
@@ -80,7 +80,7 @@ def test_files_keep_text_as_text_and_are_not_overwritten(trained, tmp_path, caps
     with (tmp_path / "p.csv").open(encoding="utf-8", newline="") as file:
         ids, classes, *_ = zip(*csv.reader(file), strict=True)
     assert ids[1:7] == ("-5", "007", "7", "'=1+1", "'@x", "NA")
-    assert set(classes[1:]) == {"'=SUM(A1)", "NA", "Zürich"}
+    assert set(classes[1:]) == {"'=SUM(A1)", "None", "Zürich"}
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "p.parquet"), table, check_dtype=False)
     assert np.array_equal(np.load(tmp_path / "p.npy"), table.iloc[:, 2:])
     assert json.loads((tmp_path / "p.npy.json").read_text())["id"] == table.id.tolist()

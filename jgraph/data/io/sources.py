@@ -112,16 +112,21 @@ def read_source(
     *,
     level: Level | None = None,
     fit_on: np.ndarray | None = None,
+    given: Collection[str] = (),
 ) -> Dataset | Images:
     """With a model's `encodings`, columns become features as they did in its training data.
 
-    Its options for tables then need not apply. With `level="graphs"`, a file of one graph is a set
+    Its options for tables then need not apply, unless they were `given` anew.
+
+    With `level="graphs"`, a file of one graph is a set
     of one, unless it has a label for each node.
 
     `fit_on` is a mask over the nodes, as an earlier reading of the same files numbers them. Only
     those rows then decide which columns are features, and their statistics and vocabularies.
     """
-    unused = options.given_for_tables().keys() & (vars(options) if encodings is None else ROLES)
+    unused = options.given_for_tables().keys() & (
+        vars(options) if encodings is None else {*ROLES, *given}
+    )
     check_option("target", target, (None, *get_args(Target)))
     if not (source := source or options.edges):
         raise InputError("there is no data: give --data, or --edges")

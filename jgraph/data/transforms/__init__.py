@@ -16,9 +16,10 @@ from jgraph.data.transforms.features import (
     with_features,
     with_unit_rows,
 )
-from jgraph.data.transforms.splits import stratified_fold, stratified_split
+from jgraph.data.transforms.splits import held_out, stratified_fold, stratified_split
 
 __all__ = [
+    "held_out",
     "induced",
     "moments",
     "scaled",

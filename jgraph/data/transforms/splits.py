@@ -7,6 +7,7 @@ import numpy as np
 from jgraph.data.dataset import SPLITS, labelled
 
 _VALUE_STRATA = 10
+_HELD_OUT_EVERY = 5
 
 
 def stratified_split(
@@ -47,3 +48,13 @@ def _strata(labels: np.ndarray) -> np.ndarray:
         return np.where(labels.any(1), labels[:, np.argsort(labels.sum(0))].argmax(1), -1)
     rank = labels[:, 0].argsort(kind="stable").argsort()
     return rank // max(-(-len(labels) // _VALUE_STRATA), _VALUE_STRATA)
+
+
+def held_out(labels: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """A fifth of the training rows, always the same, that leaves each stratum one to train on."""
+    rows = np.flatnonzero(train)
+    order, strata = _by_stratum(labels[rows], seed=0)
+    can_be_spared = np.append(False, strata[1:] == strata[:-1])
+    chosen = np.zeros(len(labels), bool)
+    chosen[rows[order[can_be_spared][::_HELD_OUT_EVERY]]] = True
+    return chosen

@@ -81,7 +81,13 @@ def run(config: Config) -> Result:
 
 
 def load(config: Config) -> Dataset | Images:
-    return sources.read(config, target=config.target, split_index=config.split_index)
+    how: dict[str, Any] = {"target": config.target, "split_index": config.split_index}
+    found = sources.read(config, **how)
+    return (
+        found
+        if isinstance(found, Images)
+        else sources.as_first_read(found, config, config.out, **how)
+    )
 
 
 def deal(source: Dataset | Images, config: Config) -> Examples:
@@ -91,13 +97,13 @@ def deal(source: Dataset | Images, config: Config) -> Examples:
 
 def _examples(source: Dataset | Images, config: Config) -> Examples:
     if isinstance(source, Images):
-        return ImageExamples(sources.with_split(source, config, config.seed), config)
+        return ImageExamples(sources.with_split(source, config, config.seed, config.out), config)
     dataset, steps = (
-        sources.with_split(source, config, config.seed),
+        sources.with_split(source, config, config.seed, config.out),
         _pipeline(config, source.level),
     )
     if isinstance(steps, GraphSetPipeline):
-        return GraphExamples(steps(dataset), config)
+        return GraphExamples(steps(sources.with_stored_scaling(dataset, config.out)), config)
     return NodeExamples(steps.transform(dataset), config)
 
 
@@ -136,7 +142,7 @@ def inference(saved: SavedRun) -> Inference:
 def saved_scores(saved: SavedRun, **files: Any) -> tuple[str, Row]:
     """The data's name, and the scores of a run's best model on it, without training."""
     trained = saved.settings(Config)
-    config = replace(trained, **files, layout="single", devices=1)
+    config = replace(trained, **files, layout="single", devices=1, out=saved.path)
     source = load(config)
     if source.digest() != saved.data_digest:
         raise InputError(f"{saved.path} was trained on other data ({trained.data})")

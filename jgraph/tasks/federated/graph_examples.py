@@ -29,6 +29,7 @@ from jgraph.sharding.shard import shard
 from jgraph.tasks.federated.config import Config
 from jgraph.tasks.federated.examples import ClientBatch, Examples
 from jgraph.tasks.task_model import TaskModel
+from jgraph.training import diagnostics
 
 _VIEW_RATE = 0.1
 
@@ -38,6 +39,7 @@ class _OfGraphs(Examples):
         if dataset.target != "classes":
             raise InputError(f"federated needs one class for each sample, unlike {dataset}")
         self.dataset, self.config, self.signature = dataset, config, Signature.of(dataset)
+        diagnostics.check_data(dataset)
         is_real = not isinstance(self.signature.width, tuple)
         if config.drop_feature_rate and not is_real:
             raise InputError(

@@ -20,10 +20,11 @@ from jgraph.sharding.clients import Clients
 from jgraph.tasks.federated.client_costs import client_costs
 from jgraph.tasks.federated.config import make_mesh, make_rate
 from jgraph.tasks.federated.examples import Examples
+from jgraph.training import diagnostics
 from jgraph.training.checkpoints import filled_from, flat
 from jgraph.training.hooks import Hook
 from jgraph.training.losses import cross_entropy, masked_mean
-from jgraph.training.metrics import as_float
+from jgraph.training.metrics import Metric, accuracy, as_float
 from jgraph.training.objective import Monitor, Row
 
 
@@ -112,7 +113,8 @@ class FederatedTrainer(Hook):
         ]
         tested = {"test_score": scores["test_score"], "test_top5": scores["test_top5"]}
         costs = client_costs(self.examples, self.train_state.model().first())
-        return tested | {"members": members} | costs
+        usual = diagnostics.baseline(self.examples.dataset, Metric(accuracy))
+        return tested | {"members": members, "baseline": usual} | costs
 
     def snapshot(self) -> dict[str, Any]:
         return {"best": self._best} | flat(self.train_state.slot_states)
