@@ -115,7 +115,10 @@ def from_networkx(
 
 
 def to_networkx(dataset: Dataset) -> Any:
-    """A DiGraph with `x`, `y` and `weight`; or a MultiDiGraph, if an edge is repeated."""
+    """A DiGraph with `x`, `y` and `weight`; or a MultiDiGraph, if an edge is repeated.
+
+    Each node also has `train_mask`, `val_mask` and `test_mask`, and its `text` if there are any.
+    """
     import networkx
 
     if dataset.level != "nodes":
@@ -129,9 +132,12 @@ def to_networkx(dataset: Dataset) -> Any:
         label = dataset.labels[index]
         attributes = {"y": dataset.class_names[label] if dataset.class_names else label}
         attributes = attributes if has_label else {}
-        graph.add_node(
-            nodes[index], **attributes, **{"x": own.nodes[index]} if dataset.width else {}
-        )
+        attributes |= {f"{split}_mask": bool(mask[index]) for split, mask in dataset.splits.items()}
+        if dataset.width:
+            attributes["x"] = own.nodes[index]
+        if dataset.texts is not None:
+            attributes["text"] = dataset.texts[index]
+        graph.add_node(nodes[index], **attributes)
     for index, (sender, receiver) in enumerate(zip(own.senders, own.receivers, strict=True)):
         weight = {} if own.edges is None else {"weight": float(own.edges[index])}
         graph.add_edge(nodes[sender], nodes[receiver], **weight)
@@ -167,7 +173,11 @@ class _Attributes(NamedArrays):
 
 
 def to_pyg(dataset: Dataset) -> Any:
-    """A `Data`. A set of graphs is one disconnected graph, with `batch` and `ptr`."""
+    """A `Data`. A set of graphs is one disconnected graph, with `batch` and `ptr`.
+
+    It has the splits as masks, and `y_kind` and `class_names` as strings. PyG's samplers take no
+    strings for each node, so ids and texts are left out, with a warning.
+    """
     import torch
     from torch_geometric.data import Data
 
@@ -177,7 +187,17 @@ def to_pyg(dataset: Dataset) -> Any:
         for name, array in arrays.items()
         if array.dtype.kind != "U"
     }
-    return Data(**tensors, num_nodes=int(np.sum(np.asarray(dataset.graph.n_node))))
+    if unused := [name for name in ("ids", "texts") if getattr(dataset, name) is not None]:
+        warnings.warn(
+            f"left out: {', '.join(unused)}. The data set has them in the order of the nodes",
+            stacklevel=2,
+        )
+    return Data(
+        **tensors,
+        y_kind=dataset.target,
+        class_names=None if dataset.class_names is None else list(dataset.class_names),
+        num_nodes=int(np.sum(np.asarray(dataset.graph.n_node))),
+    )
 
 
 def _with_warnings(dataset: Dataset) -> Dataset:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import networkx
 import numpy as np
 import pandas as pd
@@ -54,6 +56,23 @@ def test_pyg(dataset, tmp_path):
         theirs = data.to_pyg(one)
         assert theirs.validate() and data.from_pyg(theirs).digest() == one.digest()
     assert np.array_equal(theirs.edge_index[0], one.graph.senders)
+
+
+def test_networkx_gets_the_split_and_the_texts(dataset):
+    back = data.from_networkx(data.to_networkx(dataset))
+    assert all(np.array_equal(back.splits[name], mask) for name, mask in dataset.splits.items())
+    texts = [f"about {node}" for node in range(len(dataset.labels))]
+    assert data.to_networkx(replace(dataset, texts=texts)).nodes[2]["text"] == "about 2"
+
+
+def test_pyg_gets_what_the_labels_are_and_other_strings_are_named():
+    pytest.importorskip("torch_geometric")
+    values = data.from_scipy(np.eye(3), labels=[30, 41, 52], target="values")
+    assert data.from_pyg(data.to_pyg(values)).labels.tolist() == [[30], [41], [52]]
+    named = data.from_scipy(np.eye(3), labels=["b", "a", "b"])
+    with pytest.warns(UserWarning, match="left out: ids, texts"):
+        theirs = data.to_pyg(replace(named, ids=list("pqr"), texts=list("stu")))
+    assert data.from_pyg(theirs).class_names == ["a", "b"]
 
 
 def test_neither_library_is_imported_until_used():

@@ -38,7 +38,7 @@ def from_arrays(
     """From arrays under PyG's names. `level` says what a lone graph is wanted as."""
     senders, receivers = edge_ends(archive["edge_index"], "edge_index")
     features, labels = archive.get("x"), archive.get("y")
-    kind = str(archive["y_kind"].item()) if "y_kind" in archive else None
+    kind = str(archive["y_kind"].flat[0]) if "y_kind" in archive else None
     check_option("y_kind", kind, (None, *get_args(Target)))
     known: dict[str, Any] = {"class_names": _strings(archive.get("class_names")), "target": kind}
     sizes = _graph_sizes(archive)
