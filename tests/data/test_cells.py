@@ -54,6 +54,36 @@ def test_other_columns_show_which_mark_is_the_decimal_one(tmp_path):
             load(column(tmp_path, cells, sep, v=[other, "1", "2"]))
 
 
+@pytest.mark.parametrize("sep", [";", ","])
+def test_other_columns_do_not_settle_what_looks_like_thousands(tmp_path, sep):
+    with pytest.raises(InputError, match=r"column label .* --decimal"):
+        load(column(tmp_path, ["900", "1.011", "1.120"], sep, latitude=["47.37", "59.9", "2"]))
+    assert values(tmp_path, decimal="comma") == [900, 1011, 1120]
+
+
+@pytest.mark.parametrize("placeholder", [1, -1, 1200])
+def test_a_placeholder_among_three_decimals_is_no_doubt(tmp_path, placeholder):
+    found = values(column(tmp_path, [str(placeholder), "1.011", "1.120"]))
+    assert found == pytest.approx([placeholder, 1.011, 1.12])
+
+
+@pytest.mark.parametrize("word", [".", "(null)", "[NULL]", "#DIV/0!", "#VALUE!"])
+def test_more_words_are_missing_among_numbers_and_doubtful_among_names(tmp_path, word):
+    assert load(column(tmp_path, ["1", word, "0"])).labels.tolist() == [1, -1, 0]
+    with pytest.warns(UserWarning, match="label is taken for a class.* --missing-values"):
+        assert load(column(tmp_path, ["b", word, "a"])).classes == 3
+    assert load(tmp_path, missing_values=word).labels.tolist() == [1, -1, 0]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[f"USD {price}" for price in PRICES], np.where(GAPS, "unknown", PRICES.astype(str))],
+)
+def test_amounts_that_are_not_read_as_numbers_are_pointed_out(tmp_path, cells):
+    with pytest.warns(UserWarning, match="the column cost looks like amounts"):
+        load(save(tmp_path, node_table(cost=cells)))
+
+
 def test_a_gap_does_not_hide_thousands_marks(tmp_path):
     found = values(column(tmp_path, ["nan", "1.011", "900"], ";"), decimal="comma")
     assert found[1:] == [1011, 900]
@@ -131,6 +161,7 @@ def test_a_missing_word_is_no_class_and_no_category_but_may_be_an_id(tmp_path, w
     assert (found.digest(), found.encodings) == (clean.digest(), clean.encodings)
     assert found.class_names == ["blue", "green", "red"] and word in found.ids
     assert f"{word} in label counts as no label, 12 time(s)" in found.describe()
+    assert f"town: {word} counts as no value, 12 time(s)" in found.describe()
 
 
 @pytest.mark.parametrize("saved", [save_npz, lambda path, y: save_graphs(path, [2] * NODES, y=y)])

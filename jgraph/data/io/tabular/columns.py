@@ -12,6 +12,7 @@ from jgraph.data.checks import check_features_fit
 from jgraph.data.io.tabular import ids
 from jgraph.data.io.tabular.names import listed
 from jgraph.data.io.tabular.sheet import Sheet
+from jgraph.data.labels import are_amounts
 
 Encoding = dict[str, Any]
 """A column's `name` and `kind`; for numbers `fill`, `centre` and `scale`, and else its `values`."""
@@ -19,7 +20,7 @@ Encoding = dict[str, Any]
 _MOST_VALUES = {"categories": 1000, "words": 2000}
 _TAME = 10
 """Numbers within ± this are left as they are."""
-_FEW_ROWS = 20
+_FEW_ROWS, _SAMPLE = 20, 200
 
 
 def choose(
@@ -46,6 +47,14 @@ def choose(
             )
         if not len(filled := seen.filter(pc.not_equal(seen, ""))):
             return "empty"
+        if are_amounts((sample := filled[:_SAMPLE]).unique().to_pylist(), len(sample)):
+            warnings.warn(
+                f"{sheet.path.name}: the column {name} looks like amounts, but is not read as "
+                "numbers. Remove any unit, and give a word that means no value to "
+                f"--missing-values. Or pass --categorical-columns {name} or "
+                f"--ignore-columns {name}",
+                stacklevel=1,
+            )
         if 2 * pc.count_distinct(filled).as_py() > len(filled):
             if pc.mean(pc.count_substring(filled, " ")).as_py() >= 0.5:
                 kind = "words"
@@ -73,7 +82,14 @@ def encode(sheet: Sheet, encodings: Sequence[Encoding], notes: list[str]) -> np.
             gaps += int(np.sum(is_missing := np.isnan(values)))
             block[:, 0] = (np.where(is_missing, one["fill"], values) - one["centre"]) / one["scale"]
             continue
-        new = mark(block, *_tokens(_cells(sheet, one), one["kind"]), one)
+        cells, typed = _cells(sheet, one), sheet.strings(one["name"])
+        if len(blanked := typed.filter(pc.not_equal(typed, cells))):
+            words = listed(sorted(pa.chunked_array(blanked).unique().to_pylist()))
+            notes.append(
+                f"{one['name']}: {words} counts as no value, {len(blanked):,} time(s). If it is a "
+                "name, pass --missing-values ''"
+            )
+        new = mark(block, *_tokens(cells, one["kind"]), one)
         if new and one["kind"] == "categories":
             notes.append(f"{one['name']}: {new:,} cell(s) of a rare or new category count as none")
             if 2 * new > len(sheet):

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jgraph.data import missing
 from jgraph.data.dataset import Target
 from jgraph.data.io.tabular import ids
 from jgraph.data.io.tabular.names import listed
@@ -57,6 +58,13 @@ def _named(sheet: Sheet, name: str, target: Target | None) -> Labels:
     if len(pc.utf8_lower(names).unique()) < len(names):
         message = f"some classes in {name} differ only in letter case, and are kept apart"
         warnings.warn(message, stacklevel=1)
+    suspects = [one for one in classes if one.lower() in missing.AMONG_NUMBERS]
+    if suspects and sheet.missing_words == missing.WORDS:
+        warnings.warn(
+            f"{sheet.path.name}: {suspects[0]!r} in the column {name} is taken for a class. If it "
+            "means no label, give it to --missing-values",
+            stacklevel=1,
+        )
     typed = sheet.strings(name)
     if len(gaps := typed.filter(pc.not_equal(typed, cells))):
         words = listed(sorted(pa.chunked_array(gaps).unique().to_pylist()))

@@ -69,8 +69,11 @@ def in_style(cells: pa.ChunkedArray, style: str) -> np.ndarray | None:
 
 
 def drops_only_some_zeros(cells: pa.ChunkedArray) -> bool:
-    """Whatever writes 900 for 900.000 also writes 1.12 for 1.120, unless that is 1120."""
-    patterns = r"^[+-]?[1-9]\d*$", r"[.,]\d\d0$"
+    """Whatever writes 900 for 900.000 also writes 1.12 for 1.120, unless that is 1120.
+
+    A single digit tells nothing, as it is commonly a default or a placeholder, such as 1 or -1.
+    """
+    patterns = r"^[+-]?[1-9]\d{1,2}$", r"[.,]\d\d0$"
     return all(pc.any(pc.match_substring_regex(cells, one)).as_py() for one in patterns)
 
 

@@ -121,7 +121,7 @@ class Sheet:
         if len(units := numbers.units(cells)) > 1:
             raise self.error(
                 f"the column {name} mixes {' and '.join(units)}. Convert it to one unit, or pass "
-                f"--ignore-columns {name}"
+                f"--categorical-columns {name} or --ignore-columns {name}"
             )
         if units:
             self.notes.append(f"{self.path.name}: {name} is read without its {units[0]}")
@@ -204,9 +204,9 @@ class Sheet:
         row = int(differing[0])
         style = "comma" if "," in cells[row].as_py() else "point"
         usual_style = "comma" if self.separator == ";" else "point"
-        is_usual = style == usual_style and not numbers.drops_only_some_zeros(cells)
         shown = self._styles_shown
-        if shown == {style} or (is_usual and (style in shown or not shown)):
+        is_likely = shown == {style} or (style == usual_style and (style in shown or not shown))
+        if is_likely and not numbers.drops_only_some_zeros(cells):
             return point if style == "point" else comma
         raise self.error(
             f"{cells[row]} in the column {name} may have decimals or thousands. Pass --decimal "
