@@ -56,6 +56,9 @@ def masks(names, true=True, false=False):
         masks(["Is Training", "isValidation", "in_test"], "yes", "no"),
         masks(["train", "dev", "test"], "x", ""),
         masks([None, "val", "test"], 1.0, 0.0),
+        masks(["train", "val", "test"], "ja", "nein"),
+        masks(["use_for_train", "use_for_val", "use_for_test"]),
+        masks(["Training data", "Validation data", "Test data"], 1, 0),
         {"partition": PARTS},
     ],
 )
@@ -74,6 +77,31 @@ def test_a_column_that_may_be_a_split_is_asked_about(tmp_path, name, cells):
     assert load(tmp_path, categorical_columns=name).width == 3
     with pytest.warns(UserWarning, match=f"{name} is not taken for the split"):
         load(save(tmp_path / "labels", node_table(**{name: cells}), "labels.csv"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "name"),
+    [
+        (masks(["train", "eval", "test"]), "eval"),
+        (masks(["train", "val", "holdout"], 1, 0), "holdout"),
+        (masks(["train", "val", "test"], -1, 0), "train"),
+        (masks(["train", "val", "test"], "tensor(True)", "tensor(False)"), "train"),
+        (masks(["train_0", "val_0", "test_0"]) | masks(["train_1", "val_1", "test_1"]), "train_0"),
+        ({"partition": np.where(PARTS == "val", "eval", PARTS)}, "partition"),
+        ({"split": [part[:2] for part in PARTS]}, "split"),
+        ({"split": np.char.add(PARTS, " set")}, "split"),
+    ],
+)
+def test_a_split_in_other_words_is_not_taken_for_features(tmp_path, columns, name):
+    with pytest.raises(InputError, match=f"column {name} may be .*split.*--ignore-columns {name}"):
+        load(save(tmp_path, node_table(**columns)))
+    assert load(tmp_path, ignore_columns=list(columns)).width == 1
+
+
+@pytest.mark.parametrize("names", [("dev", "test"), ("passed_training", "passed_test")])
+def test_columns_that_overlap_are_features(tmp_path, names):
+    found = load(save(tmp_path, node_table(**{names[0]: KINDS // 2, names[1]: NUMBERS % 2})))
+    assert [one["name"] for one in found.encodings] == ["size", *names]
 
 
 def test_columns_only_named_like_splits_stay_features(tmp_path):

@@ -93,6 +93,12 @@ class NodeTable:
                 "split of train, val and test, or a column of true and false for each of those. "
                 f"Otherwise pass --categorical-columns {name} or --ignore-columns {name}"
             )
+        if self.split is not None and (name := splits.unnamed_part(sheet, free, self.split)):
+            raise sheet.error(
+                f"the column {name} may be a part of the split, beside "
+                f"{usual.listed(self.split.columns)}. If so, call the three train, val and test. "
+                f"Otherwise pass --categorical-columns {name} or --ignore-columns {name}"
+            )
 
         def seen(cells: Any) -> Any:
             return cells if fit_on is None else cells.filter(fit_on)
