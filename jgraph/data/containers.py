@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from jgraph.data.io.matrices import dense
+from jgraph.data.io.tabular import names
 from jgraph.errors import InputError
 
 
@@ -39,35 +40,47 @@ def as_array(values: Any) -> np.ndarray:
         raise InputError("the rows differ in length") from None
 
 
-def node_labels(labels: Any, nodes: int) -> np.ndarray:
-    """A mapping, or a pandas object of only some nodes, goes by its keys. All else by position."""
+def node_rows(rows: Any, nodes: int, what: str) -> np.ndarray:
+    """A mapping, or a pandas object of only some nodes, goes by its keys. All else by position.
+
+    `what` is "labels" or "features".
+    """
     import pandas as pd
 
-    if isinstance(labels, Set | str):
-        raise InputError(f"the labels need a row for each node, unlike a {type(labels).__name__}")
-    if isinstance(labels, pd.Series | pd.DataFrame):
-        index = labels.index
+    if isinstance(rows, Set | str | int | float):
+        raise InputError(f"the {what} need a row for each node, unlike a {type(rows).__name__}")
+    if isinstance(rows, pd.DataFrame):
+        for name in rows.columns:
+            if names.NODE_ID.fullmatch(names.tidy(str(name))):
+                warnings.warn(
+                    f"the column {name} is taken for one of the {what}. If it holds the nodes' "
+                    f"numbers, pass {what}.set_index({name!r}).sort_index()",
+                    stacklevel=1,
+                )
+    if isinstance(rows, pd.Series | pd.DataFrame):
+        index = rows.index
         are_nodes = index.dtype.kind in "iu" and index.is_unique and index.isin(range(nodes)).all()
         if are_nodes and len(index) < nodes and not isinstance(index, pd.RangeIndex):
-            labels = labels.astype(object).reindex(range(nodes))
+            rows = rows.astype(object).reindex(range(nodes))
         elif are_nodes and not index.is_monotonic_increasing:
             warnings.warn(
-                "the labels are taken in the order of their rows, and not by their index. If that "
-                "holds the nodes' numbers, pass labels.sort_index()",
+                f"the {what} are taken in the order of their rows, and not by their index. If that "
+                f"holds the nodes' numbers, pass {what}.sort_index()",
                 stacklevel=1,
             )
-    elif isinstance(labels, Mapping):
-        if strangers := set(labels) - set(range(nodes)):
+    elif isinstance(rows, Mapping):
+        if strangers := set(rows) - set(range(nodes)):
             raise InputError(
-                f"the labels have the key {min(strangers, key=str)!r}, but the nodes are 0 to "
+                f"the {what} have the key {min(strangers, key=str)!r}, but the nodes are 0 to "
                 f"{nodes - 1}"
             )
-        labels = [labels.get(node) for node in range(nodes)]
-    elif not hasattr(labels, "shape"):
-        labels = list(labels)
-    array = np.atleast_1d(as_array(labels))
+        rows = [rows.get(node) for node in range(nodes)]
+    elif not hasattr(rows, "shape"):
+        rows = list(rows)
+    array = np.atleast_1d(as_array(rows))
     if len(array) != nodes:
-        raise InputError(f"there are {nodes} nodes but {len(array)} labels")
+        items = what if what == "labels" else f"rows of {what}"
+        raise InputError(f"there are {nodes} nodes but {len(array)} {items}")
     return array
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from jgraph.data.assemble import Arrays, assemble
-from jgraph.data.containers import as_array, node_labels
+from jgraph.data.containers import as_array, node_rows
 from jgraph.data.dataset import Dataset, Target, labelled
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs
 from jgraph.data.io import npz
@@ -24,16 +24,15 @@ def from_scipy(
     """Entry [i, j] is an edge from i to j, with that weight.
 
     Args:
-        features: an array, a sparse matrix or a DataFrame, with a row for each node.
+        features: an array, a sparse matrix or a DataFrame, with a row for each node, or a dict
+            from a node's number to its row.
         labels: a list, an array, a Series or a DataFrame with a row for each node, or a dict from
             a node's number to its label. None, NaN and pandas' NA are no label.
     """
     adjacency = scipy.sparse.coo_array(adjacency)
     (senders, receivers, weights), nodes = links_of(adjacency), adjacency.shape[0]
-    rows = None if features is None else np.atleast_1d(as_array(features))
-    if rows is not None and len(rows) != nodes:
-        raise InputError(f"there are {nodes} nodes but {len(rows)} rows of features")
-    labels = np.full(nodes, -1) if labels is None else node_labels(labels, nodes)
+    rows = None if features is None else node_rows(features, nodes, "features")
+    labels = np.full(nodes, -1) if labels is None else node_rows(labels, nodes, "labels")
     arrays = Arrays("matrix", rows, senders, receivers, labels, {}, weights)
     return _with_warnings(assemble(arrays, target))
 
@@ -88,7 +87,13 @@ def from_networkx(
     }
     place = {node: index for index, node in enumerate(nodes)}
     edges = graph.to_directed(as_view=True).edges(data=True)
-    table = np.array([(place[a], place[b], own.get(weight, 1)) for a, b, own in edges], float)
+    try:
+        table = np.array([(place[a], place[b], own.get(weight, 1)) for a, b, own in edges], float)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"the edge attribute {weight} is not a number for each edge. To go without weights, "
+            "pass weight=None"
+        ) from None
     senders, receivers, weights = table.reshape(-1, 3).T
     unused = {
         "node": present - {*names, label or "y", *masks},
@@ -175,8 +180,8 @@ class _Attributes(NamedArrays):
 def to_pyg(dataset: Dataset) -> Any:
     """A `Data`. A set of graphs is one disconnected graph, with `batch` and `ptr`.
 
-    It has the splits as masks, and `y_kind` and `class_names` as strings. PyG's samplers take no
-    strings for each node, so ids and texts are left out, with a warning.
+    It has the splits as masks, and `y_kind`, `y_metric` and `class_names` as strings. PyG's
+    samplers take no strings for each node, so ids and texts are left out, with a warning.
     """
     import torch
     from torch_geometric.data import Data
@@ -195,6 +200,7 @@ def to_pyg(dataset: Dataset) -> Any:
     return Data(
         **tensors,
         y_kind=dataset.target,
+        y_metric=dataset.metric,
         class_names=None if dataset.class_names is None else list(dataset.class_names),
         num_nodes=int(np.sum(np.asarray(dataset.graph.n_node))),
     )

@@ -136,6 +136,8 @@ def test_labels_in_any_container(labels, last):
         ({"labels": {0, 1, 2, 3}}, "unlike a set"),
         ({"labels": pd.DataFrame({"kind": [1, 0]})}, "4 nodes but 2 labels"),
         ({"labels": [[1], [1, 0], [0], [1]]}, "differ in length"),
+        ({"labels": 3}, "a row for each node"),
+        ({"features": {4: [1.0]}}, "the features have the key 4"),
         ({"features": np.eye(5)}, "4 nodes but 5 rows of features"),
     ],
 )
@@ -149,3 +151,26 @@ def test_frames_of_nullable_features_and_of_shuffled_labels():
     with pytest.warns(UserWarning, match="sort_index"):
         found = data.from_scipy(np.eye(2), features, pd.Series([1, 0], index=[1, 0]))
     assert (found.graph.nodes.tolist(), found.labels.tolist()) == ([[1, 1], [2, 0]], [1, 0])
+
+
+def test_features_are_joined_as_labels_are():
+    assert data.from_scipy(np.eye(2), {1: [5], 0: [7]}).graph.nodes.tolist() == [[7], [5]]
+    with pytest.warns(UserWarning, match="features.sort_index"):
+        data.from_scipy(np.eye(2), pd.DataFrame({"a": [5, 7]}, index=[1, 0]))
+    with pytest.warns(UserWarning, match="the column id is taken for one of the labels"):
+        data.from_scipy(np.eye(2), labels=pd.DataFrame({"id": [0, 1], "kind": [3, 2]}))
+
+
+def test_weights_that_are_words_are_refused():
+    with pytest.raises(jgraph.InputError, match=r"weight is not a number.*weight=None"):
+        data.from_networkx(networkx.Graph([(0, 1, {"weight": "strong"})]))
+
+
+def test_a_saved_set_keeps_its_metric(dataset, tmp_path):
+    data.save(replace(dataset, metric="macro_f1"), tmp_path / "saved.npz")
+    assert jgraph.load(tmp_path / "saved.npz").metric == "macro_f1"
+
+
+def test_a_mask_of_0_and_1_may_be_named_like_ids(tmp_path):
+    np.savez(tmp_path / "g.npz", edge_index=[[0], [1]], y=[0, 1, 0], train_idx=[0, 0, 1])
+    assert jgraph.load(tmp_path / "g.npz").splits["train"].tolist() == [0, 0, 1]

@@ -41,6 +41,7 @@ def from_arrays(
     kind = str(archive["y_kind"].flat[0]) if "y_kind" in archive else None
     check_option("y_kind", kind, (None, *get_args(Target)))
     known: dict[str, Any] = {"class_names": _strings(archive.get("class_names")), "target": kind}
+    known["metric"] = str(archive["y_metric"].flat[0]) if "y_metric" in archive else None
     sizes = _graph_sizes(archive)
     is_set = len(sizes) > 1
     if not is_set and level == "graphs":
@@ -87,6 +88,7 @@ def to_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
         "ids": dataset.ids,
         "class_names": dataset.class_names,
         "y_kind": [dataset.target],
+        "y_metric": dataset.metric and [dataset.metric],
     }
     if dataset.level == "graphs":
         arrays["ptr"] = np.cumsum([0, *graph.n_node])
@@ -132,7 +134,8 @@ def _splits(archive: NamedArrays, count: int, item: str) -> dict[str, np.ndarray
         for name in f"{word}_idx", f"{word}_index", f"idx_{word}":
             if split not in splits and name in archive:
                 ids = archive[name]
-                splits[split] = ids if ids.dtype == bool else mask_of(ids, count, item)
+                is_mask = ids.dtype == bool or (ids.size == count > 2 and ids.max() <= 1)
+                splits[split] = ids if is_mask else mask_of(ids, count, item)
     return splits
 
 
