@@ -367,3 +367,10 @@ def test_the_published_tables(real_data):
     assert "22,470 nodes, 341,646 edges, 4,714 features, 4 classes" in repr(facebook)
     assert facebook.class_names[facebook.labels[0]] == "tvshow"
     assert chameleon.target == "values" and chameleon.labels[:3, 0].tolist() == [171, 8089, 8568]
+
+
+@pytest.mark.filterwarnings("error")
+def test_none_and_a_minus_are_ordinary_classes(tmp_path):
+    (tmp_path / "edges.csv").write_text("source,target\na,b\nb,c\n")
+    (tmp_path / "labels.csv").write_text("id,label\na,+\nb,-\nc,None\n")
+    assert jgraph.load(tmp_path).class_names == ["+", "-", "None"]

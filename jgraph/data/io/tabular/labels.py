@@ -58,7 +58,8 @@ def _named(sheet: Sheet, name: str, target: Target | None) -> Labels:
     if len(pc.utf8_lower(names).unique()) < len(names):
         message = f"some classes in {name} differ only in letter case, and are kept apart"
         warnings.warn(message, stacklevel=1)
-    suspects = [one for one in classes if one.lower() in missing.AMONG_NUMBERS]
+    doubtful = set(missing.AMONG_NUMBERS) - {"none", "-"}  # Those two often name a class.
+    suspects = [one for one in classes if one.lower() in doubtful]
     if suspects and sheet.missing_words == missing.WORDS:
         warnings.warn(
             f"{sheet.path.name}: {suspects[0]!r} in the column {name} is taken for a class. If it "
