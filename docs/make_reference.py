@@ -23,6 +23,9 @@ MODULES = [
     *(f"jgraph.tasks.{t}" for t in TASKS),
 ]
 _INTERNAL = {("GCNLayer", "precompute"), ("SAGELayer", "precompute"), ("Rounds", "compiled")}
+_INTERNAL |= {("Rounds", "portable_model")}
+_BASES = jgraph.Hook, jgraph.loaders.Loader
+"""Their methods are listed once, and not again for each subclass."""
 _INTRODUCTION = """# Reference
 
 Made from the docstrings by `python -m docs.make_reference`. These names, their arguments, the
@@ -47,7 +50,8 @@ def _members(kind: type) -> Iterator[tuple[str, Any]]:
     """Its own and inherited calls, and its other methods and properties that have a docstring."""
     for name, member in inspect.getmembers(kind):
         function = getattr(member, "fget", member)
-        if (kind.__name__, name) in _INTERNAL:
+        is_inherited = kind not in _BASES and issubclass(kind, _BASES)
+        if (kind.__name__, name) in _INTERNAL or is_inherited:
             continue
         if not (inspect.isfunction(function) and function.__module__.startswith("jgraph")):
             continue

@@ -17,8 +17,7 @@ from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.errors import InputError
 from jgraph.sharding import Layout
-from jgraph.training.describe import describe_model
-from jgraph.training.fit import TASK
+from jgraph.training.identity import TASK, describe_model
 from jgraph.training.run import Run
 from jgraph.training.run_folder import first_difference
 

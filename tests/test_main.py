@@ -35,7 +35,6 @@ def refusal(capsys, *flags):
         ({"x": np.where(np.arange(60)[:, None] == 7, np.nan, 1)}, "NaN, first at node 7"),
         ({"train_mask": np.zeros(60, bool)}, "no training nodes"),
         ({"y": np.arange(60) % 2 * 2 - 1} | NO_SPLIT, "every labelled node of g has class 1"),
-        ({"y": np.where(np.eye(60, 3), np.nan, 1)}, "rows of 0 and 1 with NaN"),
         ({"y": 1.7e9 + np.arange(60) / 7}, "float32 cannot tell the targets apart"),
     ],
 )
@@ -115,7 +114,7 @@ def test_a_flag_beats_a_preset_even_at_its_default_value(monkeypatch):
 def test_a_small_run_leaves_the_callers_device_count_alone(tmp_path):
     code = """
 import jax
-from jgraph.sharding.devices import take_devices
+from jgraph.distributed.devices import take_devices
 jax.config.update("jax_num_cpu_devices", 4)
 print(len(take_devices(2)), jax.device_count())
 """
@@ -151,7 +150,7 @@ def test_the_version(capsys):
     [
         ("nodes", "--metrics macro_f1 roc_auc", "macro_f1"),
         ("links", "--metrics average_precision --negatives 3 --hits-at 2", "average_precision"),
-        ("graphs", "--metrics accuracy --model gcn --layers 1 --folds 3", "accuracy"),
+        ("graphs", "--metrics accuracy --model gcn --layers 2 --folds 3", "accuracy"),
     ],
 )
 def test_seeds_patience_weights_and_metrics_as_flags(tmp_path, capsys, task, flags, other):

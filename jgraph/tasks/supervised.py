@@ -28,7 +28,7 @@ from jgraph.tasks.task_model import TaskModel
 from jgraph.training.auto_tuner import AutoTuner
 from jgraph.training.hooks import Hook
 from jgraph.training.lossy_halos import LossyHalos
-from jgraph.training.metrics import default_metric
+from jgraph.training.metrics import default_metric, named_metric
 from jgraph.training.objective import make_objective
 
 
@@ -136,6 +136,8 @@ def lossy_halos(config: WholeGraphSettings) -> Hook:
 
 def scoring(dataset: Dataset, metric: str | None, settings: ScoringSettings) -> dict[str, Any]:
     """The arguments of `fit` that say what is minimised and measured, checked against the data."""
+    if metric is not None:
+        named_metric(dataset, metric, "metric")
     options: dict[str, Any] = {
         "metrics": [metric or default_metric(dataset), *settings.metrics],
         "class_weights": None if settings.class_weights == "none" else settings.class_weights,

@@ -1,6 +1,5 @@
 """Training any model on any loader."""
 
-import math
 import os
 import signal
 import sys
@@ -9,32 +8,26 @@ from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
 import optax
 from flax import nnx
 
 from jgraph.data import Dataset
-from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import connected_mesh
 from jgraph.errors import InputError, check_positive
 from jgraph.loaders import FullBatchLoader, GraphLoader, Loader
 from jgraph.sharding import Layout, Single
-from jgraph.training.describe import describe_model, describe_optimizer
 from jgraph.training.hooks import Hook
+from jgraph.training.identity import TASK, check_same_code, identity_of, placement
 from jgraph.training.loop import Loop
 from jgraph.training.losses import ClassWeights
-from jgraph.training.objective import Metrics, Mode, Monitor, OutputLoss, Row, make_objective
+from jgraph.training.objective import Metrics, Mode, Monitor, OutputLoss, make_objective
 from jgraph.training.optimizer import make_optimizer
 from jgraph.training.preemption import Stopped
 from jgraph.training.result import repeat
 from jgraph.training.run import Run
 from jgraph.training.run_folder import Duration, Identity, RunFolder, summarising
 from jgraph.training.trainer import LoaderTrainer
-
-TASK = "fit"
-_SAME_LOSS = 0.02
-"""How far another layout, device or rounding may move a stored model's validation loss."""
 
 
 def fit(
@@ -123,13 +116,13 @@ def fit(
             raise InputError("`patience` needs a validation split that chooses the best epoch")
         if out is None or isinstance(out, RunFolder):
             loop = Loop(trainer, duration, out)
-            result = loop.run(_placement(loader), shown)
+            result = loop.run(placement(loader), shown)
         else:
             trainer.check()
-            identity = _identity(trainer, duration, seed, class_weights)
+            identity = identity_of(trainer, duration, seed, class_weights)
             folder = RunFolder(out, identity)
-            loop = Loop(trainer, duration, folder, partial(_check_same_code, trainer, folder))
-            result = _exiting_on_sigterm(partial(loop.run, _placement(loader), shown))
+            loop = Loop(trainer, duration, folder, partial(check_same_code, trainer, folder))
+            result = _exiting_on_sigterm(partial(loop.run, placement(loader), shown))
         return Run(trainer.train_state.portable_model(), result, loop.rows, loader)
 
     if seeds == 1:
@@ -206,54 +199,6 @@ def _validates(trainer: LoaderTrainer) -> bool:
     if any(trainer.monitor.metric in hook.metrics for hook in trainer.hooks):
         return True
     return any("val" in masks for _, masks in trainer.loader.evaluation())
-
-
-def _placement(loader: Loader) -> dict[str, Any]:
-    mesh = getattr(loader.layout, "mesh", None)
-    return {
-        "data": loader.dataset.name,
-        "layout": type(loader.layout).__name__.lower(),
-        "devices": 1 if mesh is None else mesh.size,
-    }
-
-
-def _identity(
-    trainer: LoaderTrainer, duration: Duration, seed: int, class_weights: ClassWeights
-) -> Identity:
-    loader, train_state = trainer.loader, trainer.train_state
-    state, moves = describe_optimizer(trainer.optimizer, train_state.state.params)
-    fixed = {
-        "seeds": 1,
-        "seed": seed,
-        "monitor": trainer.monitor.metric,
-        "mode": trainer.monitor.mode,
-        "class_weights": np.asarray(class_weights).tolist(),
-        "batch_size": getattr(loader, "batch_size", None),
-        "model": describe_model(train_state.model()),
-        "optimizer": state,
-    }
-    once_finished = {
-        "optimizer's setting": moves,
-        "metrics": list(trainer.objective.metrics),
-        "patience": duration.patience,
-        "hooks": [type(hook).__name__ for hook in trainer.hooks],
-    }
-    settings = _placement(loader) | {"epochs": duration.epochs} | fixed | once_finished
-    dataset = loader.dataset
-    schema = DataSchema.as_given(dataset)
-    return Identity(TASK, dataset.digest(), settings, fixed, once_finished, schema)
-
-
-def _check_same_code(trainer: LoaderTrainer, folder: RunFolder, stored: Row) -> None:
-    """Code is not stored, so a change to it shows only in what the stored model computes."""
-    if (before := stored.get("val_loss")) is None:
-        return
-    now = trainer.evaluate()["val_loss"]
-    if now is None or not math.isclose(now, before, rel_tol=_SAME_LOSS, abs_tol=1e-4):
-        raise InputError(
-            f"{folder.path} holds a run with another `model` or `loss`: its best epoch had the "
-            f"validation loss {before}, and now has {now}; choose another `out`"
-        )
 
 
 def _exiting_on_sigterm(train: Callable[[], dict[str, Any]]) -> dict[str, Any]:

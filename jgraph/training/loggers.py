@@ -5,7 +5,7 @@ import importlib.util
 import io
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jgraph.data.checks import reading
 from jgraph.distributed import coordination
@@ -13,6 +13,10 @@ from jgraph.errors import InputError
 from jgraph.training.hooks import Hook
 from jgraph.training.objective import Row
 from jgraph.training.run_folder import replace_text, writing
+
+if TYPE_CHECKING:
+    from tensorboardX import SummaryWriter
+    from wandb import Run as WandbRun
 
 COLUMNS = "epoch", "loss", "train_score", "val_score", "val_loss", "seconds", "bytes"
 
@@ -82,7 +86,8 @@ class TensorBoardLogger(Hook):
         self, folder: Path, wandb_project: str | None = None, settings: Any = None
     ) -> None:
         self._folder, self._project, self._settings = folder, wandb_project, settings
-        self._writers: list[Any] = []
+        self._tensorboard: SummaryWriter | None = None
+        self._wandb: WandbRun | None = None
 
     def on_epoch(self, row: dict[str, Any]) -> None:
         self.write(row["epoch"], {name: row[name] for name in row if name != "epoch"})
@@ -90,29 +95,32 @@ class TensorBoardLogger(Hook):
     def write(self, step: int, figures: Mapping[str, Any]) -> None:
         if not coordination.is_first():
             return
-        if not self._writers:
-            self._open(step)
+        if self._tensorboard is None:
+            self._tensorboard, self._wandb = self._open_tensorboard(step), self._open_wandb()
         known = {name: value for name, value in figures.items() if isinstance(value, int | float)}
-        tensorboard, *others = self._writers
         for name, value in known.items():
-            tensorboard.add_scalar(name, value, step)
-        for wandb_run in others:
-            wandb_run.log(known, step=step)
+            self._tensorboard.add_scalar(name, value, step)
+        if self._wandb is not None:
+            self._wandb.log(known, step=step)
 
     def on_end(self) -> None:
-        for writer, ending in zip(self._writers, ("close", "finish"), strict=False):
-            getattr(writer, ending)()
+        if self._tensorboard is not None:
+            self._tensorboard.close()
+        if self._wandb is not None:
+            self._wandb.finish()
 
-    def _open(self, step: int) -> None:
+    def _open_tensorboard(self, step: int) -> "SummaryWriter":
         from tensorboardX import SummaryWriter
 
         with writing(folder := self._folder / "tensorboard"):
-            self._writers.append(SummaryWriter(str(folder), purge_step=step))
-        if self._project is not None:
-            import wandb
+            return SummaryWriter(str(folder), purge_step=step)
 
-            try:
-                run = wandb.init(project=self._project, dir=self._folder, config=self._settings)
-            except wandb.errors.Error as error:
-                raise InputError(f"--wandb: {error}") from error
-            self._writers.append(run)
+    def _open_wandb(self) -> "WandbRun | None":
+        if self._project is None:
+            return None
+        import wandb
+
+        try:
+            return wandb.init(project=self._project, dir=self._folder, config=self._settings)
+        except wandb.errors.Error as error:
+            raise InputError(f"--wandb: {error}") from error

@@ -1,6 +1,7 @@
 """Sylvie's lossy exchange, as a hook."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,7 @@ class LossyHalos(Hook):
                 self._views.resume(epoch, snapshot, partial(filled_from, snapshot))
         elif batch.graph.tiling is not self._views.graph.tiling:
             raise InputError("LossyHalos needs one graph for all steps, not batches of graphs")
-        return batch._replace(graph=self._views.view().replace(nodes=batch.graph.nodes))
+        return batch._replace(graph=replace(batch.graph, tiling=self._views.view().tiling))
 
     def on_epoch(self, row: dict[str, Any]) -> None:
         assert self._views is not None

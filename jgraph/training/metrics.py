@@ -24,12 +24,14 @@ class Metric(NamedTuple):
     higher_is_better: bool = True
 
 
-def named_metric(dataset: Dataset, name: str) -> Metric:
+def named_metric(dataset: Dataset, name: str, argument: str = "metrics") -> Metric:
     suitable = _suitable(dataset)
     if name not in suitable:
-        raise InputError(f"the metric {name} does not suit {dataset}; take {' or '.join(suitable)}")
+        raise InputError(
+            f"`{argument}` {name} does not suit {dataset}; take {' or '.join(suitable)}"
+        )
     if name in RANKINGS and (split := _split_without_both_outcomes(dataset)):
-        raise InputError(f"the metric {name} needs both outcomes, and the {split} split has one")
+        raise InputError(f"`{argument}` {name} needs both outcomes, and the {split} split has one")
     return suitable[name]
 
 

@@ -1,16 +1,76 @@
-"""How a stored run knows a user's model and optimiser again, without their code."""
+"""How a folder knows the run of a user's model again, without its code."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 
+from jgraph.data.schema import DataSchema
+from jgraph.errors import InputError
+from jgraph.loaders import Loader
 from jgraph.training.checkpoints import flat
+from jgraph.training.losses import ClassWeights
+from jgraph.training.objective import Row
+from jgraph.training.run_folder import Duration, Identity, RunFolder
 from jgraph.training.train_state import TrainState
+from jgraph.training.trainer import LoaderTrainer
 
+TASK = "fit"
+_SAME_LOSS = 0.02
+"""How far another layout, device or rounding may move a stored model's validation loss."""
 _MODES = "deterministic", "use_running_average"
+
+
+def placement(loader: Loader) -> dict[str, Any]:
+    mesh = getattr(loader.layout, "mesh", None)
+    return {
+        "data": loader.dataset.name,
+        "layout": type(loader.layout).__name__.lower(),
+        "devices": 1 if mesh is None else mesh.size,
+    }
+
+
+def identity_of(
+    trainer: LoaderTrainer, duration: Duration, seed: int, class_weights: ClassWeights
+) -> Identity:
+    loader, train_state = trainer.loader, trainer.train_state
+    state, moves = describe_optimizer(trainer.optimizer, train_state.state.params)
+    fixed = {
+        "seeds": 1,
+        "seed": seed,
+        "monitor": trainer.monitor.metric,
+        "mode": trainer.monitor.mode,
+        "class_weights": np.asarray(class_weights).tolist(),
+        "batch_size": getattr(loader, "batch_size", None),
+        "model": describe_model(train_state.model()),
+        "optimizer": state,
+    }
+    once_finished = {
+        "optimizer's setting": moves,
+        "metrics": list(trainer.objective.metrics),
+        "patience": duration.patience,
+        "hooks": [type(hook).__name__ for hook in trainer.hooks],
+    }
+    settings = placement(loader) | {"epochs": duration.epochs} | fixed | once_finished
+    dataset = loader.dataset
+    schema = DataSchema.as_given(dataset)
+    return Identity(TASK, dataset.digest(), settings, fixed, once_finished, schema)
+
+
+def check_same_code(trainer: LoaderTrainer, folder: RunFolder, stored: Row) -> None:
+    """Code is not stored, so a change to it shows only in what the stored model computes."""
+    if (before := stored.get("val_loss")) is None:
+        return
+    now = trainer.evaluate()["val_loss"]
+    if now is None or not math.isclose(now, before, rel_tol=_SAME_LOSS, abs_tol=1e-4):
+        raise InputError(
+            f"{folder.path} holds a run with another `model` or `loss`: its best epoch had the "
+            f"validation loss {before}, and now has {now}; choose another `out`"
+        )
 
 
 def describe_model(model: nnx.Module) -> dict[str, Any]:
