@@ -124,8 +124,8 @@ def table(
             level=level,
             given=flags,
         )
-        if trained and isinstance(source, Dataset) and not source.encodings:
-            source = sources.as_first_read(source, config, config.run)
+        if trained and isinstance(source, Dataset):
+            source = sources.as_first_read(source, config.run)
         coordination.check_same_data(source)
         if config.progress:
             print(source.describe(), file=sys.stderr)

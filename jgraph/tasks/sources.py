@@ -33,8 +33,8 @@ def read_labelled(
 ) -> Dataset:
     """`out` is the folder of the run that it is read for."""
     how |= {"target": settings.target, "split_index": settings.split_index}
-    dataset = only_graphs(read(settings, **how))
-    dataset = dataset if out is None else as_first_read(dataset, settings, out, **how)
+    found = read(settings, **how) if out is None else read_for_run(settings, out, **how)
+    dataset = only_graphs(found)
     if dataset.level != level:
         task = "pretrain" if dataset.level == "links" else dataset.level
         raise InputError(
@@ -47,20 +47,31 @@ def read_labelled(
     return dataset
 
 
-def as_first_read(dataset: Dataset, settings: FileSettings, out: Path, **how: Any) -> Dataset:
-    """The data as an older release read it for the run in `out`, if that is what the run has.
-
-    It took no edge attribute for a weight, and numbers with marks for words.
-    """
+def read_for_run(settings: FileSettings, out: Path, **how: Any) -> Dataset | Images:
+    """For a run that an older release began, tables are read by the encodings that it chose."""
     run = StoredRun(out)
-    if not _is_older(out) or (digest := run.record()["data_digest"]) == dataset.digest():
+    if not _is_older(out):
+        return read(settings, **how)
+    digest = run.record()["data_digest"]
+    encodings = read_json(run.model)["encodings"] if run.model.exists() else None
+    if encodings is not None:
+        with contextlib.suppress(InputError):  # Then they are other tables.
+            if (found := read(settings, encodings=encodings, **how)).digest() == digest:
+                return found
+    found = read(settings, **how)
+    return found if isinstance(found, Images) else as_first_read(found, out)
+
+
+def as_first_read(dataset: Dataset, out: Path) -> Dataset:
+    """Without weights, if they are an edge attribute that the run's older release left out."""
+    if dataset.level == "graphs" or dataset.graph.edges is None or not _is_older(out):
         return dataset
     older = replace(dataset, graph=dataset.graph._replace(edges=None))
-    if dataset.encodings and run.model.exists():
-        with contextlib.suppress(InputError):  # Then they are other tables.
-            encodings = read_json(run.model)["encodings"]
-            older = only_graphs(read(settings, encodings=encodings, **how))
-    return older if older.digest() == digest else dataset
+    is_same = (
+        not isinstance(dataset, Outline)
+        and older.digest() == StoredRun(out).record()["data_digest"]
+    )
+    return older if is_same else dataset
 
 
 def with_split(dataset: Labelled, settings: SourceSettings, seed: int, out: Path) -> Labelled:

@@ -27,9 +27,8 @@ class Metric(NamedTuple):
 def named_metric(dataset: Dataset, name: str, argument: str = "metrics") -> Metric:
     suitable = _suitable(dataset)
     if name not in suitable:
-        raise InputError(
-            f"`{argument}` {name} does not suit {dataset}; take {' or '.join(suitable)}"
-        )
+        others = " or ".join(suitable)
+        raise InputError(f"`{argument}` {name} does not suit {dataset}; take {others}")
     if name in RANKINGS and (split := _split_without_both_outcomes(dataset)):
         raise InputError(f"`{argument}` {name} needs both outcomes, and the {split} split has one")
     return suitable[name]

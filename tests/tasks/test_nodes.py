@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import functools
 import json
 import shutil
@@ -303,3 +305,12 @@ def test_every_preset_suits_every_model(data, name):
     config = nodes.preset(name, data=data)
     network = nnx.eval_shape(lambda: make_network(config, 6, 3, nnx.Rngs(0)))
     assert isinstance(network, MODELS[config.model])
+
+
+def test_a_file_system_without_locks_gets_a_warning(data, tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with pytest.warns(UserWarning, match="cannot be locked"):
+        assert train(data, tmp_path).epochs == 8

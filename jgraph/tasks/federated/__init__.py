@@ -81,12 +81,8 @@ def run(config: Config) -> Result:
 
 
 def load(config: Config) -> Dataset | Images:
-    how: dict[str, Any] = {"target": config.target, "split_index": config.split_index}
-    found = sources.read(config, **how)
-    return (
-        found
-        if isinstance(found, Images)
-        else sources.as_first_read(found, config, config.out, **how)
+    return sources.read_for_run(
+        config, config.out, target=config.target, split_index=config.split_index
     )
 
 
