@@ -18,8 +18,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 import jax
-from jax._src.distributed import global_state  # JAX has no public name for its client.
 
+from jgraph.distributed import store
 from jgraph.errors import InputError
 
 Result = TypeVar("Result")
@@ -31,18 +31,16 @@ _ending = threading.Lock()
 
 
 def count() -> int:
-    return global_state.num_processes if jax.distributed.is_initialized() else 1
+    return store.connection().processes if jax.distributed.is_initialized() else 1
 
 
 def is_first() -> bool:
     """Whether this is the process that writes logs and results."""
-    return global_state.process_id == 0
+    return _own() == 0
 
 
-def join(
-    coordinator: str | None, processes: int | None, own: int | None, cluster: str | None
-) -> None:
-    """Connect, unless that is done. Without a `cluster`, nothing is detected."""
+def join(coordinator: str, processes: int, own: int, gpus: list[int] | None = None) -> None:
+    """Connect, unless that is done. This process takes those of its visible `gpus`, or all."""
     if jax.distributed.is_initialized():
         return
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
@@ -51,13 +49,13 @@ def join(
             coordinator,
             processes,
             own,
-            cluster_detection_method=cluster or "deactivate",
+            local_device_ids=gpus,
+            cluster_detection_method="deactivate",
             coordinator_bind_address=coordinator if _is_address(coordinator) else None,
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
     except (ValueError, KeyError, RuntimeError) as error:
-        started = f"; was this started by {cluster}?" if cluster else ""
-        raise InputError(f"the processes cannot be joined: {error}{started}") from error
+        raise InputError(f"the processes cannot be joined: {error}") from error
     watcher = threading.Thread(target=_watch, args=(done := threading.Event(),), daemon=True)
     watcher.start()
     atexit.register(watcher.join)
@@ -69,8 +67,8 @@ def gathered(value: Any) -> list[Any]:
     """Each process's JSON `value`. All must call this together, from their main threads."""
     if count() == 1:
         return [value]
-    client = _client()
-    turn, own = next(_turns), global_state.process_id
+    client = store.connection().client
+    turn, own = next(_turns), _own()
     client.key_value_set(f"jgraph/{turn}/{own}", json.dumps(value, default=str))
     keys = (f"jgraph/{turn}/{process}" for process in range(count()))
     values = [json.loads(client.blocking_key_value_get(key, _PATIENCE_MS)) for key in keys]
@@ -107,18 +105,18 @@ def end_all(message: str, status: int) -> NoReturn:
     """Print `message`, and end every process with it. A plain exit would wait for the others."""
     _ending.acquire()
     print(message, file=sys.stderr, flush=True)
-    client = _client()
+    client = store.connection().client
     with contextlib.suppress(jax.errors.JaxRuntimeError):  # Another process has failed first.
-        client.key_value_set(_FAILURE, json.dumps([global_state.process_id, message, status]))
+        client.key_value_set(_FAILURE, json.dumps([_own(), message, status]))
     _exit(status)
 
 
-def _client() -> Any:
-    return global_state.client
+def _own() -> int:
+    return store.connection().process_id if jax.distributed.is_initialized() else 0
 
 
 def _watch(done: threading.Event) -> None:
-    client = _client()
+    client = store.connection().client
     while not done.wait(_POLL_SECONDS):
         with contextlib.suppress(jax.errors.JaxRuntimeError):  # None has failed.
             process, message, status = json.loads(client.key_value_try_get(_FAILURE))
@@ -141,8 +139,8 @@ def _end_all_on_exception(kind: type[BaseException], error: BaseException, trace
     end_all(f"error: {kind.__name__}: {cause}", 1)
 
 
-def _is_address(coordinator: str | None) -> bool:
+def _is_address(coordinator: str) -> bool:
     """A name may mean loopback on its own host, so only an address limits where we listen."""
     with contextlib.suppress(ValueError):
-        return bool(ipaddress.ip_address(str(coordinator).rpartition(":")[0].strip("[]")))
+        return bool(ipaddress.ip_address(coordinator.rpartition(":")[0].strip("[]")))
     return False
