@@ -45,25 +45,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   target_compile_definitions(jgraph_cpu PRIVATE JGRAPH_X86)
 endif()
 
-# Where nvcc 11.8 or later works, unless the environment has JGRAPH_CUDA=0.
-if(NOT "$ENV{JGRAPH_CUDA}" STREQUAL "0")
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90) # Later GPUs compile the last one's PTX.
-  set(CMAKE_CUDA_STANDARD 17)
-  include(CheckLanguage)
-  check_language(CUDA)
-  if(CMAKE_CUDA_COMPILER)
-    execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE gpus)
-    if(gpus MATCHES "sm_90")
-      enable_language(CUDA)
-      # An nvcc that refuses these sources must not cost the CPU kernels too.
-      execute_process(
-        COMMAND "${CMAKE_CUDA_COMPILER}" -std=c++17 -arch=sm_90 -c "${cuda}/launch.cu" -o trial.o
-        WORKING_DIRECTORY "${CMAKE_BINARY_DIR}" RESULT_VARIABLE refused)
-      if(refused)
-        message(WARNING "nvcc refused the CUDA kernels, so they are left out.")
-      else()
-        add_handlers(jgraph_cuda "${cuda}/handlers.cc" "${cuda}/launch.cu")
-      endif()
-    endif()
-  endif()
+# This needs no CUDA: NVRTC compiles kernels.cu on first use, and the driver is opened at run time.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_handlers(jgraph_cuda "${cuda}/handlers.cc" "${cuda}/launch.cc")
+  target_link_libraries(jgraph_cuda PRIVATE ${CMAKE_DL_LIBS})
 endif()

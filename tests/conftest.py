@@ -5,8 +5,6 @@ from pathlib import Path
 import jax
 import pytest
 
-import jgraph
-
 # Compiling is most of what these tests do, and their arrays are tiny.
 # The older emitters compile twice as fast, but XLA aborts on a flag that it has dropped.
 _OLD_FLAGS = " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
@@ -17,18 +15,19 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(50_000, 20, 100)  # JAX's caches make each full collection slow.
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
+
+import jgraph  # noqa: E402  It may add to XLA_FLAGS, which must be set by then.
+
 _ON_GPU = jax.default_backend() != "cpu"
 
 
-@pytest.fixture(params=["native", "portable"] + ["cuda"] * _ON_GPU)
+@pytest.fixture(params=["native", "portable"])
 def kernels(request):
     """Runs a test on each kind of kernel. The portable chunks are small, so there are several.
 
-    On a GPU, native stands for the default path.
+    On a GPU, native stands for the fused CUDA kernels.
     """
-    name = "auto" if request.param == "native" and _ON_GPU else request.param
-    if name == "cuda" and (reason := jgraph.kernels.choice.obstacle("cuda")):
-        pytest.skip(reason)
+    name = "cuda" if request.param == "native" and _ON_GPU else request.param
     with jgraph.kernels.use(name, edge_chunk=32):
         yield request.param
 

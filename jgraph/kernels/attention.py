@@ -58,13 +58,17 @@ class Keep(NamedTuple):
 
 
 def attention(tile: Tile, scoring: Scoring, inputs: Inputs, keep: Keep) -> Partials:
-    dtype, kernels = sum_type(*inputs), choice.current()
-    inputs = jax.tree.map(lambda x: x.astype(dtype), inputs)
+    dtype, kernels = sum_type(*inputs), choice.current("attention")
+    is_fused = kernels.native is not None and dtype == jnp.float32
+    if is_fused and kernels.native == "cuda":  # It reads bfloat16 rows as they are.
+        inputs = jax.tree.map(native.floats_or_bfloat16, inputs)
+    else:
+        inputs = jax.tree.map(lambda x: x.astype(dtype), inputs)
     if kernels.native == "cuda" and inputs.bias is not None:  # Its heads' slopes meet in no warp.
         shape = len(inputs.bias), inputs.values.shape[1]
         inputs = inputs._replace(bias=jnp.broadcast_to(inputs.bias, shape))
     operands = vary_together((tile, inputs, jax.lax.stop_gradient(keep)))
-    if kernels.native and dtype == jnp.float32:
+    if is_fused:
         return _fused(scoring, kernels, *operands)
     return _composed(scoring, *operands)
 
@@ -73,7 +77,7 @@ def _composed(
     scoring: Scoring, tile: Tile, inputs: Inputs, keep: Keep, peaks: Array | None = None
 ) -> Partials:
     """From the sparse products, holding a few numbers for each edge and head."""
-    queries, keys, values, bias = inputs
+    queries, keys, values, bias = jax.tree.map(lambda x: x.astype(sum_type(*inputs)), inputs)
     senders, receivers, counts = tile.ends()
     rows, heads = queries.shape[:2]
     if scoring.additive:
@@ -143,7 +147,8 @@ def _native_backward(
     by_query, by_bias, notes = _call("by_receiver", shapes, scoring, tile, *arrays, None)
     shapes = [keys, values, (0,)]
     by_key, by_value, _ = _call("by_sender", shapes, scoring, tile.transposed(), *arrays, notes)
-    return Inputs(by_query, by_key, by_value, None if inputs.bias is None else by_bias)
+    gradients = Inputs(by_query, by_key, by_value, None if inputs.bias is None else by_bias)
+    return jax.tree.map(lambda gradient, like: gradient.astype(like.dtype), gradients, inputs)
 
 
 def _call(
@@ -154,7 +159,8 @@ def _call(
         shapes,
         *native.indices(tile.by_receiver),
         tile.owned,
-        *map(native.floats, arrays),
+        *map(native.floats_or_bfloat16, arrays[:3]),
+        *map(native.floats, arrays[3:]),
         direction=direction,
         loops=tile.loops,
         additive=scoring.additive,

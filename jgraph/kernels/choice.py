@@ -3,20 +3,21 @@
 import ctypes
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 
 from jgraph.errors import InputError, check_option
-from jgraph.kernels import library
+from jgraph.kernels import gpu, library
 
 Name = Literal["auto", "native", "cuda", "portable"]
 EDGE_CHUNK = 65_536
 
 # Unlike a global, this is part of every `jax.jit` cache key.
 _requested = jax.make_user_context(("auto", EDGE_CHUNK))
+_assumed = jax.make_user_context(None)
 
 
 class Choice(NamedTuple):
@@ -25,7 +26,7 @@ class Choice(NamedTuple):
     native: library.Platform | None
     """The platform on which our own library runs, if there is one."""
     vendor: bool
-    """Whether cuSPARSE and cuDNN may be used."""
+    """Whether cuDNN may be used, or for a sparse product cuSPARSE."""
     edge_chunk: int
 
     def run(self, native: Callable[..., Any], portable: Callable[..., Any], *args: Any) -> Any:
@@ -38,9 +39,9 @@ class Choice(NamedTuple):
 def use(name: Name = "auto", *, edge_chunk: int = EDGE_CHUNK) -> AbstractContextManager[Any]:
     """Choose the kernels inside a `with` block.
 
-    `auto` takes the native ones on a CPU, or warns once if they are missing, and cuSPARSE on an
-    NVIDIA GPU. `native` refuses to go without them. `cuda` takes jgraph's own GPU kernels. The
-    portable ones hold values for `edge_chunk` edges at a time.
+    `auto` takes the native ones on a CPU, and the fused CUDA ones on an NVIDIA GPU. If any is
+    missing or fails its check, it warns once and takes slower code. `native` and `cuda` refuse to
+    go without theirs. The portable ones hold values for `edge_chunk` edges at a time.
     """
     check_option("kernels", name, get_args(Name))
     if edge_chunk < 1:
@@ -51,19 +52,55 @@ def use(name: Name = "auto", *, edge_chunk: int = EDGE_CHUNK) -> AbstractContext
 
 
 def active() -> Literal["native", "gpu", "cuda", "portable"]:
-    """The kernels that operations on the default backend run on. `gpu` is cuSPARSE."""
-    kernels = current()
-    if kernels.native:
-        return "native" if kernels.native == "cpu" else "cuda"
-    return "gpu" if kernels.vendor and platform() == "cuda" else "portable"
+    """The kernels that operations on the default backend run on.
+
+    `cuda` is all of jgraph's fused GPU kernels. `gpu` means that some fell back, so that only
+    the others or cuSPARSE run.
+    """
+    used = set(by_operation().values())
+    if used == {"portable"}:
+        return "portable"
+    return "native" if used == {"native"} else "cuda" if used == {"cuda"} else "gpu"
 
 
-def current() -> Choice:
+def by_operation() -> dict[str, str]:
+    """What aggregation, attention and the quantiser run on: native, cuda, cusparse or portable."""
+
+    def name(kernel: gpu.Kernel) -> str:
+        kernels = current(kernel)
+        if kernels.native:
+            return "native" if kernels.native == "cpu" else "cuda"
+        on_cusparse = kernel == "aggregation" and kernels.vendor and gpu_capability()
+        return gpu.CUSPARSE if on_cusparse else "portable"
+
+    return {kernel: name(kernel) for kernel in gpu.KERNELS}
+
+
+def current(kernel: gpu.Kernel | None = None) -> Choice:
+    """`kernel` names the operation if it has a CUDA kernel, whose first use checks it."""
     name, edge_chunk = _requested.value
-    if name == "cuda":
-        return Choice("cuda", True, edge_chunk)
-    is_fast = name != "portable"
-    return Choice("cpu" if is_fast and _native_or_warn() else None, is_fast, edge_chunk)
+    if name == "portable":
+        return Choice(None, False, edge_chunk)
+    if gpu_capability() is None:
+        return Choice("cpu" if _native_or_warn() else None, True, edge_chunk)
+    if kernel is None:
+        return Choice(None, True, edge_chunk)
+    working = _working()
+    return Choice("cuda" if kernel in working else None, gpu.CUSPARSE in working, edge_chunk)
+
+
+def assuming_gpu(
+    capability: int, working: Iterable[str] = gpu.KERNELS
+) -> AbstractContextManager[Any]:
+    """Trace as on a GPU of that compute capability, on which those kernels passed their check."""
+    return _assumed((capability, frozenset(working)))
+
+
+def gpu_capability() -> int | None:
+    """That of the NVIDIA GPU which operations are traced for, such as 75, if they are."""
+    if _assumed.value is not None:
+        return _assumed.value[0]
+    return gpu.capability(jax.local_devices()[0]) if platform() == "cuda" else None
 
 
 def platform() -> str:
@@ -88,8 +125,16 @@ def obstacle(needed: library.Platform) -> str | None:
     if platform() != needed:
         devices = "CPUs" if needed == "cpu" else "NVIDIA GPUs"
         return f"they run on {devices}, and JAX's backend is {jax.default_backend()}"
+    if needed == "cuda":
+        return next(filter(None, gpu.verdicts().values()), None)
     loaded = library.load(needed)
     return loaded if isinstance(loaded, str) else None
+
+
+def _working() -> frozenset[str]:
+    if _assumed.value is not None:
+        return _assumed.value[1]
+    return frozenset(name for name, reason in gpu.verdicts().items() if reason is None)
 
 
 @functools.cache

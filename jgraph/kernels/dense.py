@@ -18,6 +18,8 @@ from jgraph.varying import vary, varying_axes
 
 CHUNK = 256
 """Flash attention takes at most this many queries and keys at a time."""
+STRIP_SCORES = 2**25
+"""On a GPU it takes all keys, and as many queries as give about this many scores."""
 
 
 class Side(NamedTuple):
@@ -55,12 +57,7 @@ def blockwise(queries: Side, keys: Side, dropping: Dropping | None) -> Array:
     """An online softmax over chunks, whose memory is linear in the length, gradient included."""
     runs, length, heads, width = keys.rows[1].shape
     chunks = -(-length // CHUNK)
-    size = -(-length // chunks)
-
-    def chunked(x: Array) -> Array:
-        padding = [(0, 0), (0, chunks * size - length), *[(0, 0)] * (x.ndim - 2)]
-        x = jnp.pad(x, padding, constant_values=-1 if x.ndim == 2 else 0)
-        return x.reshape(runs, chunks, size, *x.shape[2:]).swapaxes(0, 1)
+    size, chunked = -(-length // chunks), partial(_chunked, chunks)
 
     def add(queries: Side, so_far: tuple[Array, ...], keys: Side) -> tuple[tuple[Array, ...], None]:
         peaks, sums, totals = _within_graphs(queries, keys, None, dropping, so_far[0])
@@ -80,12 +77,24 @@ def blockwise(queries: Side, keys: Side, dropping: Dropping | None) -> Array:
     return means.swapaxes(0, 1).reshape(runs, -1, heads, width)[:, :length]
 
 
+def in_strips(queries: Side, keys: Side, dropping: Dropping | None) -> Array:
+    """The same in one loop, over strips of queries. A GPU needs few and large products."""
+    runs, length, heads, width = keys.rows[1].shape
+    strips = -(-length // max(STRIP_SCORES // (runs * heads * length), 1))
+
+    @jax.checkpoint
+    def strip(keys: Side, queries: Side) -> Array:
+        return _means(*_within_graphs(queries, keys, None, dropping)[1:])
+
+    means = jax.lax.map(partial(strip, keys), jax.tree.map(partial(_chunked, strips), queries))
+    return means.swapaxes(0, 1).reshape(runs, -1, heads, width)[:, :length]
+
+
 def suits_cudnn(key_width: int, value_width: int) -> bool:
     """Whether the device is an Ampere or later NVIDIA GPU, and cuDNN takes heads of this width."""
     return (
-        choice.platform() == "cuda"
+        (choice.gpu_capability() or 0) >= 80
         and choice.current().vendor
-        and float(jax.local_devices()[0].compute_capability) >= 8
         and key_width == value_width <= 128
         and key_width % 8 == 0
     )
@@ -121,6 +130,13 @@ def block_attention(blocks: Blocks, scoring: Scoring, q: Array, k: Array, v: Arr
     sums = at_receivers(jax.ops.segment_sum, _weighted(weights, v[senders]))
     totals = at_receivers(jax.ops.segment_sum, weights.sum(3))
     return peaks, (sums / jnp.where(totals == 0, 1, totals)[..., None], totals)
+
+
+def _chunked(chunks: int, x: Array) -> Array:
+    """[runs, length, ...] as [chunks, runs, size, ...]. Ids are padded with -1."""
+    padding = [(0, 0), (0, -x.shape[1] % chunks), *[(0, 0)] * (x.ndim - 2)]
+    x = jnp.pad(x, padding, constant_values=-1 if x.ndim == 2 else 0)
+    return x.reshape(len(x), chunks, x.shape[1] // chunks, *x.shape[2:]).swapaxes(0, 1)
 
 
 def _within_graphs(

@@ -24,17 +24,16 @@ def load(platform: Platform) -> ctypes.CDLL | str:
     places = [_HERE, *(Path(str(one.locate_file("jgraph/kernels"))) for one in installed)]
     found = [file for place in places if (file := place / f"libjgraph_{platform}.so").is_file()]
     if not found:
-        compiler = "C++ compiler" if platform == "cpu" else "nvcc"
-        return f"the jgraph in {_HERE.parent} is not installed, or was built with no {compiler}"
+        return f"the jgraph in {_HERE.parent} is not installed, or was built with no C++ compiler"
     try:
         library = ctypes.CDLL(str(found[0]))
         library.jgraph_digest.restype = ctypes.c_char_p
-        if library.jgraph_digest().decode() != _source_digest():
+        if library.jgraph_digest().decode() != source_digest():
             return f"{found[0]} was built from other sources than those in {_HERE}"
         if platform == "cpu":
             library.jgraph_instruction_set.restype = ctypes.c_char_p
         # Registered before the backend starts, a refused handler would break all of JAX.
-        jax.devices(platform)
+        jax.devices()
         register(library, _HANDLERS[platform], {"cpu": "cpu", "cuda": "CUDA"}[platform])
     except (OSError, RuntimeError) as error:
         return f"{found[0]} could not be loaded: {error}"
@@ -46,7 +45,7 @@ def register(library: ctypes.CDLL, handlers: tuple[str, ...], platform: str) -> 
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform)
 
 
-def _source_digest() -> str:
+def source_digest() -> str:
     """The digest that CMakeLists.txt compiles in."""
     sources = sorted(path for path in _HERE.glob("*/*") if path.suffix in (".cc", ".cu", ".h"))
     digests = "".join(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources)

@@ -49,6 +49,10 @@ def floats(array: Array | None) -> Array:
     return jnp.zeros(0, jnp.float32) if array is None else array.astype(jnp.float32)
 
 
+def floats_or_bfloat16(array: Array | None) -> Array:
+    return array if array is not None and array.dtype == jnp.bfloat16 else floats(array)
+
+
 def indices(rows: Rows) -> tuple[Array, Array, Array]:
     return rows.bounds, rows.columns, jnp.zeros(0, jnp.int32) if rows.slots is None else rows.slots
 

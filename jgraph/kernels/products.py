@@ -43,7 +43,7 @@ def peaks(
 
 
 def _kernels(*arrays: Array | None) -> choice.Choice:
-    kernels = choice.current()
+    kernels = choice.current("aggregation")
     return kernels if sum_type(*arrays) == jnp.float32 else kernels._replace(native=None)
 
 

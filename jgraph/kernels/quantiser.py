@@ -30,7 +30,7 @@ def quantise(
     So the layers of one step can share a seed, and need no counter to tell them apart.
     """
     ways = partial(_native_quantise, bits), partial(_quantise, bits)
-    return choice.current().run(*ways, rows.astype(jnp.float32), seed)
+    return choice.current("quantiser").run(*ways, rows.astype(jnp.float32), seed)
 
 
 @jax.named_scope("dequantise")
@@ -38,7 +38,7 @@ def dequantise(
     packed: UInt8[Array, "rows packed_width"], bits: int, width: int
 ) -> Float[Array, "rows width"]:
     ways = partial(_native_dequantise, bits, width), partial(_dequantise, bits, width)
-    return choice.current().run(*ways, packed)
+    return choice.current("quantiser").run(*ways, packed)
 
 
 def _native_quantise(bits: int, rows: Array, seed: Array) -> Array:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from jgraph.distributed.devices import device_memory
 from jgraph.errors import InputError, check_positive
 from jgraph.graph import Graph, by_row, check_rows
-from jgraph.kernels import dense
+from jgraph.kernels import choice, dense
 from jgraph.ops.aggregate import floating, structure
 from jgraph.ops.attend import check_heads_of
 from jgraph.ops.dropout import check_rate
@@ -125,8 +125,12 @@ def _attend(
             means = dense.full(
                 *sides, None if bias is None else pack(bias).swapaxes(1, 2), dropping
             )
+        elif on_cudnn:
+            means = dense.cudnn(*sides)
+        elif choice.gpu_capability():
+            means = dense.in_strips(*sides, dropping)
         else:
-            means = dense.cudnn(*sides) if on_cudnn else dense.blockwise(*sides, dropping)
+            means = dense.blockwise(*sides, dropping)
         means = jax.lax.collapse(means, 0, 2).astype(v.dtype)
         if places is None:
             return means, None

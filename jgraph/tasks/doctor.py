@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
 import scipy.sparse
 
@@ -20,7 +21,7 @@ from jgraph.config.fields import option
 from jgraph.data import community_graph, to_scipy
 from jgraph.errors import InputError
 from jgraph.graph import Graph
-from jgraph.kernels import choice, dense, linear, norm, quantiser
+from jgraph.kernels import atomics, choice, dense, gpu, linear, norm, plugins, quantiser
 from jgraph.kernels.sampler import Sampler
 from jgraph.ops.aggregate import aggregate
 from jgraph.ops.attend import attend, attend_additive
@@ -32,7 +33,6 @@ __all__ = ["Config", "Result", "run"]
 
 _WIDTH, _HEADS, _SMALL_ROWS = 64, 4, 1001
 _TOLERANCE, _BFLOAT16_TOLERANCE = 1e-3, 3e-2
-_IN_CUDA = "weighted sum", "maximum", "attention", "additive attention", "quantiser"
 _PACKAGES = "jgraph-jax", "jax", "jaxlib", "flax", "optax", "numpy"
 _VARIABLES = "XLA_FLAGS", "JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES", "JGRAPH_CPU_ISA"
 
@@ -58,26 +58,42 @@ class Result:
 
 
 def run(config: Config) -> Result:
-    checks, failed, has_cuda = {}, [], choice.obstacle("cuda") is None
+    if clash := plugins.clash(plugins.installed(), jaxlib.__version__):
+        try:
+            jax.devices()
+        except RuntimeError as error:  # The clash may keep JAX from starting at all.
+            return Result({"jax": str(error)}, {"plugins": f"FAILED: {clash}"}, ["plugins"])
+    found = {"plugins": (False, f"FAILED: {clash}")} if clash else {}
+    if choice.platform() == "cuda":
+        found |= _first_use_checks()
     with jax.default_matmul_precision("highest"):
-        for name, fast, portable in _checks(config.nodes):
-            if config.only in name:
-                agrees, checks[name] = _compared("auto", fast, portable)
-                failed += [name] * (not agrees)
-            if config.only in (own := f"{name}, cuda") and name in _IN_CUDA and has_cuda:
-                agrees, checks[own] = _compared("cuda", fast, portable)
-                failed += [own] * (not agrees)
-    if not checks:
+        chosen = {
+            name: _compared(fast, portable)
+            for name, fast, portable in _checks(config.nodes)
+            if config.only in name
+        }
+    if not chosen:
         raise InputError(f"no check has {config.only!r} in its name")
-    return Result(_system(), checks, failed)
+    found |= chosen
+    checks = {name: line for name, (_, line) in found.items()}
+    return Result(_system(), checks, [name for name, (agrees, _) in found.items() if not agrees])
+
+
+def _first_use_checks() -> dict[str, tuple[bool, str]]:
+    """Compile and check the GPU kernels anew, which replaces the cached verdicts."""
+    reasons = {f"{name} kernel": why for name, why in gpu.examine(use_cache=False).items()}
+    reasons["scatter-add"] = atomics.obstacle()
+    return {name: (not why, f"FAILED: {why}" if why else "ok") for name, why in reasons.items()}
 
 
 def _system() -> dict[str, str]:
     installed = {name: [*importlib.metadata.distributions(name=name)] for name in _PACKAGES}
+    versions = {name: own[0].version for name, own in installed.items() if own}
+    versions |= plugins.installed()
     library = choice.host_library()
     return {
         "python": f"{platform.python_version()} on {platform.platform()}, {os.cpu_count()} cores",
-        "packages": ", ".join(f"{name} {own[0].version}" for name, own in installed.items() if own),
+        "packages": ", ".join(f"{name} {version}" for name, version in versions.items()),
         "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
         "kernels": kernels.active(),
         "cpu library": "missing" if library is None else library.jgraph_instruction_set().decode(),
@@ -85,11 +101,9 @@ def _system() -> dict[str, str]:
     } | {name: os.environ[name] for name in _VARIABLES if name in os.environ}
 
 
-def _compared(
-    name: choice.Name, fast: Callable[[], Any], portable: Callable[[], Any]
-) -> tuple[bool, str]:
+def _compared(fast: Callable[[], Any], portable: Callable[[], Any]) -> tuple[bool, str]:
     try:
-        with kernels.use(name):
+        with kernels.use("auto"):
             found, seconds = _timed(fast)
         with kernels.use("portable"):
             expected, portable_seconds = _timed(portable)

@@ -1,52 +1,27 @@
-"""What can be known of the GPU paths without a GPU."""
+"""The choices made for a GPU, and what stands in for a fused kernel there."""
 
-import os
 import re
-import shutil
-import subprocess
-import sys
 from math import prod
-from types import SimpleNamespace
 
 import jax
-import jaxlib
 import numpy as np
 import pytest
 from flax import nnx
 
 import jgraph
-from jgraph.kernels import choice, cusparse
+from jgraph import models
+from jgraph.kernels import atomics, choice, cusparse, dense
 from jgraph.kernels.operands import Factors
-from jgraph.tasks.architecture import MODELS
 from tests.support import (
-    ROOT,
     adjacency,
     assert_close,
     layout,
     normal,
-    python,
     random_graph,
     random_graphs,
 )
 
 LAYOUTS = ["single", "halo4", "grid2x2", "sequence2", "batch2"]
-
-
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs GCC's ASan")
-def test_the_cuda_row_logic_on_the_host_under_address_sanitizer(tmp_path):
-    built, sources = tmp_path / "on_host.so", ROOT / "jgraph" / "kernels" / "cuda"
-    flags = "-std=c++17 -shared -fPIC -fno-strict-aliasing -ffp-contract=off -fsanitize=address"
-    flags += ' -fsanitize=alignment -fno-sanitize-recover -DJGRAPH_ON_HOST -DJGRAPH_DIGEST=""'
-    files = "-x", "c++", sources / "handlers.cc", sources / "launch.cu", "-o", built
-    include = "-isystem", f"{jaxlib.__path__[0]}/include"
-    subprocess.run(["g++", *flags.split(), *include, *files], check=True)
-    ask = ["g++", "-print-file-name=libasan.so"], ["g++", "-print-file-name=libstdc++.so"]
-    preload = " ".join(subprocess.check_output(one, text=True).strip() for one in ask)
-    environment = {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0", "JAX_PLATFORMS": "cpu"}
-    done = python(
-        "-m", "tests.kernels.cuda_on_host", built, **environment, XLA_FLAGS=os.environ["XLA_FLAGS"]
-    )
-    assert done.stdout.strip() == "all agree", done.stderr
 
 
 @pytest.mark.parametrize("heads", [1, 3])
@@ -63,7 +38,7 @@ def test_the_matrices_that_cusparse_is_given(heads):
 
 def step_for_cuda(name, where, transform=jax.grad):
     """The text of a gradient step. Each tile has over 300 edges and under 100 rows, 40 wide."""
-    graphs, model = random_graphs([40, 40], 40), MODELS[name](40, 40, 40, rngs=nnx.Rngs(0))
+    graphs, model = random_graphs([40, 40], 40), getattr(models, name)(40, 40, 40, rngs=nnx.Rngs(0))
     graphs = graphs._replace(edges=None)
     graph = jgraph.shard(getattr(model, "prepare", lambda same: same)(graphs), layout(where))
     structure, params, rest = nnx.split(model, nnx.Param, ...)
@@ -80,12 +55,11 @@ def step_for_cuda(name, where, transform=jax.grad):
     reason="older JAX lowers to cuSPARSE only with its CUDA plugin",
 )
 @pytest.mark.parametrize("where", LAYOUTS)
-@pytest.mark.parametrize("name", MODELS)
-def test_each_step_calls_cusparse_and_holds_no_edges_times_width(name, where, monkeypatch):
-    monkeypatch.setattr(choice, "_native_or_warn", lambda: False)  # As on a GPU.
-    with jgraph.kernels.use(edge_chunk=16):
+@pytest.mark.parametrize("name", ["GCN", "GAT"])
+def test_a_step_that_falls_back_calls_cusparse_and_holds_no_edges_times_width(name, where):
+    with jgraph.kernels.use(edge_chunk=16), choice.assuming_gpu(75, working=["cusparse"]):
         text, graph = step_for_cuda(name, where)
-        forward = step_for_cuda(name, where, lambda same: same)[0] if name == "gcn" else ""
+        forward = step_for_cuda(name, where, lambda same: same)[0] if name == "GCN" else ""
     assert text.count("cusparse_csr_matmat") > forward.count("cusparse_csr_matmat")
     assert "@jgraph_" not in text
     slots = {rows.columns.shape[-1] for rows in _rows_of(graph)} | {len(graph.edge_ids)}
@@ -103,16 +77,55 @@ def _rows_of(graph):
     return filter(is_rows, jax.tree.leaves(graph.tiling, is_rows))
 
 
-def test_the_cuda_kernels_are_called_when_chosen(monkeypatch):
-    if choice.obstacle("cuda"):
-        with pytest.raises(jgraph.InputError, match="the cuda kernels cannot be used"):
-            jgraph.kernels.use("cuda")
-    monkeypatch.setattr(choice, "obstacle", lambda _: None)
-    with jgraph.kernels.use("cuda"):
-        assert "@jgraph_product" in step_for_cuda("gcn", "halo4")[0]
-        text = step_for_cuda("gat", "grid2x2")[0]
-    assert "@jgraph_attention" in text
-    assert "cusparse" not in text
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU can use them")
+def test_the_cuda_kernels_are_refused_without_a_gpu():
+    with pytest.raises(jgraph.InputError, match="the cuda kernels cannot be used"):
+        jgraph.kernels.use("cuda")
+
+
+@pytest.mark.parametrize(
+    ("working", "active", "each"),
+    [
+        ("aggregation attention quantiser", "cuda", "cuda cuda cuda"),
+        ("aggregation quantiser", "gpu", "cuda portable cuda"),
+        ("cusparse", "gpu", "cusparse portable portable"),
+        ("", "portable", "portable portable portable"),
+    ],
+)
+def test_what_runs_is_reported(working, active, each):
+    with choice.assuming_gpu(75, working.split()):
+        assert jgraph.kernels.active() == active
+        assert list(choice.by_operation().values()) == each.split()
+
+
+def test_flash_attention_with_dropout_is_one_loop_on_a_gpu(monkeypatch):
+    def loss(x, flash):
+        dropped = {"dropout": 0.3, "key": jax.random.key(0)}
+        return (jgraph.attend_dense(graph, x, x, x, flash=flash, **dropped) ** 2).sum()
+
+    graph, x = jgraph.shard(random_graphs([9, 14])), normal(0, 23, 2, 8)
+    expected = jax.value_and_grad(loss)(x, False)
+    monkeypatch.setattr(dense, "STRIP_SCORES", 5 * 2 * 23)
+    with choice.assuming_gpu(90):
+        assert_close(jax.value_and_grad(loss)(x, True), expected, 1e-4)
+        traced = str(jax.make_jaxpr(loss, static_argnums=1)(x, True))
+    assert traced.count(" scan[") == 1
+    assert "2,5,23]" in traced
+    assert "23,23]" not in traced
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", "{flag}={option}"),
+        ("--xla_dump_to=a", "--xla_dump_to=a {flag}={option}"),
+        ("{flag}=-own=1 --xla_dump_to=a", "{flag}={option},-own=1 --xla_dump_to=a"),
+        ("{flag}={option}=false", "{flag}={option}=false"),
+    ],
+)
+def test_the_option_for_native_atomics_joins_the_users_flags(flags, expected):
+    names = {"flag": "--xla_backend_extra_options", "option": "-nvptx-allow-ftz-atomics"}
+    assert atomics.with_option(flags.format(**names)) == expected.format(**names)
 
 
 def test_cudnn_gets_an_even_length_and_only_when_wanted(monkeypatch):
@@ -124,9 +137,7 @@ def test_cudnn_gets_an_even_length_and_only_when_wanted(monkeypatch):
     x = normal(0, 23, 2, 8)
     expected = jgraph.attend_dense(graph, x, x, x)
     monkeypatch.setattr(jax.nn, "dot_product_attention", attention)
-    monkeypatch.setattr(choice, "platform", lambda: "cuda")
-    monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(compute_capability="8.0")])
-    for name in "auto", "portable":
-        with jgraph.kernels.use(name, edge_chunk=17):
+    for name, capability in ("auto", 80), ("auto", 75), ("portable", 80):
+        with jgraph.kernels.use(name, edge_chunk=17), choice.assuming_gpu(capability):
             assert_close(jgraph.attend_dense(graph, x, x, x, flash=True), expected, 0.05)
     assert lengths == [24]

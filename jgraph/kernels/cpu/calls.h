@@ -24,6 +24,9 @@ auto* OrNull(const Buffer& buffer) {
   return buffer.element_count() ? buffer.typed_data() : nullptr;
 }
 
+inline bool IsBfloat16(ffi::AnyBuffer buffer) { return buffer.element_type() == ffi::BF16; }
+inline auto* Start(ffi::AnyBuffer buffer) { return static_cast<const float*>(buffer.untyped_data()); }
+
 inline Rows MakeRows(Ints bounds, Ints columns, Ints slots, bool loops) {
   const int64_t count = bounds.element_count() / 2;
   return {bounds.typed_data(), columns.typed_data(), OrNull(slots), count, loops ? 2 : 1};
@@ -41,7 +44,7 @@ auto RunProduct(typename Device::Context context, Ints bounds, Ints columns, Int
       heads,
       OrNull(weights),
       by_column.untyped_data(),
-      by_column.element_type() == ffi::BF16,
+      IsBfloat16(by_column),
       OrNull(by_row),
       {OrNull(gate_weights), OrNull(gate_senders), OrNull(gate_peaks), transposed},
       out->typed_data()};
@@ -55,8 +58,9 @@ auto RunProduct(typename Device::Context context, Ints bounds, Ints columns, Int
 // the bias, and the notes. By sender: the gradients of the keys and the values.
 template <typename Device>
 auto RunAttention(typename Device::Context context, Ints bounds, Ints columns, Ints slots,
-                  Ints owned, Floats queries, Floats keys, Floats values, Floats bias, Floats keep,
-                  Floats loop_keep, Floats peaks, Floats means, Floats totals, Floats by_means,
+                  Ints owned, ffi::AnyBuffer queries, ffi::AnyBuffer keys, ffi::AnyBuffer values,
+                  Floats bias, Floats keep, Floats loop_keep,
+                  Floats peaks, Floats means, Floats totals, Floats by_means,
                   Floats by_totals, Floats notes, FloatsOut out0, FloatsOut out1, FloatsOut out2,
                   std::string_view direction, bool loops, bool additive, float scale, float clip) {
   const bool forward = direction == "forward", by_sender = direction == "by_sender";
@@ -64,7 +68,7 @@ auto RunAttention(typename Device::Context context, Ints bounds, Ints columns, I
       MakeRows(bounds, columns, slots, loops), loops ? nullptr : owned.typed_data(),
       values.dimensions()[1], keys.dimensions()[2], values.dimensions()[2],
       additive, scale, clip,
-      queries.typed_data(), keys.typed_data(), values.typed_data(),
+      Start(queries), Start(keys), Start(values),
       OrNull(bias), bias.dimensions().back(),
       keep.typed_data(), OrNull(loop_keep),
       (forward ? *out0 : peaks).typed_data(),
@@ -72,7 +76,8 @@ auto RunAttention(typename Device::Context context, Ints bounds, Ints columns, I
       (forward ? *out2 : totals).typed_data(),
       by_means.typed_data(), by_totals.typed_data(),
       (by_sender ? notes : *out2).typed_data(),
-      out0->typed_data(), out1->typed_data()};
+      out0->typed_data(), out1->typed_data(),
+      {IsBfloat16(queries), IsBfloat16(keys), IsBfloat16(values)}};
   Device::Prepare(context, out0, false);
   Device::Prepare(context, out1, /*zeroed=*/!forward && !by_sender);  // The bias, as for dots.
   Device::Prepare(context, out2, false);
@@ -116,7 +121,8 @@ auto RunDequantise(typename Device::Context context, Bytes packed, FloatsOut out
   JGRAPH_HANDLER(jgraph_attention, RunAttention<Device>,                                   \
                  ffi::Ffi::Bind().Ctx<Device::Tag>()                                       \
                      .Arg<Ints>().Arg<Ints>().Arg<Ints>().Arg<Ints>()                      \
-                     .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>()              \
+                     .Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>()    \
+                     .Arg<Floats>()                                                        \
                      .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>()              \
                      .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>()              \
                      .Ret<Floats>().Ret<Floats>().Ret<Floats>()                            \

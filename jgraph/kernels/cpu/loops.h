@@ -1,7 +1,16 @@
 // What the handlers ask of the row loops, which exist for each instruction set and for CUDA.
 #pragma once
 
+#if defined(__CUDACC_RTC__)  // NVRTC has no standard headers.
+using uint8_t = unsigned char;
+using uint16_t = unsigned short;
+using int32_t = int;
+using uint32_t = unsigned;
+using int64_t = long;
+using uintptr_t = unsigned long;
+#else
 #include <cstdint>
+#endif
 
 namespace jgraph {
 
@@ -52,6 +61,7 @@ struct Attention {
   const float *by_means, *by_totals;   // Their cotangents.
   float* notes;  // [receivers, 3, heads]: what the receivers' pass leaves for the senders'.
   float *own_gradient, *other_gradient;  // By receiver: queries, bias. By sender: keys, values.
+  struct { bool queries, keys, values; } bfloat16;  // Those that are not float. Only on a GPU.
 };
 
 // A packed row is ceil(width * bits / 8) bytes of levels, low bits first, then two floats: the
@@ -111,8 +121,10 @@ struct Loops {
   void (*normalise_back)(const Norm&);
 };
 
+#if !defined(__CUDACC_RTC__)
 namespace plain { extern const Loops kLoops; }
 namespace avx2 { extern const Loops kLoops; }
 namespace avx512 { extern const Loops kLoops; }
+#endif
 
 }  // namespace jgraph

@@ -1,8 +1,6 @@
 // The jobs of edge attention, as cpu/attention.h has them. A bias has a column for each head.
 #pragma once
 
-#include <cfloat>
-
 #include "warps.h"
 
 namespace jgraph::cuda {
@@ -20,7 +18,7 @@ struct AttentionJob {
   JGRAPH_DEVICE void EachEdge(const Seat& seat, int64_t entry, int64_t end, bool leads,
                               Body body) const {
     const bool with_loop = leads && a.owned && seat.row < *a.owned;
-    for (; entry < end + with_loop; ++entry) {
+    for (; entry < end + with_loop; entry += seat.teams) {
       Edge edge = {seat.row, -1, 0, 1};
       if (entry < end) edge.other = a.rows.columns[entry], edge.slot = Slot(a.rows, entry);
       if (entry < end && a.bias) edge.bias = a.bias[At(edge.slot, seat)];
@@ -32,23 +30,29 @@ struct AttentionJob {
 
   JGRAPH_DEVICE int64_t At(int64_t row, const Seat& seat) const { return row * a.heads + seat.head; }
 
-  JGRAPH_DEVICE Four Read(const float* table, int64_t row, const Seat& seat, int64_t width) const {
-    return Load(table + At(row, seat) * width, seat.column, width);
+  JGRAPH_DEVICE Table Queries() const { return {a.queries, a.bfloat16.queries}; }
+  JGRAPH_DEVICE Table Keys() const { return {a.keys, a.bfloat16.keys}; }
+  JGRAPH_DEVICE Table Values() const { return {a.values, a.bfloat16.values}; }
+
+  JGRAPH_DEVICE Four Read(Table table, int64_t row, const Seat& seat, int64_t width) const {
+    return table.Read(At(row, seat) * width, seat.column, width);
   }
   JGRAPH_DEVICE void Write(float* table, const Seat& seat, int64_t width, const Four& four) const {
     Store(table + At(seat.row, seat) * width, seat.column, width, four);
   }
 
-  JGRAPH_DEVICE float Dot(const Seat& seat, const float* own, const float* other, int64_t other_row,
+  JGRAPH_DEVICE float Dot(const Seat& seat, Table own, Table other, int64_t other_row,
                           int64_t width) const {
-    own += At(seat.row, seat) * width, other += At(other_row, seat) * width;
-    return seat.Total(width, [&](int64_t c) { return Times(Load(own, c, width), Load(other, c, width)); });
+    const int64_t own_start = At(seat.row, seat) * width, other_start = At(other_row, seat) * width;
+    return seat.Total(width, [&](int64_t c) {
+      return Times(own.Read(own_start, c, width), other.Read(other_start, c, width));
+    });
   }
 
   // The score, and in `slope` its derivative by q·k or q + k. `own` and `other` hold q and k.
-  JGRAPH_DEVICE float Score(const Seat& seat, const Edge& edge, const float* own, const float* other,
+  JGRAPH_DEVICE float Score(const Seat& seat, const Edge& edge, Table own, Table other,
                             float& slope) const {
-    const float raw = a.additive ? own[At(seat.row, seat)] + other[At(edge.other, seat)]
+    const float raw = a.additive ? own.At(At(seat.row, seat)) + other.At(At(edge.other, seat))
                                  : Dot(seat, own, other, edge.other, a.key_width);
     slope = a.additive && raw >= 0 ? 1 : a.scale;
     const float scaled = raw * slope;
@@ -67,11 +71,11 @@ struct Attend : AttentionJob {
   };
 
   JGRAPH_DEVICE State Fold(const Seat& seat, int64_t entry, int64_t end, bool leads) const {
-    State state = {{}, -FLT_MAX, 0};
+    State state = {{}, kLowest, 0};
     EachEdge(seat, entry, end, leads, [&](const Edge& edge) {
       float slope;
-      const float score = Score(seat, edge, a.queries, a.keys, slope);
-      Four value = Read(a.values, edge.other, seat, a.value_width);
+      const float score = Score(seat, edge, Queries(), Keys(), slope);
+      Four value = Read(Values(), edge.other, seat, a.value_width);
       value.Scale(edge.keep);
       Merge(state, {value, score, 1});
     });
@@ -102,17 +106,18 @@ struct AttendBack : AttentionJob {
   };
 
   JGRAPH_DEVICE State Fold(const Seat& seat, int64_t entry, int64_t end, bool leads) const {
-    const float* own_keys = kBySender ? a.keys : a.queries;
-    const float* other_keys = kBySender ? a.queries : a.keys;
-    const float* own_values = kBySender ? a.values : a.by_means;
-    const float* other_values = kBySender ? a.by_means : a.values;
+    const Table means = {a.means, false}, by_means = {a.by_means, false};
+    const Table own_keys = kBySender ? Keys() : Queries();
+    const Table other_keys = kBySender ? Queries() : Keys();
+    const Table own_values = kBySender ? Values() : by_means;
+    const Table other_values = kBySender ? by_means : Values();
     float note[3] = {};  // The receiver's peak, its inverse total, and a shift for its scores' slopes.
     if (!kBySender) {
       const int64_t at = At(seat.row, seat);
       note[0] = a.peaks[at], note[1] = Inverse(a.totals[at]);
-      note[2] = a.by_totals[at] - Dot(seat, a.by_means, a.means, seat.row, a.value_width) * note[1];
+      note[2] = a.by_totals[at] - Dot(seat, by_means, means, seat.row, a.value_width) * note[1];
       for (int i = 0; i < 3; ++i)
-        if (leads && seat.Leads()) a.notes[At(3 * seat.row + i, seat)] = note[i];
+        if (leads && seat.turn == 0 && seat.Leads()) a.notes[At(3 * seat.row + i, seat)] = note[i];
     }
     State state = {};
     EachEdge(seat, entry, end, leads, [&](const Edge& edge) {

@@ -1,4 +1,4 @@
-// The sparse handlers on a GPU. With JGRAPH_ON_HOST they are handlers for a CPU, for the tests.
+// The FFI handlers on a GPU.
 #include "../cpu/calls.h"
 #include "launch.h"
 
@@ -6,34 +6,43 @@ namespace jgraph {
 namespace {
 
 struct Gpu {
-#if defined(JGRAPH_ON_HOST)
-  using Tag = ffi::ThreadPool;
-  using Context = ffi::ThreadPool;
-  static CUstream_st* Stream(Context&) { return nullptr; }
-#else
   using Tag = ffi::PlatformStream<CUstream_st*>;
-  using Context = CUstream_st*;
-  static CUstream_st* Stream(Context& stream) { return stream; }
-#endif
 
-  static ffi::Error Status(const char* error) {
-    return error ? ffi::Error::Internal(error) : ffi::Error::Success();
+  struct Context {
+    Context(CUstream_st* stream) : stream(stream) {}
+    CUstream_st* stream;
+    std::string error;  // The first of this call.
+  };
+
+  template <typename... Job>
+  static ffi::Error Launch(Context& context, const Job&... job) {
+    if (context.error.empty()) context.error = cuda::Launch(context.stream, job...);
+    return context.error.empty() ? ffi::Error::Success() : ffi::Error::Internal(context.error);
   }
+
   static void Prepare(Context& context, FloatsOut& result, bool zeroed) {
-    if (zeroed) cuda::Zero(Stream(context), result->typed_data(), result->element_count());
+    if (zeroed && context.error.empty())
+      context.error = cuda::Zero(context.stream, result->typed_data(), result->element_count());
   }
   static ffi::Error Multiply(Context& context, const Product& product, Kind kind) {
-    return Status(cuda::Launch(Stream(context), product, kind));
+    return Launch(context, product, kind);
   }
   static ffi::Error Attend(Context& context, const Attention& attention, Pass pass) {
-    return Status(cuda::Launch(Stream(context), attention, pass));
+    return Launch(context, attention, pass);
   }
   static ffi::Error Pack(Context& context, const Packing& packing) {
-    return Status(cuda::Launch(Stream(context), packing));
+    return Launch(context, packing);
   }
 };
 
 }  // namespace
+
+// Gives an error's text, which is empty on success and lasts until this thread's next call.
+JGRAPH_EXPORT const char* jgraph_load(int ordinal, const void* image) {
+  thread_local std::string error;
+  error = cuda::Load(ordinal, image);
+  return error.c_str();
+}
 
 JGRAPH_SPARSE_HANDLERS(Gpu);
 

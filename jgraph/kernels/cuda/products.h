@@ -8,17 +8,16 @@ namespace jgraph::cuda {
 struct ProductJob {
   Product p;
 
-  JGRAPH_DEVICE int64_t HeadWidth() const { return p.width / p.heads; }
+  // A GPU divides 64-bit integers slowly.
+  JGRAPH_DEVICE int64_t HeadWidth() const { return int32_t(p.width) / int32_t(p.heads); }
 
-  template <typename T>
-  JGRAPH_DEVICE Four Read(const T* table, int64_t row, const Seat& seat, int64_t column) const {
+  JGRAPH_DEVICE Four Read(const float* table, int64_t row, const Seat& seat, int64_t column) const {
     return Load(table + row * p.width + seat.head * HeadWidth(), column, HeadWidth());
   }
 
   JGRAPH_DEVICE Four Other(int64_t entry, const Seat& seat, int64_t column) const {
-    const int64_t row = p.rows.columns[entry];
-    return p.bfloat16 ? Read(static_cast<const uint16_t*>(p.by_column), row, seat, column)
-                      : Read(static_cast<const float*>(p.by_column), row, seat, column);
+    const int64_t start = p.rows.columns[entry] * p.width + seat.head * HeadWidth();
+    return Table{p.by_column, p.bfloat16}.Read(start, column, HeadWidth());
   }
 
   JGRAPH_DEVICE float Weight(int64_t entry, const Seat& seat) const {
@@ -47,7 +46,7 @@ struct Sums : ProductJob {
 
   JGRAPH_DEVICE Four Fold(const Seat& seat, int64_t entry, int64_t end, bool) const {
     Four sum = {};
-    for (; entry < end; ++entry) {
+    for (; entry < end; entry += seat.teams) {
       Four message = Other(entry, seat, seat.column);
       message.Scale(Weight(entry, seat));
       sum.Add(1, Gated(entry, seat, seat.column, message));
@@ -61,8 +60,8 @@ struct Peaks : ProductJob {
   using State = Four;
 
   JGRAPH_DEVICE Four Fold(const Seat& seat, int64_t entry, int64_t end, bool) const {
-    Four peak = {{-INFINITY, -INFINITY, -INFINITY, -INFINITY}};
-    for (; entry < end; ++entry) {
+    Four peak = {{-Infinity(), -Infinity(), -Infinity(), -Infinity()}};
+    for (; entry < end; entry += seat.teams) {
       Four message = Other(entry, seat, seat.column);
       message.Scale(Weight(entry, seat));
       Merge(peak, message);
@@ -77,19 +76,19 @@ struct Peaks : ProductJob {
 
 // Each entry has its own result, so nothing is left to merge.
 struct Dots : ProductJob {
-  using State = char;
+  using State = Nothing;
 
-  JGRAPH_DEVICE char Fold(const Seat& seat, int64_t entry, int64_t end, bool) const {
-    for (; entry < end && seat.column < 4 * seat.group; ++entry) {
+  JGRAPH_DEVICE Nothing Fold(const Seat& seat, int64_t entry, int64_t end, bool) const {
+    for (; entry < end && seat.column < 4 * seat.group; entry += seat.teams) {
       const float dot = seat.Total(HeadWidth(), [&](int64_t c) {
         return Gated(entry, seat, c, Times(Read(p.by_row, seat.row, seat, c), Other(entry, seat, c)));
       });
       if (seat.Leads()) p.out[Slot(p.rows, entry) * p.heads + seat.head] = dot;
     }
-    return 0;
+    return {};
   }
-  JGRAPH_DEVICE void Merge(char&, char) const {}
-  JGRAPH_DEVICE void Finish(const Seat&, char) const {}
+  JGRAPH_DEVICE void Merge(Nothing&, Nothing) const {}
+  JGRAPH_DEVICE void Finish(const Seat&, Nothing) const {}
 };
 
 }  // namespace jgraph::cuda

@@ -22,8 +22,8 @@ JGRAPH_DEVICE void Quantise(const Packing& p, int64_t row, int lane) {
     return Across(lane, kLanes, own, join);
   };
   const auto larger = [](float a, float b) { return a > b || a != a ? a : b; };  // NaN wins.
-  const float minimum = -over_row(-INFINITY, [](float x) { return -x; }, larger);
-  const float maximum = over_row(-INFINITY, [](float x) { return x; }, larger);
+  const float minimum = -over_row(-Infinity(), [](float x) { return -x; }, larger);
+  const float maximum = over_row(-Infinity(), [](float x) { return x; }, larger);
   const uint32_t checksum = over_row(0u, [](float x) { return Bits<uint32_t>(x); },
                                      [](uint32_t a, uint32_t b) { return a + b; });
   const uint32_t seed = *p.seed, row_seed = Mix(Mix(uint32_t(row) ^ seed) + checksum);
@@ -35,7 +35,7 @@ JGRAPH_DEVICE void Quantise(const Packing& p, int64_t row, int lane) {
     uint32_t packed = 0;
     for (int64_t i = 0, c = byte * per_byte; i < per_byte && c < p.width; ++i, ++c) {
       const float noise = (Mix(row_seed + Mix(uint32_t(c) ^ seed)) >> 8) * 0x1p-24f;
-      const float level = (from[c] - minimum) / (step > 0 ? step : INFINITY) + noise;
+      const float level = (from[c] - minimum) / (step > 0 ? step : Infinity()) + noise;
       packed |= uint32_t(fminf(fmaxf(level, 0), top)) << (i * p.bits);
     }
     to[byte] = packed;

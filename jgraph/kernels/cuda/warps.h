@@ -1,47 +1,23 @@
-// How a block of threads shares out rows, written so that a host can run it too.
-//
-// Lanes meet only in Across, and a block's threads only between calls of EachThread. So a host can
-// run each lane to its end in turn, and those two functions are all that differs from a GPU.
+// How a block of threads works through its rows. See geometry.h.
 #pragma once
 
-#include <cmath>
-#include <cstring>
+#include "geometry.h"
 
-#include "../cpu/loops.h"
-
-#if defined(__CUDACC__)
 #define JGRAPH_DEVICE __device__ __forceinline__
-#else
-#define JGRAPH_DEVICE inline
-#endif
 
 namespace jgraph::cuda {
 
-constexpr int kLanes = 32, kWarps = 8, kThreads = kLanes * kWarps;
-constexpr int kHubEntries = 256;  // A longer row is split among the warps of its block.
+JGRAPH_DEVICE int Lane() { return threadIdx.x % kLanes; }
+JGRAPH_DEVICE int Warp() { return threadIdx.x / kLanes; }
+JGRAPH_DEVICE int64_t FirstRow() { return int64_t{blockIdx.x} * kWarps; }
 
 // Joins term(i) over the `group` neighbouring lanes of which this is one. All of them must call it.
 template <typename Term, typename Join>
-JGRAPH_DEVICE auto Across([[maybe_unused]] int lane, int group, Term term, Join join) {
-#if defined(__CUDACC__)
-  const unsigned mask = (0xffffffffu >> (kLanes - group)) << (lane / group * group);
-  auto value = term(lane % group);
+JGRAPH_DEVICE auto Across(int lane, int group, Term term, Join join) {
+  const unsigned mask = (0xffffffffu >> (kLanes - group)) << (lane & -group);
+  auto value = term(lane & (group - 1));
   for (int step = group / 2; step; step /= 2) value = join(value, __shfl_xor_sync(mask, value, step));
-#else
-  auto value = term(0);
-  for (int i = 1; i < group; ++i) value = join(value, term(i));
-#endif
   return value;
-}
-
-template <typename Body>
-JGRAPH_DEVICE void EachThread(Body body) {
-#if defined(__CUDACC__)
-  body(threadIdx.x / kLanes, threadIdx.x % kLanes);
-  __syncthreads();
-#else
-  for (int thread = 0; thread < kThreads; ++thread) body(thread / kLanes, thread % kLanes);
-#endif
 }
 
 JGRAPH_DEVICE int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -53,7 +29,10 @@ JGRAPH_DEVICE To Bits(From from) {
   return to;
 }
 
-struct alignas(16) Four {
+constexpr float kLowest = -3.402823466e38f;
+JGRAPH_DEVICE float Infinity() { return Bits<float>(0x7f800000u); }
+
+struct Four {
   float at[4];
 
   JGRAPH_DEVICE void Add(float weight, const Four& other) {
@@ -80,9 +59,26 @@ JGRAPH_DEVICE Four Load(const T* row, int64_t column, int64_t width) {
   return {{Widen(raw.at[0]), Widen(raw.at[1]), Widen(raw.at[2]), Widen(raw.at[3])}};
 }
 
+// Dense rows, stored as float32 or bfloat16.
+struct Table {
+  const void* values;
+  bool bfloat16;
+
+  JGRAPH_DEVICE float At(int64_t i) const {
+    return bfloat16 ? Widen(static_cast<const uint16_t*>(values)[i])
+                    : static_cast<const float*>(values)[i];
+  }
+  // As Load, of the row that begins at `start`.
+  JGRAPH_DEVICE Four Read(int64_t start, int64_t column, int64_t width) const {
+    return bfloat16 ? Load(static_cast<const uint16_t*>(values) + start, column, width)
+                    : Load(static_cast<const float*>(values) + start, column, width);
+  }
+};
+
 JGRAPH_DEVICE void Store(float* row, int64_t column, int64_t width, const Four& values) {
-  if (column + 4 <= width && reinterpret_cast<uintptr_t>(row + column) % sizeof values == 0) {
-    *reinterpret_cast<Four*>(row + column) = values;
+  struct alignas(16) Raw { Four four; };
+  if (column + 4 <= width && reinterpret_cast<uintptr_t>(row + column) % sizeof(Raw) == 0) {
+    *reinterpret_cast<Raw*>(row + column) = {values};
   } else {
     for (int i = 0; i < 4; ++i)
       if (column + i < width) row[column + i] = values.at[i];
@@ -91,8 +87,10 @@ JGRAPH_DEVICE void Store(float* row, int64_t column, int64_t width, const Four& 
 
 // What one lane works on in one sweep over a row's entries: four columns of one head.
 struct Seat {
-  int64_t row, head, column;
+  int64_t row;
+  int head, column;
   int lane, group;
+  int turn, teams;  // This lane's team takes the entries turn, turn + teams, ... of a run.
 
   JGRAPH_DEVICE bool Leads() const { return column == 0; }
 
@@ -116,58 +114,73 @@ JGRAPH_DEVICE Four Times(Four a, const Four& b) {
   return a;
 }
 
-// Narrow heads sit side by side in a warp, and wide ones take several sweeps.
-struct Seating {
-  int64_t heads, stretches;
-  int group;
-
-  Seating(int64_t heads, int64_t width) : heads(heads), group(1) {
-    while (group < kLanes && 4 * group < width) group *= 2;
-    stretches = width ? (width + 4 * group - 1) / (4 * group) : 1;
-  }
-  JGRAPH_DEVICE int64_t Sweeps() const { return (heads * group + kLanes - 1) / kLanes * stretches; }
-  JGRAPH_DEVICE Seat At(int64_t row, int64_t sweep, int lane) const {
-    const int64_t head = (sweep / stretches * kLanes + lane) / group;
-    return {row, head, 4 * (sweep % stretches * group + lane % group), lane, group};
-  }
-};
+JGRAPH_DEVICE Seat SeatOf(const Seating& seating, int64_t row, int sweep) {
+  const int lane = Lane(), group = seating.group, team = seating.team;
+  const int head = (sweep / seating.stretches * team + lane % team) / group;
+  const int column = 4 * (sweep % seating.stretches * group + lane % group);
+  return {row, head, column, lane, group, lane / team, kLanes / team};
+}
 
 JGRAPH_DEVICE int64_t Slot(const Rows& rows, int64_t entry) {
   return rows.slots ? rows.slots[entry] : entry;
 }
 
-// A job folds a run of a row's entries into a State, merges two of those, and finishes one. The run
-// that `leads` also takes the row's own loop. Slices are merged in order, so results repeat exactly.
+// The state of a job whose entries each have their own result.
+struct Nothing {};
+
+// The state of the lane `step` away. The whole warp must call it.
+template <typename State>
+JGRAPH_DEVICE State Swapped(State state, int step) {
+  float words[sizeof state / sizeof(float)];
+  memcpy(words, &state, sizeof state);
+  for (float& word : words) word = __shfl_xor_sync(0xffffffffu, word, step);
+  memcpy(&state, words, sizeof state);
+  return state;
+}
+JGRAPH_DEVICE Nothing Swapped(Nothing, int) { return {}; }
+
+// One warp's fold of a run of entries, with its teams' states merged.
 template <typename Job>
-JGRAPH_DEVICE void RunBlock(const Job& job, const Rows& rows, const Seating& seating, int64_t block,
-                            typename Job::State (*slices)[kLanes]) {
-  const int64_t first = block * kWarps, last = Min(first + kWarps, rows.count);
+JGRAPH_DEVICE typename Job::State FoldWarp(const Job& job, const Seating& seating, const Seat& seat,
+                                           int64_t begin, int64_t end, bool leads) {
+  typename Job::State state = {};
+  if (seat.head < seating.heads) state = job.Fold(seat, begin + seat.turn, end, leads);
+  for (int step = seating.team; step < kLanes; step *= 2) job.Merge(state, Swapped(state, step));
+  return state;
+}
+
+// A job folds every `seat.teams`-th entry of a run into a State, merges two of those, and finishes
+// one. The run that `leads` also takes the row's own loop. States are merged in a fixed order, so
+// results repeat exactly.
+template <typename Job>
+JGRAPH_DEVICE void RunBlock(const Job& job, const Rows& rows, const Seating& seating) {
+  __shared__ typename Job::State slices[kWarps][kLanes];
+  const int warp = Warp(), lane = Lane();
+  const int64_t first = FirstRow(), last = Min(first + kWarps, rows.count);
   const auto begin = [&](int64_t row) { return int64_t{rows.bounds[2 * row]}; };
   const auto size = [&](int64_t row) { return rows.bounds[2 * row + rows.span] - begin(row); };
-  EachThread([&](int warp, int lane) {
-    const int64_t row = first + warp;
-    if (row >= last || size(row) > kHubEntries) return;
-    for (int64_t sweep = 0; sweep < seating.Sweeps(); ++sweep) {
-      const Seat seat = seating.At(row, sweep, lane);
-      if (seat.head < seating.heads)
-        job.Finish(seat, job.Fold(seat, begin(row), begin(row) + size(row), true));
+  const auto finishes = [&](const Seat& seat) { return seat.turn == 0 && seat.head < seating.heads; };
+
+  if (const int64_t row = first + warp; row < last && size(row) <= kHubEntries) {
+    for (int sweep = 0; sweep < seating.sweeps; ++sweep) {
+      const Seat seat = SeatOf(seating, row, sweep);
+      const auto state = FoldWarp(job, seating, seat, begin(row), begin(row) + size(row), true);
+      if (finishes(seat)) job.Finish(seat, state);
     }
-  });
+  }
   for (int64_t row = first; row < last; ++row) {
-    for (int64_t sweep = 0; size(row) > kHubEntries && sweep < seating.Sweeps(); ++sweep) {
-      EachThread([&](int warp, int lane) {
-        const Seat seat = seating.At(row, sweep, lane);
-        const auto cut = [&](int at) { return begin(row) + size(row) * at / kWarps; };
-        if (seat.head < seating.heads)
-          slices[warp][lane] = job.Fold(seat, cut(warp), cut(warp + 1), warp == 0);
-      });
-      EachThread([&](int warp, int lane) {
-        const Seat seat = seating.At(row, sweep, lane);
-        if (warp || seat.head >= seating.heads) return;
+    if (size(row) <= kHubEntries) continue;
+    const auto cut = [&](int at) { return begin(row) + size(row) * at / kWarps; };
+    for (int sweep = 0; sweep < seating.sweeps; ++sweep) {
+      const Seat seat = SeatOf(seating, row, sweep);
+      slices[warp][lane] = FoldWarp(job, seating, seat, cut(warp), cut(warp + 1), warp == 0);
+      __syncthreads();  // All slices are written.
+      if (warp == 0 && finishes(seat)) {
         typename Job::State whole = slices[0][lane];
         for (int other = 1; other < kWarps; ++other) job.Merge(whole, slices[other][lane]);
         job.Finish(seat, whole);
-      });
+      }
+      __syncthreads();  // All slices are read.
     }
   }
 }
