@@ -24,7 +24,8 @@ def request_native_atomics() -> None:
 
 def with_option(flags: str) -> str:
     """The user's own flags stay, and so does their own value for this option."""
-    if _OPTION in flags:
+    names_a_file = flags.strip() and not flags.lstrip().startswith("--")
+    if _OPTION in flags or names_a_file:
         return flags
     joined, found = re.subn(f"{_FLAG}[\"']?", rf"\g<0>{_OPTION},", flags)
     return joined if found else f"{flags} {_FLAG}{_OPTION}".lstrip()

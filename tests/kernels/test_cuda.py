@@ -121,6 +121,7 @@ def test_flash_attention_with_dropout_is_one_loop_on_a_gpu(monkeypatch):
         ("--xla_dump_to=a", "--xla_dump_to=a {flag}={option}"),
         ("{flag}=-own=1 --xla_dump_to=a", "{flag}={option},-own=1 --xla_dump_to=a"),
         ("{flag}={option}=false", "{flag}={option}=false"),
+        ("flags.txt", "flags.txt"),
     ],
 )
 def test_the_option_for_native_atomics_joins_the_users_flags(flags, expected):

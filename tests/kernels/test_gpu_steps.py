@@ -156,7 +156,8 @@ def test_the_kernels_read_bfloat16_rows_as_they_are(name):
 
 
 @pytest.mark.parametrize(
-    "layouts", ["halo2 halo4", "grid2x1 grid4x1", "sequence2 sequence4", "batch2 batch4"]
+    "layouts",
+    ["halo2 halo4", "grid2x1 grid4x1", slow("sequence2 sequence4"), slow("batch2 batch4")],
 )
 def test_memory_falls_with_the_device_count(layouts):
     peaks = [peak_bytes(where) for where in ["single", *layouts.split()]]

@@ -21,14 +21,14 @@ from jax.interpreters import mlir
 import jgraph
 from jgraph.kernels import choice, gpu, library, nvrtc, products, self_check
 from jgraph.kernels.attention import Scoring
-from tests.support import adjacency, random_graph
+from tests.support import adjacency, layout, random_graph
 
 HANDLERS = "product", "attention", "quantise", "dequantise"
 
 
 def pass_for_gpus(path):
+    driver = ctypes.CDLL(path)  # Before JAX starts, which would open a real driver of that name.
     cpu = jax.devices()[0]
-    driver = ctypes.CDLL(path)
     register, default_device = library.register, jax.default_device
 
     def register_on_cpu(handlers, names, platform):
@@ -70,11 +70,11 @@ def cases(selection):
     tile, bfloat16 = self_check.awkward_tile(), jnp.bfloat16
     loopless, hub = tile.without_loops(), self_check.awkward_tile((0, 100_000))
     short = self_check.awkward_tile((0, 1, 33))
-    yield "aggregation", self_check.sums(tile, 1, 133)
-    if selection == "first":
+    yield "aggregation", self_check.sums(tile, 19, 6, bfloat16)
+    if selection == "first":  # It has several groups in a warp, and sweeps a hub twice.
         return
     yield "aggregation", self_check.sums(loopless, 1, 7)
-    yield "aggregation", self_check.sums(tile, 19, 6, bfloat16)
+    yield "aggregation", self_check.sums(tile, 1, 133)
     yield "aggregation", self_check.maxima(loopless, 13)
     yield "aggregation", against_float64(self_check.sums(hub, 1, 3))
     yield "attention", self_check.softmax(tile, Scoring(False, 0.1), (1, 5, 37))
@@ -99,16 +99,17 @@ def compare(driver, selection):
 
 
 def first_use(driver, trouble="none"):
-    """What a user's first jitted sums give, warn of and run on."""
+    """What a user's first sums give, warn of and run on. They are inside jit and shard_map."""
     if trouble == "build":
         nvrtc.compile_kernels = lambda *_: nvrtc._library(99)
     if trouble == "load":
         nvrtc.compile_kernels = lambda *_: nvrtc.Compiled(b"not a cubin", "")
     ctypes.c_bool.in_dll(driver, "refuse_launches").value = trouble == "launch"
     graph = random_graph()
+    halo = jgraph.shard(graph, layout("halo1"))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        sums = jax.jit(jgraph.aggregate)(graph, graph.nodes)
+        sums = halo.get(jax.jit(jgraph.aggregate)(halo, halo.nodes))
         twice = jax.jit(jgraph.aggregate)(graph, np.tile(graph.nodes, 2))
     expected, refusal = adjacency(graph) @ graph.nodes, None
     try:

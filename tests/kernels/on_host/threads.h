@@ -43,13 +43,18 @@ struct Mailbox {
 struct Block {
   Mailbox mailboxes[kBlockThreads][32];              // By receiving thread and sending lane.
   std::map<unsigned, long> shuffles[kBlockThreads];  // How many each has made with each mask.
-  pthread_barrier_t barrier, block_end, launch;
+  pthread_barrier_t barriers[2], block_end, launch;
   std::function<void()> kernel;
   unsigned blocks;
 };
 inline Block* block;
 
-inline void __syncthreads() { pthread_barrier_wait(&block->barrier); }
+// With one barrier, ThreadSanitizer would order a thread that leaves it late after those that have
+// already come to it again.
+inline void __syncthreads() {
+  thread_local unsigned turn;
+  pthread_barrier_wait(&block->barriers[turn++ % 2]);
+}
 
 // ThreadSanitizer does not see this wait, since on a GPU a shuffle orders no access to memory.
 __attribute__((no_sanitize("thread"))) inline unsigned Exchange(Mailbox& out, Mailbox& in,
@@ -105,7 +110,7 @@ inline void RunGrid(unsigned blocks, std::function<void()> kernel) {
     // Recent versions of Linux size a process's table of waiting threads by its cores.
     prctl(/*PR_FUTEX_HASH=*/78, /*PR_FUTEX_HASH_SET_SLOTS=*/1, 4096, 0, 0);
     block = new Block();
-    pthread_barrier_init(&block->barrier, nullptr, kBlockThreads);
+    for (auto& barrier : block->barriers) pthread_barrier_init(&barrier, nullptr, kBlockThreads);
     pthread_barrier_init(&block->block_end, nullptr, kBlockThreads);
     pthread_barrier_init(&block->launch, nullptr, kBlockThreads + 1);
     for (unsigned thread = 0; thread < kBlockThreads; ++thread) std::thread(Serve, thread).detach();
