@@ -13,9 +13,7 @@ import tyro
 from benchmarks.cases import CASES, REAL
 from benchmarks.processes import Allocator, measure, save_graph
 
-Library = Literal[
-    "jgraph", "jgraph-cuda", "pyg", "pyg-narrow", "products", "jraph", "halo-2", "halo-8"
-]
+Library = Literal["jgraph", "pyg", "pyg-narrow", "products", "jraph", "halo-2", "halo-8"]
 _UNITS = {
     "step": "step ms",
     "peak": "peak host MiB",
@@ -40,7 +38,7 @@ def main(
         libraries: who runs. PyG comes with the `peers` extra. pyg-narrow aggregates on the
             narrower side of each layer and keeps the transposed adjacency, as jgraph does.
             products is the step's dense products
-            alone, and halo-N is jgraph on N devices. jgraph-cuda has --kernels cuda.
+            alone, and halo-N is jgraph on N devices.
         allocators: glibc's settings, the same for every library.
         steps: the median is taken over so many steps or a second, after two that are not timed.
         data: the folder of the real graphs.

@@ -41,8 +41,8 @@ class AttentionNetwork(nnx.Module):
 
 
 def prepare(case: Case, data: Path, variant: str = "1") -> Prepared:
-    """`variant` is a number of devices, or cuda for those kernels on one."""
-    devices = 1 if variant == "cuda" else int(variant)
+    """`variant` is the number of devices."""
+    devices = int(variant)
 
     config = nodes.Config(
         data=str(data),
@@ -55,7 +55,6 @@ def prepare(case: Case, data: Path, variant: str = "1") -> Prepared:
         weight_decay=0,
         layout="single" if devices == 1 else "halo",
         devices=devices,
-        kernels="cuda" if variant == "cuda" else "auto",
         progress=False,
     )
     config = nodes.checked(config)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import tyro
 
-from jgraph.config.cluster import ClusterSettings
+from jgraph.config.cluster import ClusterSettings, join_processes
 from jgraph.config.help import PRESET_HELP, help_text
 from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
@@ -75,7 +75,7 @@ COMMANDS = {
     "plan": Command(
         "estimate what each layout would cost for a graph and a model",
         "--data cora --devices 4",
-        "data model hidden layers devices memory link_speed",
+        "data model hidden layers devices gpu memory link_speed",
     ),
     "partition": Command(
         "cut a graph once, so that each process reads only its own parts",
@@ -134,7 +134,7 @@ def main(arguments: Sequence[str]) -> int:
     else:
         config = tyro.cli(task.Config, prog=program, args=flags)
     if isinstance(config, ClusterSettings):
-        config.join()
+        join_processes(config)
     if not coordination.is_first():
         config = dataclasses.replace(config, progress=False)
     result = task.run(config)

@@ -10,14 +10,17 @@ import numpy as np
 from flax import nnx
 from jraph import GraphsTuple
 
+from jgraph.config.cluster import join_processes
+from jgraph.config.fields import naming_arguments
 from jgraph.data import Dataset
 from jgraph.data.checks import check_ids, finite_floats
 from jgraph.data.dataset import SPLITS
-from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.errors import InputError
-from jgraph.sharding import Layout
-from jgraph.training.identity import TASK, describe_model
+from jgraph.loaders import Loader
+from jgraph.loaders.graphs import BATCH_SIZE
+from jgraph.sharding import Layout, Single
+from jgraph.training.identity import TASK, describe_model, schema_of
 from jgraph.training.run import Run
 from jgraph.training.run_folder import first_difference
 
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from jgraph.inference.saved_run import SavedRun
 
 
+@naming_arguments()
 def predict(
     run: Run | str | os.PathLike[str],
     data: Dataset | GraphsTuple | str | os.PathLike[str] | None = None,
@@ -46,7 +50,8 @@ def predict(
         model: for the folder of a run of `fit`, a model that is built as the trained one was. A
             copy of it is given the stored parameters.
         settings: the command's other flags, such as `edges`, `features` and `top`. `layout` may be
-            a name, or a layout such as `Halo(mesh)`.
+            a name, or a layout such as `Halo(mesh)`. A `Run` keeps its own by default, and the
+            folder of a run of `fit` takes one device.
     """
     # Importing jgraph stays quick without pandas.
     from jgraph.inference import tables
@@ -66,15 +71,20 @@ def predict(
     folder = Path() if isinstance(run, Run) else Path(run)
     settings.setdefault("progress", False)
     config = task.Config(run=folder, data=path, **settings)
-    config.join()
+    join_processes(config)
     writes = out is not None and coordination.is_first()
     files = tables.files_of(Path(out or ""), config.overwrite) if writes else None
     trained: dict[str, Any] = {}
+    own_layout: Layout = Single()
     if isinstance(run, Run):
         if model is not None:
             raise InputError("`model` is for a run's folder; a Run has its model")
-        dataset, size = run._loader.dataset, getattr(run._loader, "batch_size", None)
-        inference = Inference(DataSchema.as_given(dataset), lambda: run.model, batch_size=size)
+        loader, dataset = run._loader, run._loader.dataset
+        size, own_layout = getattr(loader, "batch_size", None), loader.layout
+        if size is None and dataset.level == "graphs":
+            size = BATCH_SIZE
+        schema = schema_of(dataset, run.model)
+        inference = Inference(schema, lambda: run.model, batch_size=size, forward=loader.forward)
         data = dataset if data is None and not config.data else data
     else:
         saved = SavedRun(run)
@@ -83,8 +93,10 @@ def predict(
             trained = saved.stored_settings
         elif data is None and not config.data:
             raise InputError(f"give `data`: {saved.path} does not hold what it was trained on")
+    if not (trained or layout or {"layout", "devices"} & set(settings)):
+        layout = own_layout  # A user's model need not be one that can be sharded.
     if isinstance(data, GraphsTuple):
-        data = _as_dataset(data, inference.level)
+        data = _as_dataset(data, inference.level, "integer" in inference.schema.features)
     table = task.table(
         config, inference, trained, data if isinstance(data, Dataset) else None, layout
     )
@@ -106,14 +118,22 @@ def _with_model(saved: "SavedRun", model: nnx.Module) -> "Inference":
     if difference := first_difference(stored, given):
         warnings.warn(f"`model` differs from the one in {saved.path}: {difference}", stacklevel=3)
 
+    if (forward := saved.stored_settings["forward"]) != Loader.forward.__qualname__:
+        raise InputError(
+            f"the outputs of {saved.path} come from {forward}, which a folder does not hold. Call "
+            "fit again, which reads the finished run back, and predict with what it returns"
+        )
+
     def restored() -> nnx.Module:
         saved.restore(copy := nnx.clone(model))
         return copy
 
-    return Inference(saved.schema, restored, batch_size=saved.stored_settings["batch_size"])
+    is_set = saved.schema.signature is not None and saved.schema.signature.level == "graphs"
+    size = saved.stored_settings["batch_size"] or (BATCH_SIZE if is_set else None)
+    return Inference(saved.schema, restored, batch_size=size)
 
 
-def _as_dataset(graph: GraphsTuple, level: str) -> Dataset:
+def _as_dataset(graph: GraphsTuple, level: str, has_categories: bool) -> Dataset:
     """With blank labels. For a model of graphs, a tuple of one graph is a set of one."""
     graph = jax.tree.map(
         np.asarray, graph._replace(n_node=np.ravel(graph.n_node), n_edge=np.ravel(graph.n_edge))
@@ -136,7 +156,9 @@ def _as_dataset(graph: GraphsTuple, level: str) -> Dataset:
             raise InputError(f"the {item}s of `data` must be None, or an array of {count} rows")
         is_column = rows.ndim == 1 and (item == "node" or level == "graphs")
         rows = rows[:, None] if is_column else rows
-        is_category = rows.dtype.kind in "iu" and level == "graphs"
+        is_category = rows.dtype.kind in "iu" and (
+            has_categories if item == "node" else level == "graphs"
+        )
         return (
             rows.astype(np.int32) if is_category else finite_floats(rows, f"{item} features", item)
         )

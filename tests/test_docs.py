@@ -11,7 +11,6 @@ import pytest
 
 import jgraph.cli
 from docs import make_reference
-from jgraph.config.cluster import ClusterSettings
 from tests.support import ROOT, assert_close
 
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
@@ -85,7 +84,7 @@ def test_every_command_has_flags_that_go_together(monkeypatch):
     def stop(*_):
         raise Parsed
 
-    monkeypatch.setattr(ClusterSettings, "join", stop)
+    monkeypatch.setattr(jgraph.cli, "join_processes", stop)
     for task in jgraph.cli.COMMANDS:
         monkeypatch.setattr(f"jgraph.tasks.{task}.run", stop)
     lines = "\n".join(code for page in PAGES for code in blocks(page, "sh")).replace("\\\n", "")

@@ -20,7 +20,7 @@ from scipy.special import log_softmax, softmax
 import jgraph
 from jgraph import InputError
 from jgraph.__main__ import main
-from jgraph.loaders import Batch, GraphLoader, Loader
+from jgraph.loaders import Batch, FullBatchLoader, GraphLoader, Loader
 from tests.support import (
     ROOT,
     adjacency,
@@ -155,6 +155,11 @@ def test_a_run_resumes_on_another_mesh_and_a_finished_one_is_read_back(data, tmp
     assert np.array_equal(again.model.first.kernel[...], resumed.model.first.kernel[...])
 
 
+class Doubled(Net):
+    def __call__(self, graph):
+        return 2 * super().__call__(graph)
+
+
 def other_code():
     model = net(rate=0.2)
     model.activation = jnp.cos
@@ -166,7 +171,9 @@ def other_code():
     [
         (lambda: net(hidden=9), {}, r"another `model` \(first.bias was \[8\], and is now \[9\]\)"),
         (lambda: net(rate=0.3), {}, "dropout.rate was 0.2, and is now 0.3"),
-        (other_code, {"epochs": 9}, "another `model` or `loss`"),
+        (other_code, {}, "activation was tanh, and is now cos"),
+        (lambda: Doubled(nnx.Rngs(0), rate=0.2), {"epochs": 9}, "another `model` or `loss`"),
+        (lambda: Net(nnx.Rngs(1), rate=0.2), {}, "another `model's start`"),
         (lambda: net(rate=0.2), {"optimizer": optax.sgd(0.1), "epochs": 9}, "another `optimizer`"),
         (
             lambda: net(rate=0.2),
@@ -198,6 +205,8 @@ def test_another_run_in_an_old_folder_is_refused_and_loses_nothing(
         ({}, {"metrics": ["rmse"]}, "rmse does not suit"),
         ({}, {"metrics": {"each": lambda outputs, *_: outputs}}, "must return one number"),
         ({}, {"class_weights": [1, 2]}, "for each of the 3 classes"),
+        ({}, {"metrics": [lambda *_: 1, lambda *_: 2]}, "have one name"),
+        ({}, {"loss": lambda model, batch: (0.0, {"accuracy": 1})}, "as a metric is named"),
         ({}, {"seeds": 2}, "give `model` as a function"),
         ({}, {"patience": 0}, "patience must be at least 1"),
     ],
@@ -229,7 +238,9 @@ def test_an_own_loss_gives_its_values_and_an_own_metric_chooses_the_epoch(data):
     assert best.val_loss == pytest.approx(expected, 1e-4)
 
 
-@pytest.mark.parametrize("optimizer", [optax.lbfgs(), optax.adafactor(0.05)])
+@pytest.mark.parametrize(
+    "optimizer", [optax.lbfgs(), optax.adafactor(0.05), optax.MultiSteps(optax.adam(0.1), 2)]
+)
 def test_optimisers_with_extra_arguments_or_odd_states_learn_and_resume(data, tmp_path, optimizer):
     fit(net(), data, optimizer=optimizer, out=tmp_path, epochs=3)
     losses = fit(net(), data, optimizer=optimizer, out=tmp_path, epochs=12).history.loss
@@ -250,6 +261,8 @@ def test_patience_stops_for_good_unless_it_is_raised(data, tmp_path):
     options = {"optimizer": optax.adam(0.2), "monitor": "loss", "epochs": 300, "out": tmp_path}
     run = fit(net(), data, patience=4, **options)
     assert len(run.history) == run.best_epoch + 4 == run.history.val_loss.idxmin() + 5 < 300
+    losses = -log_softmax(dense_logits(run.model, data.graph), 1)[np.arange(60), data.labels]
+    assert run.test_score == pytest.approx(losses[data.splits["test"]].mean(), 1e-4)
     assert fit(net(), data, patience=4, **options).result == run.result
     longer = fit(net(), data, patience=7, **options)
     assert len(longer.history) == longer.best_epoch + 7
@@ -270,6 +283,9 @@ def test_seeds_give_the_mean_and_deviation_of_their_own_runs(data, tmp_path, cap
     said = capsys.readouterr().err
     assert "seed 5 (2 of 3): running" in said and f"test {scores[1]:.4g}" in said
     assert "\r" not in said and len(said) < 1000
+    with pytest.raises(InputError, match=r"`seed` 4 \(now 7\)"):
+        fit(Net, data, seed=7, seeds=3, out=tmp_path)
+    assert fit(Net, data, seed=4, seeds=4, out=tmp_path).result["seed_test_scores"][:3] == scores
 
 
 class Counter(jgraph.Hook):
@@ -294,8 +310,10 @@ class Counter(jgraph.Hook):
 
 
 def test_a_hook_adds_columns_stops_the_run_and_resumes(data, tmp_path):
-    stopped = fit(net(), data, hooks=[Counter(stop_at=2)], out=tmp_path, eval_every=4)
-    assert (len(stopped.history), stopped.best_epoch) == (2, 2)
+    for _ in range(2):
+        stopped = fit(net(), data, hooks=[Counter(stop_at=2)], out=tmp_path / "a", eval_every=4)
+        assert (len(stopped.history), stopped.best_epoch) == (2, 2)
+    fit(net(), data, hooks=[Counter()], out=tmp_path, epochs=2)
     run = fit(net(), data, hooks=[Counter()], out=tmp_path)
     assert run.result["steps"] == 5
     assert_close(run.history.total.to_numpy(), run.history.loss.cumsum().to_numpy())
@@ -377,6 +395,55 @@ def test_a_folder_predicts_with_a_model_that_is_built_alike(data, stored, tmp_pa
         jgraph.predict(run, data.graph._replace(nodes=data.graph.nodes[:, :2]))
     assert main(["predict", "--run", str(out)]) == 2
     assert "model=" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: {"labels": data.labels[:, None]}, r"not int32 of \[60, 1\]"),
+        (lambda data: {"labels": data.labels / 2}, r"not float64 of \[60\]"),
+        (lambda data: {"labels": data.labels - 1}, "train has 10 nodes without a label"),
+        (lambda data: {"level": "graphs"}, "60 `labels`, but 1 graphs"),
+        (lambda data: {"splits": {"train": data.splits["train"]}}, "are train, val and test"),
+        (lambda data: {"splits": {**data.splits, "val": data.labels}}, "val must be a boolean"),
+    ],
+)
+def test_a_data_set_that_was_built_wrongly_is_refused(data, change, message):
+    with pytest.raises(InputError, match=message):
+        fit(net(), replace(data, **change(data)))
+
+
+def test_a_hook_that_could_not_be_saved_is_met_in_the_first_epoch(data, tmp_path):
+    class Nested(Counter):
+        def snapshot(self):
+            return {"average": {"w": self.total}}
+
+    with pytest.raises(InputError, match="'average' in a hook's snapshot must be an array"):
+        fit(net(), data, hooks=[hook := Nested()], out=tmp_path)
+    assert hook.steps == 1
+
+
+def test_predictions_are_what_the_run_scored_whatever_the_model_and_loader(data, tmp_path):
+    class Negated(FullBatchLoader):
+        def forward(self, model, batch):
+            outputs = model(batch.graph.replace(nodes=-batch.graph.nodes))
+            return outputs - outputs.mean(0)  # On several devices this would count the padding.
+
+    run = fit(net(), Negated(data), out=tmp_path)
+    logits = dense_logits(run.model, data.graph._replace(nodes=-data.graph.nodes))
+    assert_close(jgraph.predict(run).iloc[:, 2:].to_numpy(), softmax(logits - logits.mean(0), 1))
+    with pytest.raises(InputError, match=r"Negated\.forward, which a folder does not hold"):
+        jgraph.predict(tmp_path, data, model=net())
+
+    def loss(model, batch):
+        return jnp.square(model(batch.graph)).mean()
+
+    wide = fit(net(out_width=5), data, loss=loss, metrics={})
+    assert_close(
+        jgraph.predict(wide).loc[:, "e_0":].to_numpy(), dense_logits(wide.model, data.graph)
+    )
+    with pytest.raises(InputError, match="`top` is for a run of links"):
+        jgraph.predict(wide, top=3)
 
 
 SCRIPT = """

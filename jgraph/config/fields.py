@@ -106,3 +106,14 @@ def naming_flags(settings: Any) -> Iterator[None]:
     except (InputError, FloatingPointError) as error:
         error.args = (re.sub(f"`({names})`", lambda found: flag(found[1]), str(error)),)
         raise
+
+
+@contextlib.contextmanager
+def naming_arguments() -> Iterator[None]:
+    """The reverse, for a function that takes a command's settings as its arguments."""
+    try:
+        yield
+    except InputError as error:
+        spelled = r"(?<![^\s(])--([a-z]+(?:-[a-z]+)*)\b"
+        error.args = (re.sub(spelled, lambda one: f"`{one[1].replace('-', '_')}`", str(error)),)
+        raise

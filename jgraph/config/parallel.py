@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import AbstractMesh
 
 from jgraph import kernels
-from jgraph.config.cluster import ClusterSettings
+from jgraph.config.cluster import ClusterSettings, join_processes
 from jgraph.config.fields import flag, option
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import connected_mesh, take_devices
@@ -33,8 +33,8 @@ class DeviceSettings(ClusterSettings):
     devices: int | None = option(None, minimum=1, free=True)
     """How many devices to use in all processes; by default all. CPU devices are made if need be."""
     kernels: choice.Name = option("auto", free=True)
-    """auto takes the native kernels on a CPU, and cuSPARSE on a GPU. cuda takes jgraph's own GPU
-    kernels, which have not yet run on a GPU."""
+    """auto takes the native kernels on a CPU and the fused CUDA ones on a GPU, and warns if it must
+    fall back. native and cuda refuse to fall back. portable is plain JAX."""
     edge_chunk: int = option(choice.EDGE_CHUNK, minimum=1, free=True, kernels=["portable"])
     """How many edges the portable kernels take at a time."""
 
@@ -97,7 +97,7 @@ Placed = TypeVar("Placed", bound=PlacementSettings)
 
 def device_count(settings: DeviceSettings, single: bool) -> int:
     """This starts JAX."""
-    settings.join()
+    join_processes(settings)
     if single and coordination.count() > 1:
         raise InputError("--layout single runs on one device, not in several processes")
     if single and settings.devices not in (None, 1):

@@ -17,7 +17,13 @@ Level = Literal["nodes", "graphs"]
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """What `jgraph.load` returns. All arrays are NumPy's."""
+    """A graph with labels and splits, as `jgraph.load` and the converters return it.
+
+    All arrays are NumPy's. `graph` is a GraphsTuple with the features as its `nodes`. `level` says
+    whether `labels` has a row for each of its `nodes` or of its `graphs`. Classes are integers of
+    shape [rows] with -1 for none, values are floats of [rows, targets] with NaN for none, and sets
+    of labels are bool of [rows, labels]. `splits` has a boolean mask for `train`, `val` and `test`.
+    """
 
     name: str
     graph: GraphsTuple

@@ -84,11 +84,6 @@ class DataSchema:
             attention=attention,
         )
 
-    @classmethod
-    def as_given(cls, dataset: Dataset) -> Self:
-        """For a model that takes the data set as it is."""
-        return cls.of(dataset, replace(dataset, scaling=None), Signature.of(dataset))
-
     def difference_from(self, stored: dict[str, Any]) -> str | None:
         """What sets apart two data sets that have one digest. An array file may name nothing."""
         names, encodings = stored["class_names"], stored["encodings"]
@@ -135,7 +130,7 @@ class DataSchema:
     def is_by_node(self) -> bool:
         """Whether the model learns a row for each node."""
         signature = self.signature
-        if signature is None or signature.level != "nodes":
+        if signature is None or signature.level != "nodes" or not self.nodes_digest:
             return False
         return signature.width in (0, (signature.nodes,))
 

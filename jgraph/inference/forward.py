@@ -25,6 +25,10 @@ from jgraph.models.transformer import transformer_in
 from jgraph.sharding import Layout
 
 
+def _call_on_graph(model: Any, batch: Batch) -> Any:
+    return model(batch.graph)
+
+
 @dataclass(frozen=True)
 class Inference:
     """How a run's model is applied. A task whose table is not one of labels subclasses it."""
@@ -39,6 +43,8 @@ class Inference:
     heads: int | None = None
     needs_whole_graph: tuple[str, ...] | None = None
     """Why each process must read all of a partition folder. None if it never reads parts."""
+    forward: Callable[[Any, Batch], Any] = _call_on_graph
+    """As the `forward` of the loader that it was trained on."""
 
     own_flags: ClassVar[tuple[str, ...]] = ()
     """The flags of `predict` that only this kind of run takes."""
@@ -58,6 +64,8 @@ class Inference:
         """`request` has the settings of `predict`."""
         dataset = only_graphs(source)
         found = self.outputs(dataset, layout)
+        if self.schema.signature and found.shape[1] != self.schema.signature.outputs:
+            return tables.of_embeddings(ids_of(dataset), found)  # They are no logits of the labels.
         return tables.of_labels(ids_of(dataset), found, self.schema.target, self.schema.class_names)
 
     def outputs(self, source: Dataset, layout: Layout) -> np.ndarray:
@@ -78,7 +86,8 @@ class Inference:
         loader.setup(model, layout, 0)
 
         def checked(model: Any, batch: Batch) -> jax.Array:
-            found = loader.forward(model, batch)
+            found = self.forward(model, batch)
+            found = found[:, None] if getattr(found, "ndim", None) == 1 else found
             if getattr(found, "ndim", None) != 2 or len(found) != len(batch.mask):
                 shapes = jax.tree.map(lambda one: list(one.shape), found)
                 raise InputError(

@@ -25,6 +25,7 @@ from jgraph.sharding.layout import Edges
 from jgraph.sharding.shard import place
 from jgraph.tile import pad_to
 
+BATCH_SIZE = 32
 _KEPT_BYTES = 2**28
 """Up to this much data, the batches that are scored stay on the devices."""
 
@@ -40,7 +41,7 @@ class GraphLoader(Loader):
         batch_size: the graphs in a step, over all devices.
     """
 
-    def __init__(self, dataset: Dataset, batch_size: int = 32) -> None:
+    def __init__(self, dataset: Dataset, batch_size: int = BATCH_SIZE) -> None:
         check_positive(batch_size=batch_size)
         if not isinstance(dataset, Dataset) or dataset.level == "links":
             raise InputError(f"GraphLoader takes a Dataset of graphs, not {dataset!r:.200}")

@@ -16,14 +16,14 @@ from jgraph.data import Dataset
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import device_memory, take_devices
 from jgraph.errors import InputError
+from jgraph.kernels import targets
 from jgraph.loaders import Batch
 from jgraph.planner import cost_model
 from jgraph.planner.abstract_graph import AbstractShare, abstract_share
 from jgraph.sharding import comm_volume
 from jgraph.sharding.layout import Edges
-from jgraph.training.compiled import peak_bytes
 from jgraph.training.losses import Measure
-from jgraph.training.train_state import TrainState
+from jgraph.training.train_state import State, TrainState
 from jgraph.training.train_step import TrainStep
 
 MOST_DEVICES = 1024
@@ -37,6 +37,8 @@ class Problem(NamedTuple):
     dataset: Dataset
     model: nnx.Module
     loss: Measure
+    gpu: targets.GpuName | None = None
+    """The one whose memory is asked for, if not that of this machine's devices."""
 
 
 @dataclass(eq=False)
@@ -67,8 +69,12 @@ class Cost:
     @cached_property
     def memory(self) -> int:
         """XLA's figure for one device's arguments, results and temporaries."""
-        step, arguments = self._step
-        return peak_bytes(step.lower(*arguments).compile())
+        step, (state, batch) = self._step
+        if (gpu := self.problem.gpu) is None:
+            return targets.peak_bytes(step.jitted.lower(state, batch).compile())
+        graph, mesh = targets.moved_to(gpu, batch.graph)
+        batch = batch._replace(graph=graph)
+        return targets.peak_bytes(targets.compile_for(gpu, step.update, state, batch, mesh=mesh))
 
     def fits(self, available: float) -> bool:
         """A step that would fit even if it freed nothing need not be compiled."""
@@ -90,8 +96,8 @@ class Cost:
         return abstract_share(edges, layout_on(self.cut, self.layout, self.devices))
 
     @cached_property
-    def _step(self) -> tuple[Any, tuple[Any, ...]]:
-        (dataset, model, measure), graph = self.problem, self._share.graph
+    def _step(self) -> tuple[TrainStep, tuple[State, Batch]]:
+        (dataset, model, measure, _), graph = self.problem, self._share.graph
 
         def like(values: Any, ids: Any) -> Any:
             return jax.tree.map(
@@ -107,11 +113,11 @@ class Cost:
         )
         batch = Batch(graph, by_node(dataset.labels), by_node(dataset.splits["train"]))
         step = TrainStep(TrainState(model), optax.adam(1.0), loss, graph.tiling.node_sharding)
-        return step.jitted, (step.train_state.state, batch)
+        return step, (step.train_state.state, batch)
 
     @cached_property
     def _runs(self) -> list[comm_volume.Run]:
-        return list(comm_volume.runs(self._step[0], *self._step[1]))
+        return list(comm_volume.runs(self._step[0].jitted, *self._step[1]))
 
 
 def candidates(problem: Problem, devices: int, halo: CutSettings) -> list[Cost]:

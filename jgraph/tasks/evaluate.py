@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jgraph.config import fields
+from jgraph.config.cluster import join_processes
 from jgraph.config.fields import option
 from jgraph.config.parallel import PlacementSettings, make_layout, on_this_machine, use_kernels
 from jgraph.data.io.tabular.options import ROLES
@@ -66,7 +67,7 @@ class Result:
 
 
 def run(config: Config) -> Result:
-    config.join()
+    join_processes(config)
     saved = None if config.run is None else SavedRun(config.run)
     if saved is not None and saved.task == "federated":
         return _of_federated(saved, config)

@@ -11,6 +11,7 @@ import jax
 import pandas as pd
 
 from jgraph.config import fields
+from jgraph.config.cluster import join_processes
 from jgraph.config.data import NodeDataSettings
 from jgraph.config.fields import option
 from jgraph.config.model import ModelSettings
@@ -18,6 +19,7 @@ from jgraph.config.parallel import CutSettings, DeviceSettings, use_kernels
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import device_memory, make_cpu_devices, take_devices
 from jgraph.errors import InputError
+from jgraph.kernels import targets
 from jgraph.planner import cost_model, search
 from jgraph.sharding.partition import partitioners
 from jgraph.tasks import nodes, supervised
@@ -36,8 +38,11 @@ class Config(DeviceSettings, ModelSettings, NodeDataSettings):
     """How many devices to plan for, up to 1,024; by default this machine's."""
     link_speed: float | None = option(None, minimum=1e-6)
     """The GB a second that a device can send; by default measured between this run's devices."""
+    gpu: targets.GpuName | None = None
+    """Compile for this GPU, which need not be here, and say what fits it. The times stay those of
+    this machine. It needs JAX's CUDA plugin."""
     memory: float | None = option(None, minimum=1e-6)
-    """The GB of a device; by default those of this machine's."""
+    """The GB of a device; by default those of this machine's, or what JAX takes of --gpu."""
     partitioner: partitioners.Method = "metis"
     """How Halo deals nodes to devices."""
     progress: bool = True
@@ -62,7 +67,7 @@ class Result:
 
 
 def run(config: Config) -> Result:
-    config.join()
+    join_processes(config)
     make_cpu_devices(max(min(config.devices or 1, _MOST_CPU_DEVICES) // coordination.count(), 1))
     devices = config.devices or jax.device_count()
     measured = take_devices(min(devices, jax.device_count()))
@@ -71,7 +76,8 @@ def run(config: Config) -> Result:
         rates = rates._replace(link=1e9 * config.link_speed)
     if rates.link is None and devices > 1:
         raise InputError("with one device there is no link to measure; give --link-speed")
-    available = 1e9 * config.memory if config.memory else device_memory(len(measured))
+    own = targets.GPUS[config.gpu].usable_bytes if config.gpu else device_memory(len(measured))
+    available = 1e9 * config.memory if config.memory else own
     with use_kernels(config):
         halo = CutSettings(partitioner=config.partitioner)
         costs = search.candidates(_problem(config), devices, halo)
@@ -99,7 +105,7 @@ def _problem(config: Config) -> search.Problem:
     metric = supervised.scoring(dataset, None, training)["metrics"][0]
     graphs = nodes.pipeline(training).parts(dataset)
     model, graphs, _ = supervised.node_model(dataset, graphs, training)
-    return search.Problem(graphs[0], model, default_loss(dataset, metric))
+    return search.Problem(graphs[0], model, default_loss(dataset, metric), config.gpu)
 
 
 def _as_text(rows: list[dict[str, Any]]) -> str:

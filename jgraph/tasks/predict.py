@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from jgraph.config import fields
+from jgraph.config.cluster import join_processes
 from jgraph.config.data import FileSettings
 from jgraph.config.fields import naming_flags, option, refuse
 from jgraph.config.parallel import PlacementSettings, make_layout, on_this_machine, use_kernels
@@ -72,7 +73,7 @@ class Result:
 def run(config: Config) -> Result:
     """Write the predictions to `config.out`."""
     out = config.out or Path(config.run) / "predictions.csv"
-    config.join()
+    join_processes(config)
     with naming_flags(config):
         files = tables.files_of(out, config.overwrite) if coordination.is_first() else None
         saved = SavedRun(config.run)
@@ -103,7 +104,7 @@ def table(
 
     `trained` are the run's stored settings. `dataset` replaces the files, and `layout` the flags.
     """
-    config.join()
+    join_processes(config)
     schema = inference.schema
     if dataset is None and layout is None and inference.needs_whole_graph is not None:
         data, changes = _files(config, trained, schema).data, list(inference.needs_whole_graph)

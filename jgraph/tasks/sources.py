@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jgraph.config.cluster import join_processes
 from jgraph.config.data import FileSettings, SourceSettings
 from jgraph.config.fields import flag
 from jgraph.config.parallel import Placed, PlacementSettings
@@ -133,7 +134,7 @@ def outlined(
     `changes` are the reasons for which the model needs all of the graph in each process.
     """
     folder = PartitionFolder.at(data)
-    config.join()
+    join_processes(config)
     if coordination.count() > 1:
         coordination.check_same({"how --data is partitioned": folder and folder.describe_cut()})
     if folder is None:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from jgraph.data.dataset import SPLITS
 from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
 from jgraph.loaders import Batch, Loader
@@ -58,19 +59,22 @@ class Evaluator:
         parts, losses = [], []
         scores: dict[str, Any] = {}
         for batch, masks in self._loader.evaluation():
+            if unknown := set(masks) - set(SPLITS):
+                raise InputError(f"the loader's split {min(unknown)!r} is not train, val or test")
             outputs, own, loss = self._forward(params, buffers, batch, masks)
             scores |= jax.device_get(own)
-            losses += [] if loss is None else [jax.device_get(loss)]
+            losses.append(jax.device_get(loss))
             part = _Scored(outputs, batch.labels, masks)
             parts.append(part if self._loader.is_full_batch else to_host(part))
         if parts and not self._loader.is_full_batch:
             parts = [_joined(parts)]
             scores = jax.device_get(self._score(*parts[0]))
         row: Row = {name: as_float(score) for name, score in scores.items()}
-        if total := sum(rows for _, rows in losses):
-            for name in losses[0][0]:
-                weighted = sum(values[name] * rows for values, rows in losses if rows)
-                row[f"val_{name}"] = as_float(weighted / total)
+        for split in SPLITS:
+            found = [one[split] for one in losses if split in one and one[split][1]]
+            for name in found[0][0] if found else ():
+                weighted = sum(values[name] * rows for values, rows in found)
+                row[f"{split}_{name}"] = as_float(weighted / sum(rows for _, rows in found))
         for name, metric in self._objective.metrics.items():
             if not isinstance(metric, Metric):
                 for outputs, labels, masks in to_host(parts):
@@ -83,16 +87,19 @@ class Evaluator:
     ) -> tuple[PyTree, dict[str, Array], Any]:
         model, objective = self._train_state.model(params, buffers), self._objective
         model.eval()
-        outputs, scores, loss = None, {}, None
+        outputs, scores, losses = None, {}, {}
         if objective.metrics or isinstance(objective.loss, OutputLoss):
             outputs = self._loader.forward(model, batch)
             objective.check_outputs(outputs, batch.mask, self._loader.dataset.level)
             if self._loader.is_full_batch:
                 scores = objective.compiled_scores(outputs, batch.labels, masks)
-        if "val" in masks and not isinstance(objective.loss, OutputLoss):
-            values = loss_values(objective.loss(model, batch._replace(mask=masks["val"])))
-            loss = values, rows_in(masks["val"])
-        return outputs, scores, loss
+        if not isinstance(objective.loss, OutputLoss):
+            for split in objective.splits_with_loss(masks):
+                values = loss_values(objective.loss(model, batch._replace(mask=masks[split])))
+                if shared := set(values) & {"score", *objective.metrics}:
+                    raise InputError(f"`loss` names a value {min(shared)!r}, as a metric is named")
+                losses[split] = values, rows_in(masks[split])
+        return outputs, scores, losses
 
 
 def _joined(parts: list[_Scored]) -> _Scored:

@@ -12,6 +12,7 @@ import optax
 from flax import nnx
 
 from jgraph.data import Dataset
+from jgraph.data.handmade import check_dataset
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import connected_mesh
 from jgraph.errors import InputError, check_positive
@@ -58,10 +59,12 @@ def fit(
             `nnx.Rngs`. It returns a row for each node, or for each graph of a set.
         data: a `Dataset` or a loader. One graph is trained whole, and a set in batches of 32.
         layout: how the graph is spread over devices; by default `Single()`.
-        optimizer: any of Optax. For one graph the default is Adam at 0.01 with a weight decay of
+        optimizer: any of Optax, which sees the parameters as a dict by dotted name. For
+            one graph the default is Adam at 0.01 with a weight decay of
             5e-4, and for a set AdamW at 0.001 with 0.01.
         loss: `loss(model, batch)`, which returns a scalar or `(scalar, {name: scalar})`. The
-            default follows the labels: cross-entropy, its sigmoid form, or the squared error.
+            default follows the labels: cross-entropy, its sigmoid form, or the squared error;
+            for a set of graphs that is monitored by `mae`, the absolute error.
         metrics: a list of names out of `accuracy`, `macro_f1`, `micro_f1`, `roc_auc`,
             `average_precision`, `mae`, `rmse` and `r2`, or a dict from your own names to those or
             to functions `f(outputs, labels, mask)` of NumPy arrays. The default follows the labels.
@@ -89,6 +92,8 @@ def fit(
     check_positive(checkpoint_every=checkpoint_every, patience=1 if patience is None else patience)
     duration = Duration(epochs, patience, eval_every, checkpoint_every)
     loader, shown = _as_loader(data), progress and coordination.is_first()
+    if isinstance(data, Loader) and not isinstance(out, RunFolder):
+        check_dataset(data.dataset)
     if seeds > 1 and isinstance(model, nnx.Module):
         raise InputError(
             "`seeds` needs a new model for each: give `model` as a function of nnx.Rngs, such as "
@@ -138,8 +143,8 @@ def fit(
     if out is None:
         summary = run_all()
     else:
-        settings = {"data": loader.dataset.name, "seeds": "several"}
-        identity = Identity(TASK, loader.dataset.digest(), settings, {"seeds": 1}, {})
+        settings = {"data": loader.dataset.name, "seed": seed, "seeds": seeds}
+        identity = Identity(TASK, loader.dataset.digest(), settings, {"seed": 0, "seeds": 1}, {})
         summary = summarising(RunFolder(out, identity), run_all)
     best = max(runs, key=lambda run: monitors[0].rank(run.result))
     return Run(best.model, summary, best._rows, loader, runs)
@@ -164,9 +169,10 @@ def make_trainer(
         optimizer = make_optimizer("adamw", optax.constant_schedule(1e-3), 0.01)
     elif optimizer is None:
         optimizer = make_optimizer("adam", optax.constant_schedule(0.01), 5e-4)
-    _check_type(
-        "optimizer", optimizer, optax.GradientTransformation, "one such as optax.adam(0.01)"
-    )
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")) or isinstance(
+        optimizer, nnx.Optimizer
+    ):
+        raise TypeError(f"`optimizer` takes one such as optax.adam(0.01), not {optimizer!r:.80}")
     if not jax.tree.leaves(nnx.state(model, nnx.Param)):
         raise InputError("`model` has no nnx.Param to train")
     of_hooks = [name for hook in hooks for name in hook.metrics]
@@ -186,6 +192,7 @@ def _as_loader(data: Dataset | Loader) -> Loader:
     if isinstance(data, Loader):
         return data
     _check_type("data", data, Dataset, "a Dataset, such as jgraph.load returns, or a Loader")
+    check_dataset(data)  # Before a loader reads it.
     return GraphLoader(data) if data.level == "graphs" else FullBatchLoader(data)
 
 

@@ -1,6 +1,7 @@
 """How a folder knows the run of a user's model again, without its code."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,12 +10,14 @@ import numpy as np
 import optax
 from flax import nnx
 
-from jgraph.data.schema import DataSchema
+from jgraph.data import Dataset
+from jgraph.data.schema import DataSchema, Signature
+from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
 from jgraph.loaders import Loader
 from jgraph.training.checkpoints import flat
 from jgraph.training.losses import ClassWeights
-from jgraph.training.objective import Row
+from jgraph.training.objective import Row, name_of
 from jgraph.training.run_folder import Duration, Identity, RunFolder
 from jgraph.training.train_state import TrainState
 from jgraph.training.trainer import LoaderTrainer
@@ -22,6 +25,7 @@ from jgraph.training.trainer import LoaderTrainer
 TASK = "fit"
 _SAME_LOSS = 0.02
 """How far another layout, device or rounding may move a stored model's validation loss."""
+_TRIAL_STEPS = 50
 _MODES = "deterministic", "use_running_average"
 
 
@@ -43,6 +47,7 @@ def identity_of(
         "seeds": 1,
         "seed": seed,
         "monitor": trainer.monitor.metric,
+        "monitor's meaning": trainer.objective.meanings.get(trainer.monitor.metric),
         "mode": trainer.monitor.mode,
         "class_weights": np.asarray(class_weights).tolist(),
         "batch_size": getattr(loader, "batch_size", None),
@@ -51,14 +56,33 @@ def identity_of(
     }
     once_finished = {
         "optimizer's setting": moves,
-        "metrics": list(trainer.objective.metrics),
+        "model's start": {"attributes": {"the mean size of its parameters": _start(train_state)}},
+        "metrics": [f"{name}: {one}" for name, one in trainer.objective.meanings.items()],
         "patience": duration.patience,
-        "hooks": [type(hook).__name__ for hook in trainer.hooks],
+        "hooks": [getattr(hook, "description", type(hook).__name__) for hook in trainer.hooks],
     }
-    settings = placement(loader) | {"epochs": duration.epochs} | fixed | once_finished
+    forward = type(loader).forward.__qualname__
+    settings = (
+        placement(loader) | {"epochs": duration.epochs, "forward": forward} | fixed | once_finished
+    )
     dataset = loader.dataset
-    schema = DataSchema.as_given(dataset)
+    schema = schema_of(dataset, train_state.model())
     return Identity(TASK, dataset.digest(), settings, fixed, once_finished, schema)
+
+
+def schema_of(dataset: Dataset, model: nnx.Module) -> DataSchema:
+    """For a model that takes the data as it is. It is tied to the nodes if it has a row for each."""
+    schema = DataSchema.of(dataset, replace(dataset, scaling=None), Signature.of(dataset))
+    rows = {array.shape[:1] for array in jax.tree.leaves(nnx.state(model, nnx.Param))}
+    return schema if (dataset.graph.n_node.sum(),) in rows else replace(schema, nodes_digest="")
+
+
+def _start(train_state: TrainState) -> str:
+    """Tells one random start from another."""
+    arrays = to_host(list(train_state.state.params.values()))
+    return (
+        f"{np.mean([np.abs(array).mean(dtype=np.float64) for array in arrays if array.size]):.5g}"
+    )
 
 
 def check_same_code(trainer: LoaderTrainer, folder: RunFolder, stored: Row) -> None:
@@ -74,16 +98,26 @@ def check_same_code(trainer: LoaderTrainer, folder: RunFolder, stored: Row) -> N
 
 
 def describe_model(model: nnx.Module) -> dict[str, Any]:
-    """The shapes of its variables, and the plain values that its modules hold."""
+    """The shapes of its variables, and the plain values and functions that its modules hold."""
     params, buffers, _ = TrainState(model).state
     attributes = {}
     for path, module in nnx.iter_modules(model):
         for name, value in vars(module).items():
             is_setting = not name.startswith("_") and name not in _MODES
+            dotted = ".".join(map(str, [*path, name]))
             if is_setting and isinstance(value, bool | int | float | str):
-                attributes[".".join(map(str, [*path, name]))] = value
+                attributes[dotted] = value
+            elif (
+                is_setting and _is_users(module) and callable(value) and hasattr(value, "__name__")
+            ):
+                attributes[dotted] = name_of(value)
     shapes = {name: list(jnp.shape(array)) for name, array in (params | buffers).items()}
     return {"arrays": shapes, "attributes": attributes}
+
+
+def _is_users(module: nnx.Module) -> bool:
+    """A library's upgrade may rename the functions that its own modules hold."""
+    return type(module).__module__.partition(".")[0] not in ("flax", "jgraph")
 
 
 def describe_optimizer(
@@ -109,9 +143,8 @@ def describe_optimizer(
 
         ones = jax.tree.map(jnp.ones_like, params)
         value, gradients = jax.value_and_grad(loss)(ones)
-        state, first = step(optimizer.init(ones), None)
-        state, second = step(state, None)
-        return (first + second) / (2 * len(params)), size(state)
+        state, sizes = jax.lax.scan(step, optimizer.init(ones), length=_TRIAL_STEPS)
+        return sizes.mean() / len(params), size(state)
 
     state = flat(jax.eval_shape(optimizer.init, params))
     update, moments = moves(params)

@@ -1,7 +1,9 @@
 """The one epoch loop."""
 
 import contextlib
+import json
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -16,6 +18,7 @@ from jgraph import kernels
 from jgraph.distributed import coordination
 from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
+from jgraph.kernels.choice import by_operation
 from jgraph.progress import progress_bar
 from jgraph.training.checkpoints import Checkpoints
 from jgraph.training.diagnostics import check_result
@@ -85,7 +88,7 @@ class Loop:
         self._best = self._variables()
         self._checkpoints: Checkpoints | None = None
         self._csv: CsvLogger | None = None
-        self._saved_epoch = 0
+        self._saved_epoch, self._was_stopped = 0, False
         self.progress = Progress()
         self.rows: list[Row] = []
 
@@ -99,8 +102,15 @@ class Loop:
             stack.callback(self._end_hooks)
             finished = None if self._folder is None else self._open(self._folder, stack)
             first = self.progress.epoch
+            shown = shown and coordination.is_first()
+            if shown and first and self._folder is not None:
+                where = "is finished already" if finished else "is resumed"
+                print(
+                    f"{self._folder.path} {where}, after {first} {self._duration.unit}",
+                    file=sys.stderr,
+                )
             if finished is None:
-                self._train(shown and coordination.is_first())
+                self._train(shown)
             self._hold(self._best)
             return finished or self._finish(described, first)
 
@@ -132,7 +142,12 @@ class Loop:
         self._saved_epoch = self.progress.epoch
         snapshot = record["job"] | checkpoints.arrays("job")
         for hook in self._hooks:
-            hook.resume(self.progress.epoch, snapshot)
+            try:
+                hook.resume(self.progress.epoch, snapshot)
+            except KeyError as error:
+                name = type(hook).__name__
+                message = f"the stored run has no {error} for {name}; choose another `out`"
+                raise InputError(message) from error
         if self._check_resumed is not None and self.progress.best_epoch:
             self._hold(self._best)
             self._check_resumed(self.progress.best_scores)
@@ -155,6 +170,7 @@ class Loop:
                 )
                 if is_stopped and not progress.best_epoch:
                     self._evaluate()
+                self._was_stopped = is_stopped
                 is_done = is_stopped or self._is_done()
                 is_due = progress.epoch % duration.checkpoint_every == 0
                 if is_done or is_overdue or signal or is_due:
@@ -176,10 +192,14 @@ class Loop:
             scores = self._evaluate()
             row |= {name: scores[name] for name in scores if not name.startswith("test_")}
         stops = [hook.on_epoch(row) for hook in self._hooks]
+        if not all(isinstance(stop, bool | np.bool_ | None) for stop in stops):
+            raise InputError("a hook's on_epoch must return True to stop, or else False or None")
+        if self._checkpoints is not None and epoch == self._saved_epoch + 1:
+            _snapshots(self._hooks)  # One that cannot be saved is met before it would lose work.
         self.rows.append(row)
         if self._csv is not None:
             self._csv.add(row)
-        return row, any(stops)
+        return row, bool(any(stops))
 
     def _evaluate(self) -> Row:
         scores, progress = self._trainer.evaluate(), self.progress
@@ -212,12 +232,13 @@ class Loop:
 
     def _finish(self, described: dict[str, Any], first_epoch: int) -> dict[str, Any]:
         progress, folder = self.progress, self._folder
-        placed = described | {"kernels": kernels.active()}
+        placed = described | {"kernels": kernels.active(), "kernels_by_operation": by_operation()}
         if folder is not None and progress.epoch == first_epoch:
             # Only the result was missing, so it was an earlier command that did the training.
             stored = agreed(folder.record)
             placed |= {name: stored["settings"][name] for name in ("layout", "devices")}
             placed["kernels"] = stored["kernels"]
+            placed["kernels_by_operation"] = stored.get("kernels_by_operation", {})
         result = {
             **described,
             "metric": self._trainer.monitor.metric,
@@ -230,6 +251,8 @@ class Loop:
             **placed,
             **self._trainer.results(),
         }
+        if self._was_stopped:
+            result["stopped_by_hook"] = True
         for hook in self._hooks:
             hook.on_result(result)
         check_result(result, self.rows, self._trainer.monitor, self._duration.unit)
@@ -273,7 +296,14 @@ def _snapshots(hooks: Sequence[Hook]) -> tuple[dict[str, Any], dict[str, Any]]:
             )
         joint |= snapshot
     arrays = {name: one for name, one in joint.items() if isinstance(one, np.ndarray | jax.Array)}
-    values = {name: one for name, one in joint.items() if name not in arrays}
-    return {
-        n: one.item() if isinstance(one, np.generic) else one for n, one in values.items()
-    }, arrays
+    values = {}
+    for name in joint.keys() - arrays.keys():
+        values[name] = joint[name].item() if isinstance(joint[name], np.generic) else joint[name]
+        try:
+            json.dumps(values[name])
+        except TypeError as error:
+            raise InputError(
+                f"{name!r} in a hook's snapshot must be an array or a JSON value. Give each array "
+                "of a tree a name of its own"
+            ) from error
+    return values, arrays

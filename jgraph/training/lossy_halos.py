@@ -26,6 +26,7 @@ class LossyHalos(Hook):
     def __init__(self, **options: Any) -> None:
         self._lossiness = Lossiness(**options)
         self._lossiness.check()
+        self.description = f"LossyHalos({dict(sorted(options.items()))})"
 
     def on_start(self, state: TrainState) -> None:
         self._state = state

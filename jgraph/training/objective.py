@@ -50,6 +50,11 @@ class Objective:
     monitor: Monitor
     width: int | None
     """The columns that the outputs must have, if a built-in loss or metric reads them."""
+    meanings: dict[str, str]
+    """The built-in metric or the function that each name stands for."""
+
+    def splits_with_loss(self, masks: Mapping[str, Any]) -> list[str]:
+        return [split for split in masks if split == "val" or self.monitor.metric == "loss"]
 
     def compiled_scores(
         self, outputs: Array, labels: Array, masks: dict[str, Array]
@@ -60,8 +65,9 @@ class Objective:
             if isinstance(metric, Metric)
             for split, mask in masks.items()
         }
-        if "val" in masks and isinstance(self.loss, OutputLoss):
-            scores["val_loss"] = self.loss.measure(outputs, labels, masks["val"])
+        if isinstance(self.loss, OutputLoss):
+            for split in self.splits_with_loss(masks):
+                scores[f"{split}_loss"] = self.loss.measure(outputs, labels, masks[split])
         return scores
 
     def check_outputs(self, outputs: PyTree, mask: Array, level: str) -> None:
@@ -114,7 +120,14 @@ def make_objective(
             watched.higher_is_better if isinstance(watched, Metric) else not _ERRORS.search(monitor)
         )
         mode = "max" if rises else "min"
-    return Objective(loss, found, Monitor(monitor, mode), dataset.classes if reads_labels else None)
+    width = dataset.classes if reads_labels else None
+    meanings = {name: one if isinstance(one, str) else name_of(one) for name, one in given.items()}
+    return Objective(loss, found, Monitor(monitor, mode), width, meanings)
+
+
+def name_of(function: Any) -> str:
+    function = getattr(function, "func", function)  # Of a partial.
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _by_name(dataset: Dataset, metrics: Metrics, monitor: str | None) -> dict[str, Any]:
@@ -124,7 +137,10 @@ def _by_name(dataset: Dataset, metrics: Metrics, monitor: str | None) -> dict[st
     if isinstance(metrics, str) or callable(metrics):
         metrics = [metrics]
     if not isinstance(metrics, Mapping):
-        metrics = {getattr(one, "__name__", str(one)): one for one in metrics}
+        listed = list(dict.fromkeys(metrics))
+        metrics = {one if isinstance(one, str) else name_of(one): one for one in listed}
+        if len(metrics) < len(listed):
+            raise InputError("two of the `metrics` have one name; give them as a dict from names")
     for name, one in metrics.items():
         if name in ("loss", "score") or not (callable(one) or isinstance(one, str | Metric)):
             raise InputError(

@@ -32,6 +32,8 @@ class Result:
     layout: str
     devices: int
     kernels: str
+    kernels_by_operation: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """What aggregation, attention and the quantiser each ran on."""
     scores: dict[str, Row] = field(default_factory=dict, kw_only=True)
     """For each split, every metric."""
     per_class: dict[str, dict[str, Row]] = field(default_factory=dict, kw_only=True)

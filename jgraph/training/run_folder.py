@@ -16,6 +16,7 @@ from jgraph.data.checks import reading
 from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
+from jgraph.kernels.choice import by_operation
 
 FORMAT = 1
 PREPARATION = 2
@@ -67,6 +68,7 @@ class Identity:
             "task": self.task,
             "data_digest": self.data_digest,
             "kernels": kernels.active(),
+            "kernels_by_operation": by_operation(),
             "settings": self.settings,
         }
 
@@ -138,6 +140,7 @@ class RunFolder(StoredRun):
                 stored = self.identity.complete(read_json(self.result))
                 stored_epochs = stored["epochs"]
                 is_over = duration.is_out_of_patience(stored_epochs, stored["best_epoch"])
+                is_over = is_over or "stopped_by_hook" in stored
         saved, unit = self.saved_epochs(), duration.unit
         done = max(saved, stored_epochs)
         if duration.epochs < done:
@@ -204,6 +207,8 @@ def _as_stored(value: Any) -> Any:
 
 
 def _change(name: str, before: Any, now: Any) -> str | None:
+    if name == "seeds" and 1 < before <= now:  # Each has a folder of its own.
+        return None
     if isinstance(before, dict) and isinstance(now, dict):
         difference = first_difference(before, now)
         return difference and f"another `{name}` ({difference})"

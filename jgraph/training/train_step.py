@@ -12,6 +12,7 @@ from jaxtyping import Array
 
 from jgraph.distributed.arrays import to_devices
 from jgraph.errors import InputError
+from jgraph.kernels.targets import compiler_options
 from jgraph.loaders import Batch
 from jgraph.training.compiled import Compilations
 from jgraph.training.train_state import State, TrainState
@@ -47,12 +48,13 @@ class TrainStep:
             everywhere = NamedSharding(sharding.mesh, PartitionSpec())
         moments = jax.jit(optimizer.init)(train_state.state.params)
         train_state.state = to_devices(train_state.state._replace(optimizer=moments), everywhere)
-        self.jitted = jax.jit(self._step, out_shardings=everywhere)
+        self.jitted = jax.jit(self.update, out_shardings=everywhere)
         self._steps = Compilations(self.jitted)
 
     def compiled(self, batch: Batch) -> tuple[jax.stages.Compiled, int]:
         """The step for batches of this shape, and the bytes that its graph operations send."""
-        return self._steps.get((self.train_state.state,), (batch,))
+        options = compiler_options(getattr(batch.graph.tiling, "pipelined", False))
+        return self._steps.get((self.train_state.state,), (batch,), options)
 
     def peak_bytes(self) -> int:
         """XLA's figure for one device's arguments, results and temporaries, in the largest step."""
@@ -67,7 +69,7 @@ class TrainStep:
         floats = {name: float(value) for name, value in values.items()}
         return Step(floats, float(rows), time.perf_counter() - start, sent)
 
-    def _step(self, state: State, batch: Batch) -> tuple[State, dict[str, Array], Array]:
+    def update(self, state: State, batch: Batch) -> tuple[State, dict[str, Array], Array]:
         def loss(params: dict[str, Array]) -> tuple[Array, Any]:
             model = self.train_state.model(params, state.buffers)
             values = loss_values(self._loss(model, batch))

@@ -12,6 +12,7 @@ from flax import nnx
 
 from jgraph.data.dataset import SPLITS
 from jgraph.errors import InputError
+from jgraph.graph import Graph
 from jgraph.loaders import Batch, Loader
 from jgraph.sharding.mesh import everywhere
 from jgraph.training import diagnostics
@@ -49,15 +50,15 @@ class LoaderTrainer:
     def check(self) -> None:
         """Meet the errors of the model, the loss and the metrics before anything is written."""
         for batch in itertools.islice(self.loader.epoch(1), 1):
+            _check_batch(batch, "the loader")
             jax.eval_shape(self.step.jitted, self.train_state.state, batch)
         self._evaluator.scores()
 
     def batches(self, epoch: int) -> Iterator[Batch]:
         for batch in self.loader.epoch(epoch):
-            if not isinstance(batch, Batch):
-                raise InputError(f"the loader gave a {type(batch).__name__}, and not a Batch")
+            _check_batch(batch, "the loader")
             for hook in self.hooks:
-                batch = hook.on_batch(batch)
+                _check_batch(batch := hook.on_batch(batch), f"{type(hook).__name__}.on_batch")
             yield batch
 
     def train(self, epoch: int) -> Row:
@@ -99,6 +100,13 @@ class LoaderTrainer:
         outputs = self.loader.forward(model, batch)
         self.objective.check_outputs(outputs, batch.mask, self.loader.dataset.level)
         return loss.measure(outputs, batch.labels, batch.mask)
+
+
+def _check_batch(batch: object, source: str) -> None:
+    if not (isinstance(batch, Batch) and isinstance(batch.graph, Graph)):
+        raise InputError(
+            f"{source} must give a Batch with a graph from jgraph.shard, not {batch!r:.80}"
+        )
 
 
 def _means(steps: list[Step]) -> Row:

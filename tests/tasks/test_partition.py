@@ -47,7 +47,7 @@ def test_other_settings_read_it_whole_and_say_why(data, tmp_path):
     folder = cut(data, tmp_path / "parts", devices=2)
     config = nodes.Config(data=folder, devices=3, undirected=True)
     with pytest.warns(UserWarning, match="cut for --devices 2; --undirected changes it"):
-        assert outlined(config, folder, [], False) == (config, None)
+        assert outlined(config, folder, nodes._changes(config), False) == (config, None)
 
 
 def test_refusals(data, tmp_path):

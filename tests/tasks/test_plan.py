@@ -1,10 +1,10 @@
 import pytest
 
 from jgraph import InputError
+from jgraph.kernels.targets import peak_bytes
 from jgraph.planner import search
 from jgraph.sharding import bytes_sent
 from jgraph.tasks import nodes, plan
-from jgraph.training.compiled import peak_bytes
 from tests.support import first_batch, hlo_bytes, slow
 
 DATA = "synthetic:nodes=2000"

@@ -8,8 +8,8 @@ from flax import nnx
 from jaxtyping import PyTree
 
 from jgraph.images.resnet import ResNet
+from jgraph.kernels.targets import peak_bytes
 from jgraph.tasks.federated.examples import Examples
-from jgraph.training.compiled import peak_bytes
 from jgraph.training.losses import cross_entropy
 from jgraph.training.train_state import TrainState
 
