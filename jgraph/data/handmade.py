@@ -10,8 +10,8 @@ def check_dataset(dataset: Dataset) -> None:
     labels, sizes = dataset.labels, np.asarray(dataset.graph.n_node)
     if not isinstance(labels, np.ndarray) or not _has_a_known_form(labels):
         raise InputError(
-            "a Dataset's `labels` are a NumPy array: integers of shape [rows] for classes, floats of "
-            "[rows, targets] for values, or bool of [rows, labels]; not "
+            "a Dataset's `labels` are a NumPy array: integers of shape [rows] for classes, "
+            "floats of [rows, targets] for values, or bool of [rows, labels]; not "
             f"{getattr(labels, 'dtype', type(labels).__name__)} of {list(np.shape(labels))}"
         )
     rows = {"nodes": sizes.sum(), "graphs": len(sizes)}.get(dataset.level, len(labels))

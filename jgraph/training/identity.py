@@ -71,7 +71,7 @@ def identity_of(
 
 
 def schema_of(dataset: Dataset, model: nnx.Module) -> DataSchema:
-    """For a model that takes the data as it is. It is tied to the nodes if it has a row for each."""
+    """The model takes the data as it is, and is tied to the nodes if it has a row for each."""
     schema = DataSchema.of(dataset, replace(dataset, scaling=None), Signature.of(dataset))
     rows = {array.shape[:1] for array in jax.tree.leaves(nnx.state(model, nnx.Param))}
     return schema if (dataset.graph.n_node.sum(),) in rows else replace(schema, nodes_digest="")

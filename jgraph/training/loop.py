@@ -187,8 +187,9 @@ class Loop:
         row: Row = {"epoch": epoch, **self._trainer.train(epoch)}
         if not math.isfinite(row["loss"] or 0):
             raise self._diverged(f"the loss is {row['loss']}")
+        scores: Row = {}
         if epoch % self._duration.eval_every == 0 or epoch == self._duration.epochs:
-            # Test scores stay out of the history, so that nothing is chosen by them.
+            # Test scores stay out of the logs and away from hooks, so that nothing is chosen by them.
             scores = self._evaluate()
             row |= {name: scores[name] for name in scores if not name.startswith("test_")}
         stops = [hook.on_epoch(row) for hook in self._hooks]
@@ -196,7 +197,7 @@ class Loop:
             raise InputError("a hook's on_epoch must return True to stop, or else False or None")
         if self._checkpoints is not None and epoch == self._saved_epoch + 1:
             _snapshots(self._hooks)  # One that cannot be saved is met before it would lose work.
-        self.rows.append(row)
+        self.rows.append(row | {name: scores[name] for name in scores if name not in row})
         if self._csv is not None:
             self._csv.add(row)
         return row, bool(any(stops))

@@ -53,7 +53,7 @@ class Run:
         import pandas as pd
 
         columns = dict.fromkeys([*COLUMNS, *(name for row in self._rows for name in row)])
-        table = pd.DataFrame(self._rows, columns=list(columns))
+        table = pd.DataFrame(self._rows, columns=[n for n in columns if not n.startswith("test_")])
         return table.astype(dict.fromkeys(["train_score", "val_score", "val_loss"], float))
 
     def __repr__(self) -> str:
