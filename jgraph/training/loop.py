@@ -189,7 +189,7 @@ class Loop:
             raise self._diverged(f"the loss is {row['loss']}")
         scores: Row = {}
         if epoch % self._duration.eval_every == 0 or epoch == self._duration.epochs:
-            # Test scores stay out of the logs and away from hooks, so that nothing is chosen by them.
+            # No log or hook gets the test scores, so that nothing is chosen by them.
             scores = self._evaluate()
             row |= {name: scores[name] for name in scores if not name.startswith("test_")}
         stops = [hook.on_epoch(row) for hook in self._hooks]
