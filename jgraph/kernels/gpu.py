@@ -104,16 +104,17 @@ def _verdict(name: str, device: Any, use_cache: bool) -> str | None:
         try:
             with jax.default_device(device):
                 reason = self_check.disagreement(name, capability(device))
-        except Exception as error:  # Whatever the cause, the portable path can still be tried.
+        except self_check.KernelError as error:
             if re.search("RESOURCE_EXHAUSTED|OUT_OF_MEMORY", str(error)):
-                raise MemoryError from error
+                raise
             reason = f"{name} failed to run: {_shortened(error)}"
         return json.dumps(reason).encode()
 
     try:
         return json.loads(_cached(f"{name}-{_fingerprint(device)}.json", check, use_cache))
-    except MemoryError:  # That says nothing of the kernel, so it is not cached.
-        return "the GPU had no memory left for the check"
+    except Exception as error:
+        # A full GPU, or another kernel's fault, says nothing of this one, so it is not cached.
+        return f"the check could not be made: {_shortened(error)}"
 
 
 def _cached(name: str, make: Callable[[], bytes], use_cache: bool) -> bytes:

@@ -37,6 +37,8 @@ def compile_kernels(capability: int, cuda: int, source: Path = SOURCE) -> Compil
         "--device-as-default-execution-space",
         "--ptxas-options=--verbose",
     ]
+    if tuple(map(int, version(cuda).split("."))) >= (12, 9):
+        options.append("--no-cache")  # Given a driver, it keeps its results, but not their log.
     words = (ctypes.c_char_p * len(options))(*map(str.encode, options))
     program = ctypes.c_void_p()
     text, name = source.read_bytes(), source.name.encode()

@@ -22,6 +22,10 @@ _RECEIVERS, _SENDERS = 43, 45
 _TOLERANCES = {"float32": 3e-4, "bfloat16": 2e-2}
 
 
+class KernelError(RuntimeError):
+    """The kernel failed to run a case that the portable path had just run."""
+
+
 class Case(NamedTuple):
     name: str
     function: Callable[..., PyTree]
@@ -37,10 +41,13 @@ def disagreement(kernel: str, capability: int) -> str | None:
 
 
 def compare(case: Case, kernel: str, capability: int) -> str | None:
-    with choice.use("auto"), choice.assuming_gpu(capability, working=[kernel]):
-        found = jax.device_get(jax.jit(case.function)(*case.arguments))
     with choice.use("portable"):
         expected = jax.device_get(jax.jit(case.function)(*case.arguments))
+    try:
+        with choice.use("auto"), choice.assuming_gpu(capability, working=[kernel]):
+            found = jax.device_get(jax.jit(case.function)(*case.arguments))
+    except Exception as error:  # Whatever the cause, the portable path can take its place.
+        raise KernelError(str(error)) from error
     share = max(jax.tree.leaves(jax.tree.map(_share_wrong, found, expected)))
     if share > case.stray_share:
         return f"{kernel} disagrees with the portable path on {case.name}"
