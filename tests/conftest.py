@@ -44,3 +44,14 @@ def real_data():
     if not os.environ.get("JGRAPH_DATA"):
         pytest.skip("JGRAPH_DATA is not set")
     return Path(os.environ["JGRAPH_DATA"]).resolve()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A machine with GPUs may have fewer than a test asks for."""
+    try:
+        return (yield)
+    except jgraph.InputError as error:
+        if _ON_GPU and "devices were asked for" in str(error):
+            pytest.skip(str(error))
+        raise

@@ -3,7 +3,8 @@
 Only a lossy exchange changes a run's numbers beyond rounding.
 """
 
-from contextlib import AbstractContextManager
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from math import prod
 from typing import Any, Literal, TypeVar
@@ -18,6 +19,7 @@ from jgraph.distributed import coordination
 from jgraph.distributed.devices import connected_mesh, take_devices
 from jgraph.errors import InputError
 from jgraph.kernels import choice
+from jgraph.kernels.choice import check_same_kernels
 from jgraph.sharding import Batch, Grid, Halo, Layout, Sequence, Single
 from jgraph.sharding.layouts import grid
 from jgraph.sharding.lossy.views import Exchange, Lossiness
@@ -120,8 +122,11 @@ def check_replication(cut: CutSettings, devices: int) -> None:
         raise InputError(f"--replication {cut.replication} does not divide the {devices} devices")
 
 
-def use_kernels(settings: DeviceSettings) -> AbstractContextManager[Any]:
-    return kernels.use(settings.kernels, edge_chunk=settings.edge_chunk)
+@contextlib.contextmanager
+def use_kernels(settings: DeviceSettings) -> Iterator[None]:
+    with kernels.use(settings.kernels, edge_chunk=settings.edge_chunk):
+        check_same_kernels()
+        yield
 
 
 def make_layout(settings: PlacementSettings) -> Layout:

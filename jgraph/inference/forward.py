@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax
 import numpy as np
-import pandas as pd
 from flax import nnx
 
 from jgraph.config.parallel import LayoutName
@@ -18,11 +17,13 @@ from jgraph.data.schema import DataSchema
 from jgraph.data.transforms.pipeline import GraphSetPipeline, NodePipeline
 from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
-from jgraph.inference import tables
 from jgraph.loaders import Batch, FullBatchLoader, GraphLoader, Loader
 from jgraph.loaders.graphs import tokenized_for
 from jgraph.models.transformer import transformer_in
 from jgraph.sharding import Layout
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def _call_on_graph(model: Any, batch: Batch) -> Any:
@@ -60,8 +61,10 @@ class Inference:
             return "batch"
         return "sequence" if self.schema.attention in ("full", "flash") else "halo"
 
-    def table(self, source: Dataset | Images, layout: Layout, request: Any) -> pd.DataFrame:
+    def table(self, source: Dataset | Images, layout: Layout, request: Any) -> "pd.DataFrame":
         """`request` has the settings of `predict`."""
+        from jgraph.inference import tables  # It loads pandas, which training does not need.
+
         dataset = only_graphs(source)
         found = self.outputs(dataset, layout)
         if self.schema.signature and found.shape[1] != self.schema.signature.outputs:

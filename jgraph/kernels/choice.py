@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 
+from jgraph.distributed import coordination
 from jgraph.errors import InputError, check_option
 from jgraph.kernels import gpu, library
 
@@ -154,3 +155,9 @@ def _warn(reason: str) -> None:
         RuntimeWarning,
         stacklevel=1,
     )
+
+
+def check_same_kernels() -> None:
+    """All processes call it. If one fell back alone, its GPU would wait for other collectives."""
+    if coordination.count() > 1 and platform() == "cuda":
+        coordination.check_same({"the GPU kernels that passed their check": by_operation()})

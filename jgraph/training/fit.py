@@ -16,6 +16,7 @@ from jgraph.data.handmade import check_dataset
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import connected_mesh
 from jgraph.errors import InputError, check_positive
+from jgraph.kernels.choice import check_same_kernels
 from jgraph.loaders import FullBatchLoader, GraphLoader, Loader
 from jgraph.sharding import Layout, Single
 from jgraph.training.hooks import Hook
@@ -179,6 +180,7 @@ def make_trainer(
     chosen = make_objective(data.dataset, of_hooks=of_hooks, **objective)
     if (mesh := getattr(layout, "mesh", None)) is not None:
         connected_mesh(mesh.devices, mesh.axis_names)
+    check_same_kernels()
     data.setup(model, layout, seed)
     return LoaderTrainer(model, data, optimizer, chosen, hooks)
 

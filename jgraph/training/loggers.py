@@ -4,18 +4,19 @@ import csv
 import importlib.util
 import io
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jgraph.data.checks import reading
 from jgraph.distributed import coordination
 from jgraph.errors import InputError
+from jgraph.training.event_file import EventFile
 from jgraph.training.hooks import Hook
 from jgraph.training.objective import Row
 from jgraph.training.run_folder import replace_text, writing
 
 if TYPE_CHECKING:
-    from tensorboardX import SummaryWriter
     from wandb import Run as WandbRun
 
 COLUMNS = "epoch", "loss", "train_score", "val_score", "val_loss", "seconds", "bytes"
@@ -86,7 +87,7 @@ class TensorBoardLogger(Hook):
         self, folder: Path, wandb_project: str | None = None, settings: Any = None
     ) -> None:
         self._folder, self._project, self._settings = folder, wandb_project, settings
-        self._tensorboard: SummaryWriter | None = None
+        self._events: EventFile | None = None
         self._wandb: WandbRun | None = None
 
     def on_epoch(self, row: dict[str, Any]) -> None:
@@ -95,25 +96,17 @@ class TensorBoardLogger(Hook):
     def write(self, step: int, figures: Mapping[str, Any]) -> None:
         if not coordination.is_first():
             return
-        if self._tensorboard is None:
-            self._tensorboard, self._wandb = self._open_tensorboard(step), self._open_wandb()
-        known = {name: value for name, value in figures.items() if isinstance(value, int | float)}
-        for name, value in known.items():
-            self._tensorboard.add_scalar(name, value, step)
+        known = {name: value for name, value in figures.items() if isinstance(value, Real)}
+        with writing(folder := self._folder / "tensorboard"):
+            if self._events is None:
+                self._events, self._wandb = EventFile(folder, step), self._open_wandb()
+            self._events.add_scalars(step, {name: float(value) for name, value in known.items()})
         if self._wandb is not None:
             self._wandb.log(known, step=step)
 
     def on_end(self) -> None:
-        if self._tensorboard is not None:
-            self._tensorboard.close()
         if self._wandb is not None:
             self._wandb.finish()
-
-    def _open_tensorboard(self, step: int) -> "SummaryWriter":
-        from tensorboardX import SummaryWriter
-
-        with writing(folder := self._folder / "tensorboard"):
-            return SummaryWriter(str(folder), purge_step=step)
 
     def _open_wandb(self) -> "WandbRun | None":
         if self._project is None:

@@ -7,22 +7,18 @@ import pytest
 from jgraph.kernels import nvrtc
 
 
-def installed():
-    for cuda in 12, 13:
-        try:
-            nvrtc.version(cuda)
-        except nvrtc.CompileError:
-            continue
-        return cuda
-
-
-CUDA = installed()
-pytestmark = pytest.mark.skipif(not CUDA, reason="needs NVRTC, which .ci/check-cuda installs")
+@pytest.fixture(params=[12, 13])
+def cuda(request):
+    try:
+        nvrtc.version(request.param)
+    except nvrtc.CompileError:
+        pytest.skip(f"needs NVRTC {request.param}, which .ci/check-cuda installs")
+    return request.param
 
 
 @pytest.mark.parametrize("capability", [75, 80, 90])
-def test_each_kernel_that_is_launched_compiles_without_warnings_or_spills(capability):
-    image, log = nvrtc.compile_kernels(capability, CUDA)
+def test_each_kernel_that_is_launched_compiles_without_warnings_or_spills(cuda, capability):
+    image, log = nvrtc.compile_kernels(capability, cuda)
     launched = set(re.findall(r'"(jgraph_\w+)"', nvrtc.SOURCE.with_name("launch.cc").read_text()))
     assert image.startswith(b"\x7fELF")
     assert set(re.findall(rf"entry function '(\w+)' for 'sm_{capability}'", log)) == launched
@@ -30,14 +26,14 @@ def test_each_kernel_that_is_launched_compiles_without_warnings_or_spills(capabi
     assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}
 
 
-def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_and_an_older_one_a_reason():
-    assert b".entry jgraph_sums" in nvrtc.compile_kernels(990, CUDA).image
+def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_and_an_older_one_a_reason(cuda):
+    assert b".entry jgraph_sums" in nvrtc.compile_kernels(990, cuda).image
     with pytest.raises(nvrtc.CompileError, match="does not compile for sm_20"):
-        nvrtc.compile_kernels(20, CUDA)
+        nvrtc.compile_kernels(20, cuda)
 
 
-def test_a_refusal_carries_the_compilers_words(tmp_path):
+def test_a_refusal_carries_the_compilers_words(cuda, tmp_path):
     source = tmp_path / "wrong.cu"
     source.write_text("__global__ void wrong() { undeclared(); }")
     with pytest.raises(nvrtc.CompileError, match='"undeclared" is undefined'):
-        nvrtc.compile_kernels(75, CUDA, source)
+        nvrtc.compile_kernels(75, cuda, source)
