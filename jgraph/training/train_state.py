@@ -62,7 +62,7 @@ def assign(model: nnx.Module, kind: Any, arrays: Mapping[str, Any], prefix: str)
 
 
 def _uncommitted(array: Array) -> Array:
-    values = jnp.asarray(to_host(array))
+    values = jax.device_put(to_host(array))
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         return jax.random.wrap_key_data(values, impl=jax.random.key_impl(array))
     return values
