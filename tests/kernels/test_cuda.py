@@ -142,3 +142,21 @@ def test_cudnn_gets_an_even_length_and_only_when_wanted(monkeypatch):
         with jgraph.kernels.use(name, edge_chunk=17), choice.assuming_gpu(capability):
             assert_close(jgraph.attend_dense(graph, x, x, x, flash=True), expected, 0.05)
     assert lengths == [24]
+
+
+def test_processes_whose_kernels_differ_are_refused(monkeypatch):
+    own = dict.fromkeys(["aggregation", "attention", "quantiser"], "cuda")
+    monkeypatch.setattr(choice, "platform", lambda: "cuda")
+    monkeypatch.setattr(choice, "by_operation", lambda: own)
+    monkeypatch.setattr(choice.coordination, "count", lambda: 2)
+
+    def with_other(other):
+        def gathered(named):
+            return [named, dict.fromkeys(named, other)]
+
+        monkeypatch.setattr(choice.coordination, "gathered", gathered)
+        choice.check_same_kernels()
+
+    with_other(own)
+    with pytest.raises(jgraph.InputError, match="differ in the GPU kernels"):
+        with_other(own | {"attention": "portable"})
