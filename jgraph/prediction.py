@@ -15,6 +15,7 @@ from jgraph.config.fields import naming_arguments
 from jgraph.data import Dataset
 from jgraph.data.checks import check_ids, finite_floats
 from jgraph.data.dataset import SPLITS
+from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.errors import InputError
 from jgraph.loaders import Loader
@@ -80,10 +81,8 @@ def predict(
         if model is not None:
             raise InputError("`model` is for a run's folder; a Run has its model")
         loader, dataset = run._loader, run._loader.dataset
-        size, own_layout = getattr(loader, "batch_size", None), loader.layout
-        if size is None and dataset.level == "graphs":
-            size = BATCH_SIZE
-        schema = schema_of(dataset, run.model)
+        schema, own_layout = schema_of(dataset, run.model), loader.layout
+        size = _batch_size(getattr(loader, "batch_size", None), schema)
         inference = Inference(schema, lambda: run.model, batch_size=size, forward=loader.forward)
         data = dataset if data is None and not config.data else data
     else:
@@ -128,9 +127,14 @@ def _with_model(saved: "SavedRun", model: nnx.Module) -> "Inference":
         saved.restore(copy := nnx.clone(model))
         return copy
 
-    is_set = saved.schema.signature is not None and saved.schema.signature.level == "graphs"
-    size = saved.stored_settings["batch_size"] or (BATCH_SIZE if is_set else None)
+    size = _batch_size(saved.stored_settings["batch_size"], saved.schema)
     return Inference(saved.schema, restored, batch_size=size)
+
+
+def _batch_size(of_loader: int | None, schema: DataSchema) -> int | None:
+    """A set of graphs is taken in batches, even if the user's loader names no size."""
+    is_set = schema.signature is not None and schema.signature.level == "graphs"
+    return of_loader or (BATCH_SIZE if is_set else None)
 
 
 def _as_dataset(graph: GraphsTuple, level: str, has_categories: bool) -> Dataset:

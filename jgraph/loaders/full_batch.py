@@ -8,12 +8,11 @@ from flax import nnx
 
 from jgraph.data import Dataset
 from jgraph.data.io.parts import Outline
-from jgraph.data.transforms import sequences
 from jgraph.data.transforms.tokens import Tokens
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.loaders.base import Batch, Evaluated, Loader, node_ids, put_ids
-from jgraph.models.transformer import transformer_in
+from jgraph.loaders.graphs import tokenized_for
 from jgraph.sharding import Layout
 from jgraph.sharding.partition import stored
 from jgraph.sharding.shard import shard
@@ -38,7 +37,9 @@ class FullBatchLoader(Loader):
     def setup(self, model: nnx.Module, layout: Layout, seed: int) -> None:
         super().setup(model, layout, seed)
         self._batches = []  # An earlier run's leave the devices first.
-        self._batches = [self._lay_out(prepared_for(model, one), model) for one in self._graphs]
+        for dataset in self._graphs:
+            tokens = tokenized_for(model, dataset, with_paths=True)
+            self._batches.append(self._lay_out(tokens, model))
 
     def epoch(self, epoch: int) -> Iterable[Batch]:
         return [self._batches[0][0]]
@@ -73,14 +74,6 @@ class NodeLoader(FullBatchLoader):
             graph = model.network.precompute(batch.graph, batch.graph.edges)
             batch = batch._replace(graph=jax.block_until_ready(graph))
         return batch, masks
-
-
-def prepared_for(model: nnx.Module, dataset: Dataset) -> Dataset:
-    """With the tokens that the model's transformer reads, if it has one and they are not there."""
-    transformer = transformer_in(model)
-    if transformer is None or isinstance(dataset.graph.nodes, Tokens):
-        return dataset
-    return sequences.with_tokens(dataset, transformer.prepare(dataset.graph))
 
 
 def graph_of(dataset: Dataset, layout: Layout) -> Graph:

@@ -162,12 +162,17 @@ def _padded(values: Any, length: int) -> Any:
     return jax.tree.map(lambda rows: pad_to(rows, length), values)
 
 
-def tokenized_for(model: nnx.Module, dataset: Dataset) -> Dataset:
-    """With the tokens that the model's transformer reads, if it has one and they are not there."""
+def tokenized_for(model: nnx.Module, dataset: Dataset, with_paths: bool = False) -> Dataset:
+    """With the tokens that the model's transformer reads, if it has one and they are not there.
+
+    A graph that is taken whole needs its paths too. Those of batches are found batch by batch.
+    """
     transformer = transformer_in(model)
     if transformer is None or isinstance(dataset.graph.nodes, Tokens):
         return dataset
-    tokens = transformer.tokenize(dataset.graph)
+    tokens = (
+        transformer.prepare(dataset.graph) if with_paths else transformer.tokenize(dataset.graph)
+    )
     if dataset.level == "nodes":
         return sequences.with_tokens(dataset, tokens)
     return replace(dataset, graph=tokens)

@@ -13,7 +13,8 @@ from jgraph.data.transforms.pairs import Pairs
 from jgraph.kernels.operands import Factors
 from jgraph.kernels.products import product
 from jgraph.loaders.base import Batch, Evaluated, Loader
-from jgraph.loaders.full_batch import graph_of, prepared_for
+from jgraph.loaders.full_batch import graph_of
+from jgraph.loaders.graphs import tokenized_for
 from jgraph.sharding import Layout
 from jgraph.tile import host_tile
 
@@ -36,7 +37,7 @@ class LinkLoader(Loader):
 
     def setup(self, model: nnx.Module, layout: Layout, seed: int) -> None:
         super().setup(model, layout, seed)
-        self._graph = graph_of(prepared_for(model, self.dataset), layout)
+        self._graph = graph_of(tokenized_for(model, self.dataset, with_paths=True), layout)
         self._evaluated: list[Evaluated] = []
         linked, unlinked = self._pairs.linked, self._pairs.unlinked
         if splits := [split for split in unlinked if len(unlinked[split])]:

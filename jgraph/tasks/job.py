@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Protocol, TypeVar
 
 import optax
@@ -26,9 +26,6 @@ Settings = TypeVar("Settings", bound=RunSettings)
 
 
 class Source(Protocol):
-    @property
-    def name(self) -> str: ...
-
     def digest(self) -> str: ...
 
 
@@ -46,7 +43,7 @@ class Task:
             known = {
                 one.name: result[one.name] for one in fields(self.result) if one.name in result
             }
-            return asdict(self.result(**known | {"data": result.get("data", self.source.name)}))
+            return asdict(self.result(**known))
 
         identity = Identity(
             self.name,
@@ -73,7 +70,7 @@ class Job:
     options: dict[str, Any]
     """For `fit`: the optimiser, the loss, the metrics and the hooks."""
     patience: int | None = None
-    notes: Sequence[str] = field(default=())
+    notes: Sequence[str] = ()
     """What to say before training."""
 
     def trainer(self) -> LoaderTrainer:
