@@ -18,7 +18,8 @@ from torch_geometric.utils import scatter
 from jgraph.cli import parse_with_preset
 from jgraph.data.collate import Graphs
 from jgraph.data.dataset import Dataset, input_width
-from jgraph.tasks import graphs, presets
+from jgraph.tasks import graphs
+from jgraph.tasks.presets.graphs import GRAPH_PRESETS
 from jgraph.training.losses import default_loss
 from jgraph.training.metrics import default_metric, named_metric
 from jgraph.training.optimizer import learning_rate
@@ -108,5 +109,5 @@ def train(config: graphs.Config) -> tuple[str, float | None, float | None, float
 
 
 if __name__ == "__main__":  # With the flags of `python -m jgraph graphs`: an epoch's seconds.
-    how = graphs.Config, graphs.preset, presets.GRAPH_PRESETS
+    how = graphs.Config, graphs.preset, GRAPH_PRESETS
     print(train(parse_with_preset("gin_with_pyg", sys.argv[1:], *how))[3])

@@ -15,7 +15,11 @@ from jgraph.config.cluster import ClusterSettings, join_processes
 from jgraph.config.help import PRESET_HELP, help_text
 from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
-from jgraph.tasks import presets
+from jgraph.tasks.presets.choosing import DEFAULT
+from jgraph.tasks.presets.federated import FEDERATED_PRESETS
+from jgraph.tasks.presets.graphs import GRAPH_PRESETS
+from jgraph.tasks.presets.nodes import PRESETS
+from jgraph.tasks.presets.pretrain import PRETRAIN_PRESETS
 from jgraph.training.loop import DivergedError
 from jgraph.training.run_folder import to_json
 
@@ -37,7 +41,7 @@ COMMANDS = {
         "train a model to predict labels for the nodes of one graph",
         "--data cora --preset cora --out run",
         _TRAINING,
-        presets.PRESETS,
+        PRESETS,
     ),
     "links": Command(
         "train a model to predict which nodes of one graph are linked",
@@ -48,19 +52,19 @@ COMMANDS = {
         "train a model to predict a label for each of many graphs",
         "--data PROTEINS.zip --preset proteins --folds 10 --out run",
         f"{_TRAINING} batch_size folds",
-        presets.GRAPH_PRESETS,
+        GRAPH_PRESETS,
     ),
     "pretrain": Command(
         "train one encoder on several graphs, without their labels",
         "--data cora --preset cora --objective graphmae --out run",
         f"{_TRAINING} objective",
-        presets.PRETRAIN_PRESETS,
+        PRETRAIN_PRESETS,
     ),
     "federated": Command(
         "train one model on simulated clients, with images or graphs",
         "--data cora --preset cora --out run",
         "data preset model rounds clients split_factor lr devices out",
-        presets.FEDERATED_PRESETS,
+        FEDERATED_PRESETS,
     ),
     "predict": Command(
         "write a run's predictions, for its own data or for new data",
@@ -164,7 +168,8 @@ def parse_with_preset(
         namespace={"__doc__": config_type.__doc__, "__post_init__": lambda self: None},
     )
     values = vars(tyro.cli(with_preset, prog=program, args=flags)).copy()
-    if (name := values.pop("preset")) is None:
+    name = values.pop("preset") or DEFAULT
+    if name not in presets:
         return config_type(**values)
     spelled = {flag.partition("=")[0].replace("-", "_") for flag in flags}
     given = {key: value for key, value in values.items() if {f"__{key}", f"__no_{key}"} & spelled}

@@ -25,7 +25,8 @@ from jgraph.layers.path_bias import HOPS, BiasKind
 from jgraph.ops.aggregate import Reduce
 from jgraph.tasks import sources, supervised
 from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
-from jgraph.tasks.presets import GRAPH_PRESETS, from_preset
+from jgraph.tasks.presets.choosing import from_preset
+from jgraph.tasks.presets.graphs import GRAPH_PRESETS
 from jgraph.tasks.task_model import TaskModel
 from jgraph.training import metrics
 from jgraph.training.optimizer import Optimizer

@@ -20,7 +20,8 @@ from jgraph.loaders.full_batch import NodeLoader
 from jgraph.planner import search
 from jgraph.tasks import sources, supervised
 from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
-from jgraph.tasks.presets import PRESETS, from_preset
+from jgraph.tasks.presets.choosing import from_preset
+from jgraph.tasks.presets.nodes import PRESETS
 from jgraph.tasks.supervised import WholeGraphSettings
 from jgraph.training import losses, metrics
 from jgraph.training.result import Result

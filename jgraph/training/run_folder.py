@@ -169,7 +169,7 @@ class RunFolder(StoredRun):
             return
         identity, stored = self.identity, self.record()
         fixed = {**identity.fixed, **(identity.fixed_once_finished if is_finished else {})}
-        now, fixed = _as_stored([identity.settings, fixed])
+        now, fixed = as_stored([identity.settings, fixed])
         with reading(self.settings):
             before = {**fixed, **stored["settings"]}
         changes = [_change(name, before[name], now[name]) for name in fixed]
@@ -202,7 +202,7 @@ def summarising(folder: RunFolder, run_all: Callable[[], dict[str, Any]]) -> dic
         return summary
 
 
-def _as_stored(value: Any) -> Any:
+def as_stored(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str))
 
 
@@ -267,7 +267,7 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
-    replace_text(path, to_json(_as_stored(record)) + "\n")
+    replace_text(path, to_json(as_stored(record)) + "\n")
 
 
 def to_json(value: Any, depth: int = 0) -> str:

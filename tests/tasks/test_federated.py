@@ -17,7 +17,7 @@ from jgraph.sharding.partition.partitioners import metis_parts
 from jgraph.tasks import federated
 from jgraph.tasks.federated.config import make_mesh
 from jgraph.tasks.federated.trainer import FederatedTrainer
-from jgraph.tasks.presets import FEDERATED_PRESETS
+from jgraph.tasks.presets.federated import FEDERATED_PRESETS
 from tests.support import assert_close, save_cifar, save_graphs, save_npz, slow
 
 SMALL = {"clients": 2, "hidden": 8, "slow_start": 0, "progress": False, "devices": 1}

@@ -13,7 +13,7 @@ from jgraph.config.model import MODELS
 from jgraph.loaders.prefetch import prefetched
 from jgraph.loaders.torchgt import Sparsity
 from jgraph.tasks import graphs
-from jgraph.tasks.presets import GRAPH_PRESETS
+from jgraph.tasks.presets.graphs import GRAPH_PRESETS
 from jgraph.training.trainer import LoaderTrainer
 from tests import support
 from tests.support import collectives, first_batch, save_graphs, slow

@@ -15,7 +15,7 @@ from jgraph import InputError
 from jgraph.config.model import MODELS
 from jgraph.errors import TrainingWarning
 from jgraph.tasks import nodes
-from jgraph.tasks.presets import PRESETS
+from jgraph.tasks.presets.nodes import PRESETS
 from jgraph.tasks.task_model import make_network
 from jgraph.training.loop import DivergedError
 from jgraph.training.run_folder import Identity, RunFolder

@@ -14,7 +14,7 @@ from jgraph.config.parallel import make_layout
 from jgraph.loaders.ego import sample_of
 from jgraph.sampling.subgraphs import Subgraphs
 from jgraph.tasks import evaluate, pretrain
-from jgraph.tasks.presets import PRETRAIN_PRESETS
+from jgraph.tasks.presets.pretrain import PRETRAIN_PRESETS
 from jgraph.tasks.pretrain.config import make_embedder
 from jgraph.tasks.pretrain.corpus import align, load_corpus
 from jgraph.tasks.pretrain.evaluation import few_shot_scores

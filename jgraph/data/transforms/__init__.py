@@ -10,6 +10,7 @@ from jgraph.data.transforms.edges import (
 )
 from jgraph.data.transforms.features import (
     moments,
+    rescaled,
     scaled,
     standardised,
     with_degree_features,
@@ -22,6 +23,7 @@ __all__ = [
     "held_out",
     "induced",
     "moments",
+    "rescaled",
     "scaled",
     "standardised",
     "stratified_fold",

@@ -7,6 +7,7 @@ import numpy as np
 from jgraph.data.dataset import Dataset
 
 _DEGREE_BINS = 16
+ROW_LENGTH = 4.0
 
 
 def with_unit_rows(dataset: Dataset) -> Dataset:
@@ -20,6 +21,21 @@ def standardised(dataset: Dataset) -> Dataset:
     """Give each feature mean 0 and deviation 1 over the training nodes."""
     features = dataset.graph.nodes
     return scaled(dataset, dataset.scaling or moments(features[dataset.splits["train"]]))
+
+
+def rescaled(dataset: Dataset) -> Dataset:
+    """Divide all features by one number, so that their unit does not matter.
+
+    The root mean square of the rows' Euclidean lengths becomes `ROW_LENGTH`. Zeros stay zeros.
+    """
+    return scaled(dataset, dataset.scaling or common_scale(dataset.graph.nodes))
+
+
+def common_scale(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What `rescaled` subtracts from each column, and divides it by."""
+    length = np.sqrt(np.einsum("ij,ij->", rows, rows, dtype=np.float64) / max(len(rows), 1))
+    zeros = np.zeros(rows.shape[1], np.float32)
+    return zeros, zeros + np.float32(length / ROW_LENGTH or 1)
 
 
 def scaled(dataset: Dataset, scaling: tuple[np.ndarray, np.ndarray]) -> Dataset:

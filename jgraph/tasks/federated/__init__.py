@@ -27,10 +27,8 @@ from jgraph.tasks.federated.graph_examples import GraphExamples, NodeExamples
 from jgraph.tasks.federated.trainer import FederatedTrainer
 from jgraph.tasks.federated.voting import ImageInference, Voting
 from jgraph.tasks.job import Task, finished
-from jgraph.tasks.presets import (
-    FEDERATED_PRESETS,
-    from_preset,
-)
+from jgraph.tasks.presets.choosing import from_preset
+from jgraph.tasks.presets.federated import FEDERATED_PRESETS
 from jgraph.training import result
 from jgraph.training.loop import Loop
 from jgraph.training.objective import Row

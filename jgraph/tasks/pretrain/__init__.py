@@ -29,10 +29,8 @@ from jgraph.models.encoder import Encoder
 from jgraph.sampling import subgraphs
 from jgraph.sharding import Layout
 from jgraph.tasks.job import Job, Task, learning_rate, over_seeds
-from jgraph.tasks.presets import (
-    PRETRAIN_PRESETS,
-    from_preset,
-)
+from jgraph.tasks.presets.choosing import from_preset
+from jgraph.tasks.presets.pretrain import PRETRAIN_PRESETS
 from jgraph.tasks.pretrain.config import (
     NEVER,
     Config,

@@ -1,0 +1,57 @@
+"""How a preset, the user's own settings and a stored run's become a task's settings."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from jgraph.errors import check_option
+from jgraph.training.run_folder import StoredRun, as_stored
+
+DEFAULT = "default"
+"""The preset that a command takes when none is named. A `Config`'s own defaults never change."""
+
+Preset = dict[str, dict[str, Any]]
+"""Settings for any model under "*", and under a model's or objective's name what differs for it.
+
+Those under "unnamed" hold only if the user names no model.
+"""
+
+
+def from_preset(
+    kind: Any,
+    without_effect: Callable[[Any], Mapping[str, str]],
+    presets: Mapping[str, Preset],
+    name: str,
+    given: dict[str, Any],
+    by: str = "model",
+) -> Any:
+    """A `kind` of settings. The preset's are dropped where the `given` ones make them pointless."""
+    check_option("--preset", name, presets)
+    preset = presets[name]
+    if by not in given and "unnamed" in preset:
+        chosen = preset["*"] | preset["unnamed"]
+    else:
+        variant: str = given.get(by, preset["*"].get(by, getattr(kind, by)))
+        chosen = preset["*"] | preset.get(variant, {})
+    config = kind(**chosen | given)
+    pointless = set(without_effect(config)) - set(given)
+    config = replace(config, **{name: getattr(kind, name) for name in pointless})
+    if name == DEFAULT and _began_without_preset(config, kind(**given)):
+        return kind(**given)
+    return config
+
+
+def _began_without_preset(config: Any, plain: Any) -> bool:
+    """Whether the folder's run has the `plain` settings wherever the preset's differ."""
+    folder = StoredRun(config.out)
+    if not folder.settings.is_file():
+        return False
+    stored = folder.record()["settings"]
+    for field in dataclasses.fields(plain):
+        value = getattr(plain, field.name)
+        if value == getattr(config, field.name) or field.metadata.get("free"):
+            continue
+        if value is not None and stored.get(field.name, as_stored(value)) != as_stored(value):
+            return False
+    return True

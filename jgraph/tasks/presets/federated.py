@@ -1,0 +1,28 @@
+"""The presets of `federated`."""
+
+from jgraph.tasks.presets.choosing import Preset
+
+_CIFAR10 = {"model": "wideresnet", "rounds": 300}
+_CIFAR100 = {"model": "resnet", "rounds": 650}
+_DCT = {"split_factor": 4}
+_SMALL = {"clients": 4, "slow_start": 2, "checkpoint_every": 50}
+
+FEDERATED_PRESETS: dict[str, Preset] = {
+    "cifar10-fedavg": {"*": _CIFAR10},
+    "cifar10-feddct": {"*": _CIFAR10 | _DCT},
+    "cifar100-fedavg": {"*": _CIFAR100},
+    "cifar100-feddct": {"*": _CIFAR100 | _DCT},
+    "cifar100-scaling": {"*": _CIFAR10 | _DCT | {"rounds": 650, "clients": 96}},
+    "cifar10-small": {
+        "*": _SMALL
+        | {"model": "wideresnet", "layers": 10, "hidden": 32, "batch_size": 16, "rounds": 24}
+        | {"slow_start": 1, "weight_decay": 5e-4, "eval_every": 2, "co_warmup": 4}
+        | {"crop": False, "augment": "none", "mixup": 0.0, "erase_p": 0.0},
+    },
+    "nci1": {"*": _SMALL | {"model": "gin", "rounds": 100, "lr": 0.05}},
+    "cora": {
+        "*": _SMALL
+        | {"model": "gcn", "rounds": 200, "aggregation": "weighted"}
+        | {"weight_decay": 5e-3, "dropout": 0.7},
+    },
+}

@@ -1,0 +1,35 @@
+"""The presets of `graphs`."""
+
+from typing import Any
+
+from jgraph.tasks.presets import torchgt
+from jgraph.tasks.presets.choosing import Preset
+
+
+def _torchgt_graphs(**settings: Any) -> Preset:
+    common = {"dropout": 0.1, "attention_dropout": 0.1, "batch_size": 128}
+    return {
+        "*": torchgt.TRAINING | common | {"warmup": 60_000, "decay_steps": 1_000_000} | settings
+    }
+
+
+_SHORT = {"epochs": 40, "lr": 3e-3, "schedule": "polynomial", "warmup": 50}
+_MALNET_TRANSFORMER = {"layers": 3, "heads": 2, "node_inputs": "profile"}
+
+GRAPH_PRESETS: dict[str, Preset] = {
+    "default": {"*": {}},
+    "proteins": {"*": _SHORT | {"pool": "sum"}},
+    "nci1": {"*": _SHORT},
+    "molbace": {"*": _SHORT},
+    "molesol": {
+        "*": _SHORT | {"epochs": 60, "warmup": 100, "dropout": 0.0},
+        "graphormer": {"heads": 4, "lr": 1e-3, "path_bias": "edge"},
+        "gt": {"heads": 4, "lr": 1e-3, "random_walk": 16},
+    },
+    "malnet-tiny": {
+        "*": _SHORT | {"epochs": 8, "batch_size": 8, "hidden": 32, "dropout": 0.0},
+        "graphormer": _MALNET_TRANSFORMER,
+        "gt": _MALNET_TRANSFORMER,
+    },
+    **{name: _torchgt_graphs(**sizes) for name, sizes in torchgt.SIZES.items()},
+}
