@@ -14,6 +14,7 @@ from jgraph.ops.pool import pool
 from jgraph.prediction import predict
 from jgraph.sharding.lossy.step import lossy
 from jgraph.sharding.shard import shard
+from jgraph.sparse_rows import SparseRows
 from jgraph.training.fit import fit
 from jgraph.training.hooks import Hook
 from jgraph.training.lossy_halos import LossyHalos
@@ -27,6 +28,7 @@ __all__ = [
     "InputError",
     "LossyHalos",
     "Run",
+    "SparseRows",
     "aggregate",
     "attend",
     "attend_additive",

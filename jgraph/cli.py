@@ -79,7 +79,8 @@ COMMANDS = {
     "plan": Command(
         "estimate what each layout would cost for a graph and a model",
         "--data cora --devices 4",
-        "data model hidden layers devices gpu memory link_speed",
+        "data preset model hidden layers devices gpu memory link_speed",
+        PRESETS,
     ),
     "partition": Command(
         "cut a graph once, so that each process reads only its own parts",

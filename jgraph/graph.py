@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Protocol, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int, PyTree
 
 from jgraph.errors import InputError
 from jgraph.rows import check_mesh_context, get_rows, is_per_device, is_traced, put_rows
+from jgraph.sparse_rows import is_sparse_rows
 from jgraph.tile import Tile
 
 Kernel = Callable[[Tile, PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
@@ -154,7 +154,10 @@ class Graph:
         return self.edge_ids >= 0
 
     def put(self, values: PyTree) -> PyTree:
-        """Lay out arrays that have a row for each node, in the caller's order."""
+        """Lay out arrays that have a row for each node, in the caller's order.
+
+        A SciPy sparse matrix stays sparse, as `SparseRows`.
+        """
         check_whole(self, "put")
         return put_rows(values, self.node_ids, self.num_nodes, self.tiling.node_sharding, "nodes")
 
@@ -226,10 +229,10 @@ def check_rows(graph: Graph, values: PyTree, item: Item, name: str, advice: str 
     check_mesh_context(graph.tiling.node_sharding)
     ids, put = (graph.node_ids, "put") if item == "nodes" else (graph.edge_ids, "put_edges")
     own = _devices(ids)
-    for leaf in jax.tree.leaves(values):
-        if jnp.shape(leaf)[:1] != ids.shape:
+    for leaf in jax.tree.leaves(values, is_leaf=is_sparse_rows):
+        if np.shape(leaf)[:1] != ids.shape:
             raise ValueError(
-                f"{name} has shape {jnp.shape(leaf)}, but this graph's {item} take "
+                f"{name} has shape {np.shape(leaf)}, but this graph's {item} take "
                 f"{ids.shape[0]} rows. "
                 + (advice or f"On a sharded graph, lay it out with graph.{put}(...).")
             )

@@ -5,10 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 from jgraph.errors import InputError
+from jgraph.sparse_rows import SparseRows, host_block, is_sparse_rows
 
 
 def is_per_device(sharding: NamedSharding | None) -> bool:
@@ -30,11 +32,13 @@ def put_rows(
 ) -> PyTree:
     check_mesh_context(sharding)
 
-    def one(leaf: Any) -> Array:
+    def one(leaf: Any) -> Array | SparseRows:
         if np.shape(leaf)[:1] != (count,):
             raise ValueError(
                 f"expected a row for each of the {count} {item}, but got shape {np.shape(leaf)}"
             )
+        if scipy.sparse.issparse(leaf):
+            return _put_sparse(scipy.sparse.csr_array(leaf), ids, sharding)
         is_spread = sharding is not None and not sharding.is_fully_addressable
         is_local = isinstance(leaf, jax.Array) and not is_traced(leaf) and leaf.is_fully_addressable
         if not is_traced(ids) and (isinstance(leaf, np.ndarray) or (is_spread and is_local)):
@@ -71,6 +75,29 @@ def _put_from_host(values: np.ndarray, ids: Array, sharding: NamedSharding | Non
     return jax.make_array_from_single_device_arrays(ids.shape + values.shape[1:], sharding, blocks)
 
 
+def _put_sparse(
+    matrix: scipy.sparse.csr_array, ids: Array, sharding: NamedSharding | None
+) -> SparseRows:
+    if is_traced(ids):
+        raise InputError("a sparse matrix is laid out on the host: call put outside jit")
+    if sharding is None:
+        block = host_block(matrix, np.asarray(ids), matrix.nnz + 1)
+        return SparseRows(*jax.device_put(block), None)
+    blocks = len(ids) // sharding.shard_shape(ids.shape)[0]
+    entries = _put_from_host(np.diff(matrix.indptr).astype(np.int32), ids, sharding)
+    slots = int(entries.reshape(blocks, -1).sum(1).max()) + 1
+    owned = [
+        jax.device_put(host_block(matrix, np.asarray(own.data), slots), own.device)
+        for own in jax.device_put(ids, sharding).addressable_shards
+    ]
+
+    def joined(*arrays: Array) -> Array:
+        shape = blocks, *arrays[0].shape[1:]
+        return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
+
+    return SparseRows(*jax.tree.map(joined, *owned), sharding)
+
+
 def _take(leaf: Array, ids: Array) -> Array:
     zero = np.zeros((), leaf.dtype).item()
     return jnp.asarray(leaf).at[ids].get(mode="fill", fill_value=zero, wrap_negative_indices=False)
@@ -79,4 +106,4 @@ def _take(leaf: Array, ids: Array) -> Array:
 def get_rows(values: PyTree, ids: Array, count: int) -> PyTree:
     positions = jnp.arange(len(ids), dtype=jnp.int32)
     rows = jnp.full(count, -1).at[ids].set(positions, mode="drop", wrap_negative_indices=False)
-    return jax.tree.map(lambda leaf: _take(leaf, rows), values)
+    return jax.tree.map(lambda leaf: _take(leaf, rows), values, is_leaf=is_sparse_rows)

@@ -53,6 +53,9 @@ class InputSettings:
     """Scale each node's features so that their absolute values sum to 1."""
     standardize: bool = False
     """Give each feature mean 0 and deviation 1 over the training nodes."""
+    rescale: bool = option(False, standardize=[False], node_inputs=["auto"])
+    """If the nodes have real features, divide them all by one number, so that their unit does not
+    matter."""
 
 
 @dataclass(frozen=True, kw_only=True)

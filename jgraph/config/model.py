@@ -47,8 +47,8 @@ class ModelSettings:
     norm: Norm = option("none", model=taking("norm"))
     """gcn, graphsage, gat: the normalisation after each hidden layer."""
     residual: bool = option(False, model=taking("residual"))
-    """gcn, graphsage, gat: add each layer's input to its output, between dense input and output
-    layers."""
+    """gcn, graphsage, gat: add a map of each layer's input to its output, and put dense input and
+    output layers around them."""
     bias: bool = option(True, model=taking("use_bias"))
     """gcn, graphsage, gat: whether the layers have a bias."""
     sender_degree: SenderDegree = option("out", model=taking("sender_degree"))

@@ -28,10 +28,12 @@ Supervised = TypeVar("Supervised", bound=SupervisedSettings)
 def unused_by_model(settings: ModelSettings) -> dict[str, str]:
     """The settings that were changed but that this model never reaches, with the reasons."""
     reasons = {}
-    if settings.layers == 1 and takes(settings.model, "dense_layers"):
+    if settings.layers == 1 and not settings.residual and takes(settings.model, "dense_layers"):
         names = "hidden", "norm", "heads", "average_heads", "activation"
         reasons = dict.fromkeys(names, "needs a hidden layer, and --layers 1 has none")
-    if settings.dropout and not (settings.input_dropout or settings.dense_layers):
+    if settings.dropout and not (
+        settings.input_dropout or settings.dense_layers or settings.residual
+    ):
         reasons["dropout"] = "needs --input-dropout or --dense-layers"
     return fields.if_changed(settings, reasons)
 

@@ -10,6 +10,8 @@ import jax
 import numpy as np
 from jraph import GraphsTuple
 
+from jgraph.data import sparse
+
 SPLITS = "train", "val", "test"
 Target = Literal["classes", "multilabel", "values"]
 Level = Literal["nodes", "graphs"]
@@ -78,7 +80,8 @@ class Dataset:
             digest.update(f"{len(text)} {text}".encode(errors="replace"))
         for array in jax.tree.leaves((self.graph, self.labels, dict(self.splits), self.pairs)):
             digest.update(f"{array.shape}{array.dtype}".encode())
-            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            for block in sparse.dense_blocks(array) if sparse.is_sparse(array) else [array]:
+                digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
     def describe(self) -> str:

@@ -1,10 +1,20 @@
 """Flax NNX layers. Each is called with a graph and that graph's node rows."""
 
 from jgraph.layers.batch_norm import BatchNorm
+from jgraph.layers.dense import Linear
 from jgraph.layers.dropout import Dropout
 from jgraph.layers.gat import GATLayer
 from jgraph.layers.gcn import GCNLayer, gcn_propagate
 from jgraph.layers.gin import GINLayer
 from jgraph.layers.sage import SAGELayer
 
-__all__ = ["BatchNorm", "Dropout", "GATLayer", "GCNLayer", "GINLayer", "SAGELayer", "gcn_propagate"]
+__all__ = [
+    "BatchNorm",
+    "Dropout",
+    "GATLayer",
+    "GCNLayer",
+    "GINLayer",
+    "Linear",
+    "SAGELayer",
+    "gcn_propagate",
+]

@@ -123,7 +123,9 @@ class GCNLayer(nnx.Module):
         x: Float[Array, "nodes in_width"] | Aggregated,
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
-        chex.assert_tree_shape_suffix(x, (self.linear.in_features,))
+        chex.assert_shape(
+            x.rows if isinstance(x, Aggregated) else x, (None, self.linear.in_features)
+        )
         propagate = partial(self._propagate, graph, weights)
         y = in_order(self.order, propagate, self.linear, x, partial(dense, graph, self.linear))
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)

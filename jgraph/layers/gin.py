@@ -47,7 +47,9 @@ class GINLayer(nnx.Module):
         x: Float[Array, "nodes in_width"] | Aggregated,
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
-        chex.assert_tree_shape_suffix(x, (self.first.in_features,))
+        chex.assert_shape(
+            x.rows if isinstance(x, Aggregated) else x, (None, self.first.in_features)
+        )
         propagate = partial(self.propagate, graph, weights=weights)
         h = in_order(
             self.order, propagate, self.first, x, partial(dense_of_batch, graph, self.first)

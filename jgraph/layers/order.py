@@ -7,6 +7,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from jgraph.layers.precomputed import Aggregated
+from jgraph.sparse_rows import SparseRows
 
 Order = Literal["auto", "aggregate_first", "transform_first"]
 
@@ -20,12 +21,12 @@ def in_order(
 ) -> Array:
     """Apply both, `linear` having no bias. `auto` propagates, and so sends, the narrower rows.
 
-    `apply` stands for calling `linear`.
+    Sparse rows are transformed first. `apply` stands for calling `linear`.
     """
     apply = apply or linear
     if isinstance(x, Aggregated):
         return apply(x.rows)
-    narrows = linear.out_features < linear.in_features
+    narrows = linear.out_features < linear.in_features or isinstance(x, SparseRows)
     if order == "transform_first" or (order == "auto" and narrows):
         return propagate(apply(x))
     return apply(propagate(x if linear.dtype is None else x.astype(linear.dtype)))

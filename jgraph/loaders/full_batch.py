@@ -84,4 +84,7 @@ def graph_of(dataset: Dataset, layout: Layout) -> Graph:
     def read(name: str) -> Any:
         return None if name == "nodes" and not dataset.width else dataset.folder.array(name)
 
-    return stored.from_arrays(dataset.folder.record, read, layout)  # type: ignore[arg-type]
+    graph = stored.from_arrays(dataset.folder.record, read, layout)  # type: ignore[arg-type]
+    if dataset.scaling is None:
+        return graph
+    return graph.replace(nodes=graph.nodes / dataset.scaling[1][0])  # As `rescaled` left it to.

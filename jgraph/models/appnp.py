@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jgraph.graph import Graph
+from jgraph.layers.dense import dense
 from jgraph.layers.gcn import Scales, scaled_sum
 from jgraph.models.diffusion import Diffusion
 from jgraph.sharding.layouts.halo_cache import own_rows
@@ -27,7 +28,7 @@ class APPNP(Diffusion):
     ) -> Float[Array, "nodes out_width"]:
         graph = as_graph(graph, x)
         first, features, hops = self._start(graph, x, weights)
-        h = jax.nn.relu(self.first(self.dropout(first, features)))
+        h = jax.nn.relu(dense(first, self.first, self.dropout(first, features)))
         start = own_rows(graph, h)
         for on, scales in hops:
             h = (1 - TELEPORT) * own_rows(

@@ -5,6 +5,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from jgraph.layers.dense import dense
 from jgraph.layers.gcn import scaled_sum
 from jgraph.models.diffusion import Diffusion
 from jgraph.sharding.layouts.halo_cache import own_rows
@@ -37,7 +38,7 @@ class DAGNN(Diffusion):
     ) -> Float[Array, "nodes out_width"]:
         graph = as_graph(graph, x)
         first, features, hops = self._start(graph, x, weights)
-        hidden = jax.nn.relu(self.first(self.dropout(first, features)))
+        hidden = jax.nn.relu(dense(first, self.first, self.dropout(first, features)))
         z = self.second(self.dropout(first, hidden))
         output = self._gated(own_rows(graph, z))
         for on, scales in hops:

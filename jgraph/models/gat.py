@@ -17,6 +17,7 @@ class GAT(Stack):
 
     The others' `heads` share the width `hidden`, or with `average_heads` each has all of it.
     Without `input_dropout`, `dropout` applies to the inputs of dense layers only.
+    `residual` is as in `GCN`, and its output layer is dense.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class GAT(Stack):
         attention_dropout: float = 0.0,
         activation: Activation = "relu",
         norm: Norm = "none",
+        residual: bool = False,
         use_bias: bool = True,
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
@@ -42,8 +44,8 @@ class GAT(Stack):
         if not average_heads:
             check_heads(heads, hidden)
 
-        def make_layer(depth: int, in_width: int, out_width: int, use_bias: bool) -> GATLayer:
-            count = 1 if depth == layers - 1 else heads
+        def make_layer(is_output: bool, in_width: int, out_width: int, use_bias: bool) -> GATLayer:
+            count = 1 if is_output else heads
             return GATLayer(
                 in_width,
                 out_width if average_heads else out_width // count,
@@ -64,6 +66,7 @@ class GAT(Stack):
             input_dropout=input_dropout,
             activation=activation,
             norm=norm,
+            residual=residual,
             use_bias=use_bias,
             dtype=dtype,
             rngs=rngs,
@@ -71,4 +74,5 @@ class GAT(Stack):
 
     def precompute(self, graph: Graph, weights: Array | None = None) -> Graph:
         """A graph for this model whose first layer needs no halo exchange. No result changes."""
+        self._check_precomputable()
         return graph.replace(nodes=Overlapped(overlapped(graph)))

@@ -9,7 +9,11 @@ from jgraph.models.stack import Norm, Stack
 
 
 class GCN(Stack):
-    """`layers` of `GCNLayer`, which describes the options that are passed on to it."""
+    """`layers` of `GCNLayer`, which describes the options that are passed on to it.
+
+    With `residual`, they lie between dense input and output layers, and each computes
+    `layer(h) + h W` before its norm, as in Luo, Shi and Wu's "Classic GNNs are strong baselines".
+    """
 
     def __init__(
         self,
@@ -23,11 +27,12 @@ class GCN(Stack):
         norm: Norm = "none",
         sender_degree: SenderDegree = "out",
         order: Order = "auto",
+        residual: bool = False,
         use_bias: bool = True,
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        def make_layer(_: int, in_width: int, out_width: int, use_bias: bool) -> GCNLayer:
+        def make_layer(_: bool, in_width: int, out_width: int, use_bias: bool) -> GCNLayer:
             return GCNLayer(
                 in_width,
                 out_width,
@@ -45,6 +50,7 @@ class GCN(Stack):
             dense_layers=dense_layers,
             dropout=dropout,
             norm=norm,
+            residual=residual,
             use_bias=use_bias,
             dtype=dtype,
             rngs=rngs,

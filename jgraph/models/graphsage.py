@@ -9,7 +9,11 @@ from jgraph.models.stack import Norm, Stack
 
 
 class GraphSAGE(Stack):
-    """`layers` of `SAGELayer`, which describes the options that are passed on to it."""
+    """`layers` of `SAGELayer`, which describes the options that are passed on to it.
+
+    With `residual`, they lie between dense input and output layers, and each computes
+    `layer(h) + h W` before its norm, as in Luo, Shi and Wu's "Classic GNNs are strong baselines".
+    """
 
     def __init__(
         self,
@@ -22,11 +26,12 @@ class GraphSAGE(Stack):
         dropout: float = 0.0,
         norm: Norm = "none",
         order: Order = "auto",
+        residual: bool = False,
         use_bias: bool = True,
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
-        def make_layer(_: int, in_width: int, out_width: int, use_bias: bool) -> SAGELayer:
+        def make_layer(_: bool, in_width: int, out_width: int, use_bias: bool) -> SAGELayer:
             return SAGELayer(
                 in_width, out_width, order=order, use_bias=use_bias, dtype=dtype, rngs=rngs
             )
@@ -38,6 +43,7 @@ class GraphSAGE(Stack):
             dense_layers=dense_layers,
             dropout=dropout,
             norm=norm,
+            residual=residual,
             use_bias=use_bias,
             dtype=dtype,
             rngs=rngs,

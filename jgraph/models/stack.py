@@ -1,6 +1,7 @@
 """The frame that GCN, GraphSAGE and GAT share."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any, Literal, get_args
 
@@ -11,7 +12,8 @@ from jaxtyping import Array, Float
 
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.graph import Graph
-from jgraph.layers import BatchNorm, Dropout
+from jgraph.layers import BatchNorm, Dropout, Linear
+from jgraph.layers.dense import dense
 from jgraph.layers.precomputed import Aggregated, Overlapped
 from jgraph.sharding.layouts.halo_cache import own_rows
 from jgraph.sharding.shard import AnyGraph, as_graph
@@ -23,13 +25,17 @@ Activation = Literal["relu", "elu"]
 class Stack(nnx.Module):
     """Layers with dropout on each one's input, and a norm and activation after all but the last.
 
-    The last `dense_layers` of them ignore the edges. `make_layer(depth, in_width, out_width,
+    The last `dense_layers` of them ignore the edges. `make_layer(is_output, in_width, out_width,
     use_bias)` makes the others.
+
+    With `residual`, all layers are hidden ones, between a dense input layer and a dense output
+    layer. Each adds a linear map of its own input to its output, before the norm. The features
+    themselves are then not dropped out.
     """
 
     def __init__(
         self,
-        make_layer: Callable[[int, int, int, bool], nnx.Module],
+        make_layer: Callable[[bool, int, int, bool], nnx.Module],
         widths: tuple[int, int, int],
         *,
         layers: int,
@@ -39,6 +45,7 @@ class Stack(nnx.Module):
         use_bias: bool,
         dtype: DTypeLike | None,
         rngs: nnx.Rngs,
+        residual: bool,
         activation: Activation = "relu",
         input_dropout: bool = True,
     ) -> None:
@@ -50,22 +57,32 @@ class Stack(nnx.Module):
             raise InputError(
                 f"{layers} layers can end in 0 to {layers - 1} dense layers, not {dense_layers}"
             )
+        self.residual = residual
         self.layers: nnx.List[Any] = nnx.List()
-        for depth, sizes in enumerate(pairwise([in_width, *[hidden] * (layers - 1), out_width])):
+        inner = (
+            [hidden] * (layers + 1) if residual else [in_width, *[hidden] * (layers - 1), out_width]
+        )
+        for depth, sizes in enumerate(pairwise(inner)):
+            is_output = depth == layers - 1 and not residual
             # BatchNorm cancels a bias. Its gradient would be pure rounding, which differs between
             # layouts and which Adam scales up to whole steps.
-            biased = use_bias and (norm != "batch" or depth == layers - 1)
+            biased = use_bias and (norm != "batch" or is_output)
             self.layers.append(
-                make_layer(depth, *sizes, biased)
+                make_layer(is_output, *sizes, biased)
                 if depth < layers - dense_layers
                 else nnx.Linear(*sizes, use_bias=biased, dtype=dtype, rngs=rngs)
             )
+        if residual:
+            linear = partial(Linear, use_bias=use_bias, dtype=dtype, rngs=rngs)
+            self.input = linear(in_width, hidden)
+            self.skips = nnx.List([linear(hidden, hidden, use_bias=False) for _ in range(layers)])
+            self.output = linear(hidden, out_width)
         self.norms = nnx.List(
             [
                 BatchNorm(hidden)
                 if norm == "batch"
                 else nnx.LayerNorm(hidden, epsilon=1e-5, dtype=dtype, rngs=rngs)
-                for _ in range(0 if norm == "none" else layers - 1)
+                for _ in range(0 if norm == "none" else layers if residual else layers - 1)
             ]
         )
         self.dropout = Dropout(dropout, rngs=rngs)
@@ -74,6 +91,7 @@ class Stack(nnx.Module):
 
     def precompute(self, graph: Graph, weights: Float[Array, "edges"] | None = None) -> Graph:
         """A graph for this model with the first aggregation done. Dropout then follows it."""
+        self._check_precomputable()
         return graph.replace(nodes=self.layers[0].precompute(graph, graph.nodes, weights))
 
     def __call__(
@@ -85,28 +103,46 @@ class Stack(nnx.Module):
         """`x` defaults to `graph.nodes`. Edges have weight 1 unless `weights` are given."""
         graph = as_graph(graph, x)
         h: Any = graph.nodes if x is None else x
+        if self.residual:
+            return self._with_residuals(graph, h, weights)
         for depth, layer in enumerate(self.layers):
             if depth:
-                h = self._between(graph, h, depth)
+                h = self._after(graph, h, depth - 1, layer)
             elif isinstance(h, Aggregated):
                 h = Aggregated(self.dropout(graph, h.rows))
             on, h = (h.graph, h.graph.nodes) if isinstance(h, Overlapped) else (graph, h)
             if self.input_dropout and not (depth or isinstance(h, Aggregated)):
                 h = self.dropout(on, h)
-            h = (
-                layer(h)
-                if isinstance(layer, nnx.Linear)
-                else own_rows(graph, layer(on, h, weights))
-            )
+            h = own_rows(graph, _applied(layer, on, h, weights))
         return h
 
-    def _between(self, graph: Graph, h: Array, depth: int) -> Array:
-        """The norm, the activation and the dropout before the layer at `depth`."""
+    def _with_residuals(self, graph: Graph, x: Array, weights: Array | None) -> Array:
+        h = self.input(graph, x)
+        h = self.dropout(graph, h) if self.input_dropout else h
+        following = [*self.layers[1:], self.output]
+        for depth, (layer, skip) in enumerate(zip(self.layers, self.skips, strict=True)):
+            h = _applied(layer, graph, h, weights) + skip(graph, h)
+            h = self._after(graph, h, depth, following[depth])
+        return self.output(graph, h)
+
+    def _after(self, graph: Graph, h: Array, depth: int, following: nnx.Module) -> Array:
+        """The norm, the activation and the dropout after the layer at `depth`."""
         if self.norms:
-            norm = self.norms[depth - 1]
+            norm = self.norms[depth]
             h = norm(graph, h) if isinstance(norm, BatchNorm) else norm(h)
         is_relu = self.activation == "relu"
         h = h if is_relu else jax.nn.elu(h)
-        if self.input_dropout or isinstance(self.layers[depth], nnx.Linear):
+        if self.input_dropout or isinstance(following, nnx.Linear):
             return self.dropout(graph, h, relu=is_relu)
         return jax.nn.relu(h) if is_relu else h
+
+    def _check_precomputable(self) -> None:
+        if self.residual:
+            raise InputError(
+                "with `residual` the first aggregation follows a layer that is learned, so it "
+                "cannot be made before training"
+            )
+
+
+def _applied(layer: Any, graph: Graph, h: Any, weights: Array | None) -> Array:
+    return dense(graph, layer, h) if isinstance(layer, nnx.Linear) else layer(graph, h, weights)

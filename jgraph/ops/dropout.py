@@ -1,5 +1,6 @@
 """Dropout that follows a node or edge wherever a layout puts it."""
 
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, get_args
@@ -14,6 +15,7 @@ from jgraph.kernels import masks
 from jgraph.kernels.hashing import column_seeds, mix
 from jgraph.sharding.mesh import on_each_block
 from jgraph.sharding.shard import AnyGraph
+from jgraph.sparse_rows import SparseRows
 
 
 def dropout(
@@ -38,6 +40,8 @@ def dropout(
         check_rows(graph, x, on, "x")
         ids = graph.node_ids if on == "nodes" else graph.edge_ids
         sharding = graph.tiling.node_sharding if on == "nodes" else graph.tiling.edge_sharding
+    if isinstance(x, SparseRows):
+        return _of_entries(key, x, float(rate), relu)
     # A bare tuple's rows may be sharded in ways that a native kernel could not follow.
     if rate and isinstance(graph, Graph) and masks.is_worthwhile(x):
         return _natively(key, ids, x, float(rate), relu, sharding)
@@ -52,6 +56,17 @@ def _natively(key: Array, ids: Array, x: Array, rate: float, relu: bool, shardin
     rows, columns = _seeds(key, ids, prod(x.shape[1:]))
     drop, flat = partial(masks.dropped, rate, relu), x.reshape(len(x), -1)
     return on_each_block(sharding, drop, rows, flat, whole=(columns,)).reshape(x.shape)
+
+
+@jax.jit(static_argnames=("rate", "relu"), inline=True)
+def _of_entries(key: Array, x: SparseRows, rate: float, relu: bool) -> SparseRows:
+    """The same draws as for the dense matrix, made only where it has an entry."""
+    row_seed, column_seed = jax.random.bits(key, (2,), jnp.uint32)
+    rows = mix(x.node_ids.astype(jnp.uint32) ^ row_seed)
+    columns = mix(x.tiles.by_receiver.columns.astype(jnp.uint32) ^ column_seed)
+    kept = mix(rows + columns) >= jnp.uint32(int(rate * 2**32))
+    values = jax.nn.relu(x.values) if relu else x.values
+    return replace(x, values=jnp.where(kept, values * (1 / (1 - rate)), 0))
 
 
 def _seeds(key: PRNGKeyArray, ids: Array, width: int) -> tuple[Array, Array]:

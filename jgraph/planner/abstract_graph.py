@@ -14,6 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
+from jgraph.data import sparse
 from jgraph.graph import Graph, Kernel, Merge, Tiling, as_pytree
 from jgraph.sharding import collectives
 from jgraph.sharding.layout import Edges, fill_blocks, rows_of
@@ -23,6 +24,7 @@ from jgraph.sharding.layouts.halo_schedule import HaloSchedule, Round
 from jgraph.sharding.layouts.sequence import Sequence, SequenceTiling
 from jgraph.sharding.layouts.single import SingleTiling
 from jgraph.sharding.partition import partitioners
+from jgraph.sparse_rows import SparseRows
 from jgraph.tile import Rows, Tile
 
 
@@ -62,6 +64,20 @@ def abstract_share(edges: Edges, layout: Any) -> AbstractShare:
     others: dict[str, Any] = {"edge_ids": _ints(slots), "graph_mask": mask, "tiling": tiling}
     graph = Graph(None, None, None, **by_node | others | counts)
     return AbstractShare(graph, shape, permuting, imbalance, is_clustered)
+
+
+def abstract_rows(values: PyTree, ids: Any, sharding: NamedSharding | None) -> PyTree:
+    """The shapes that `put` would give. Each row of a sparse matrix counts as the mean one."""
+
+    def one(leaf: Any) -> Any:
+        if not sparse.is_sparse(leaf):
+            return jax.ShapeDtypeStruct(ids.shape + leaf.shape[1:], leaf.dtype)
+        (rows,), (nodes, width) = ids.shape, leaf.shape
+        slots = 1 + leaf.nnz * min(rows, nodes) // nodes
+        entries: Any = jax.ShapeDtypeStruct((1, slots), leaf.dtype)
+        return SparseRows(_tile((1,), rows, width, slots), entries, _ints(1, slots), sharding)
+
+    return jax.tree.map(one, values)
 
 
 def _ints(*shape: int) -> Any:

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -19,7 +19,7 @@ from jgraph.errors import InputError
 from jgraph.kernels import targets
 from jgraph.loaders import Batch
 from jgraph.planner import cost_model
-from jgraph.planner.abstract_graph import AbstractShare, abstract_share
+from jgraph.planner.abstract_graph import AbstractShare, abstract_rows, abstract_share
 from jgraph.sharding import comm_volume
 from jgraph.sharding.layout import Edges
 from jgraph.training.losses import Measure
@@ -99,17 +99,13 @@ class Cost:
     def _step(self) -> tuple[TrainStep, tuple[State, Batch]]:
         (dataset, model, measure, _), graph = self.problem, self._share.graph
 
-        def like(values: Any, ids: Any) -> Any:
-            return jax.tree.map(
-                lambda x: jax.ShapeDtypeStruct(ids.shape + x.shape[1:], x.dtype), values
-            )
-
         def loss(model: nnx.Module, batch: Batch) -> jax.Array:
             return measure(model(batch.graph), batch.labels, batch.mask)
 
-        by_node = partial(like, ids=graph.node_ids)
+        by_node = partial(abstract_rows, ids=graph.node_ids, sharding=graph.tiling.node_sharding)
         graph = graph.replace(
-            nodes=by_node(dataset.graph.nodes), edges=like(dataset.graph.edges, graph.edge_ids)
+            nodes=by_node(dataset.graph.nodes),
+            edges=abstract_rows(dataset.graph.edges, graph.edge_ids, None),
         )
         batch = Batch(graph, by_node(dataset.labels), by_node(dataset.splits["train"]))
         step = TrainStep(TrainState(model), optax.adam(1.0), loss, graph.tiling.node_sharding)

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array
 from jraph import GraphsTuple
 
@@ -28,8 +29,10 @@ def lengths(graph: GraphsTuple, node_values: Any = None) -> tuple[int, int]:
     else:
         raise InputError("a traced GraphsTuple needs node features, to tell its number of nodes")
     for array in features:
-        if len(array) != nodes:
-            raise InputError(f"the graph has {nodes} nodes, but features of shape {array.shape}")
+        if np.shape(array)[:1] != (nodes,):
+            raise InputError(
+                f"the graph has {nodes} nodes, but features of shape {np.shape(array)}"
+            )
     shapes = [(0,) if end is None else np.shape(end) for end in (graph.senders, graph.receivers)]
     if shapes[0] != shapes[1] or len(shapes[0]) != 1:
         raise InputError(f"senders and receivers must be vectors of one length, not {shapes}")
@@ -57,6 +60,8 @@ def in_place(graph: GraphsTuple, *, padded: bool, node_values: Any = None) -> Gr
     else:
         ends = checked_ends(graph, nodes)
     built = _build(*ends, jnp.ravel(jnp.asarray(graph.n_node)), nodes, padded)
+    if scipy.sparse.issparse(graph.nodes):
+        raise InputError("sparse features need a graph from jgraph.shard, without `padded`")
     features = jax.tree.map(jnp.asarray, (graph.nodes, graph.edges, graph.globals))
     return built.replace(nodes=features[0], edges=features[1], globals=features[2])
 

@@ -68,6 +68,8 @@ def without_effect(config: Config) -> dict[str, str]:
     reasons = validate.without_effect(config)
     if config.node_inputs == "embeddings":
         reasons.pop("hidden", None)  # It is their width.
+    if config.residual and config.use_pp:
+        reasons["residual"] = "--residual cannot go with --use-pp, as it learns the first inputs"
     return reasons
 
 
@@ -88,6 +90,7 @@ def pipeline(config: Config) -> NodePipeline:
         config.hides_scored_nodes,
         undirected=config.undirected,
         add_self_loops=config.add_self_loops,
+        may_be_sparse=not config.use_pp and config.seq_len is None,
         inductive=config.inductive,
         seq_len=config.seq_len,
         seed=config.seed,

@@ -15,7 +15,7 @@ from jgraph.config import fields
 from jgraph.config.data import FileSettings
 from jgraph.config.fields import option
 from jgraph.config.parallel import CutSettings, check_replication, layout_on
-from jgraph.data import Dataset
+from jgraph.data import Dataset, sparse
 from jgraph.data.dataset import Target
 from jgraph.data.io import parts
 from jgraph.data.io.sources import only_graphs
@@ -105,5 +105,7 @@ def _write(folder: Path, dataset: Dataset, graph: Graph, config: Config) -> None
     cut = {name: getattr(config, name) for name in cut_by}
     record |= {name: getattr(dataset, name) for name in parts.DESCRIPTIONS}
     record |= {"format": parts.FORMAT, "digest": dataset.digest(), "cut": cut, "arrays": [*arrays]}
+    if dataset.width:
+        record["row_length"] = sparse.row_length(whole.nodes, len(dataset.labels))
     (folder / "ids.json").write_text(json.dumps(dataset.ids and list(dataset.ids)))
     (folder / parts.RECORD).write_text(json.dumps(record))

@@ -25,9 +25,12 @@ from jgraph.sharding.partition import partitioners
 from jgraph.tasks import nodes, supervised
 from jgraph.training.losses import default_loss
 
-__all__ = ["Config", "Result", "run"]
+__all__ = ["Config", "Result", "preset", "run"]
 
 _MOST_CPU_DEVICES = 8
+_OF_NODES = [
+    one.name for kind in (ModelSettings, NodeDataSettings) for one in dataclasses.fields(kind)
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +69,13 @@ class Result:
     """In GB a second."""
 
 
+def preset(name: str, /, **settings: Any) -> Config:
+    """The model and data settings of a preset of `nodes`, overridden by those given."""
+    shared = {key: value for key, value in settings.items() if key in _OF_NODES}
+    training = nodes.preset(name, **shared, out=Path(os.devnull))
+    return Config(**settings | {key: getattr(training, key) for key in _OF_NODES})
+
+
 def run(config: Config) -> Result:
     join_processes(config)
     make_cpu_devices(max(min(config.devices or 1, _MOST_CPU_DEVICES) // coordination.count(), 1))
@@ -93,10 +103,9 @@ def run(config: Config) -> Result:
 
 
 def _problem(config: Config) -> search.Problem:
-    names = (
-        one.name for kind in (ModelSettings, NodeDataSettings) for one in dataclasses.fields(kind)
+    training = nodes.Config(
+        **{name: getattr(config, name) for name in _OF_NODES}, out=Path(os.devnull)
     )
-    training = nodes.Config(**{name: getattr(config, name) for name in names}, out=Path(os.devnull))
     fields.refuse(nodes.without_effect(training) | fields.without_effect(config))
     dataset = nodes.prepare(nodes.load(training), training)
     coordination.check_same_data(dataset)

@@ -55,15 +55,20 @@ def checked_for_one_graph(
     return config
 
 
-def node_pipeline(config: WholeGraphSettings, has_new_nodes: bool, **more: Any) -> NodePipeline:
+def node_pipeline(
+    config: WholeGraphSettings, has_new_nodes: bool, may_be_sparse: bool = True, **more: Any
+) -> NodePipeline:
     """Nodes that training never sees have no learned rows, so without features they get degrees."""
     takes_degrees = has_new_nodes or config.node_inputs == "degrees"
     encodes_ids = takes(config.model, "level")
+    transforms_first = may_be_sparse and not encodes_ids and config.order != "aggregate_first"
     return NodePipeline(
         keeps_features=config.node_inputs == "auto",
         without_features="degrees" if takes_degrees else "ids" if encodes_ids else "nothing",
         unit_rows=config.unit_rows,
         standardize=config.standardize,
+        rescale=config.rescale,
+        sparse_above=config.hidden if transforms_first else None,
         **more,
     )
 

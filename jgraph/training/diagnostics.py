@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jgraph.data import Dataset, transforms
+from jgraph.data import Dataset, sparse, transforms
 from jgraph.data.collate import starts
 from jgraph.data.dataset import known
 from jgraph.data.transforms.tokens import Tokens
@@ -85,7 +85,7 @@ def check_data(dataset: Dataset) -> None:
         _warn(f"{dataset.name} has no validation split, so the last epoch is kept, unchecked")
     nodes = dataset.graph.nodes
     features = nodes.features if isinstance(nodes, Tokens) else nodes
-    if not isinstance(features, np.ndarray) or len(val) < _FEWEST_ROWS or not len(train):
+    if not isinstance(features, sparse.Features) or len(val) < _FEWEST_ROWS or not len(train):
         return
     rng = np.random.default_rng(0)
     train, val = (rng.permutation(rows)[:_MOST_ROWS] for rows in (train, val))
@@ -103,7 +103,7 @@ def check_data(dataset: Dataset) -> None:
 
 
 def _columns(
-    dataset: Dataset, features: np.ndarray, rows: np.ndarray
+    dataset: Dataset, features: sparse.Features, rows: np.ndarray
 ) -> tuple[list[str], np.ndarray]:
     """Of a graph, its nodes' means. A table's categories are one column again, of their numbers."""
     if dataset.level == "graphs":
@@ -114,7 +114,7 @@ def _columns(
         )
         values = np.stack([nodes.sum(0) / max(len(nodes), 1) for nodes in own])
     else:
-        values = features[rows].astype(np.float32)
+        values = sparse.dense(features[rows]).astype(np.float32)
     encodings = dataset.encodings or []
     widths = [len(one.get("values", [0])) for one in encodings]
     if sum(widths) != values.shape[1]:

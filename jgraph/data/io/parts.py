@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from jraph import GraphsTuple
 
+from jgraph.data import sparse
 from jgraph.data.checks import reading
 from jgraph.data.dataset import SPLITS, Dataset
 from jgraph.errors import InputError
@@ -43,6 +44,12 @@ class PartitionFolder:
             return None
         with reading(file := self.path / f"{name}.npy"):
             return np.load(file, mmap_mode="r")
+
+    def row_length(self) -> float:
+        """That of the features. A folder from the first release lacks it, and is read through."""
+        if "row_length" in self.record:
+            return self.record["row_length"]
+        return sparse.row_length(self.array("nodes"), self.record["num_nodes"])
 
     def describe_cut(self) -> str:
         """The same for two folders only if they deal each node to the same row."""

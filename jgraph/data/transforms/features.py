@@ -4,21 +4,36 @@ from dataclasses import replace
 
 import numpy as np
 
+from jgraph.data import sparse
 from jgraph.data.dataset import Dataset
+from jgraph.data.io.parts import Outline
 
 _DEGREE_BINS = 16
 ROW_LENGTH = 4.0
 
 
+def with_compact_features(dataset: Dataset) -> Dataset:
+    """Sparse if they are mostly zeros, and otherwise dense."""
+    if isinstance(dataset, Outline) or not dataset.width:
+        return dataset
+    return with_features(dataset, sparse.compact(dataset.graph.nodes))
+
+
+def with_dense_features(dataset: Dataset) -> Dataset:
+    features = dataset.graph.nodes
+    return with_features(dataset, features.toarray()) if sparse.is_sparse(features) else dataset
+
+
 def with_unit_rows(dataset: Dataset) -> Dataset:
     """Scale each node's features so that their absolute values sum to 1."""
     features = dataset.graph.nodes
-    totals = np.abs(features).sum(1, keepdims=True)
-    return with_features(dataset, features / (totals + (totals == 0)))
+    totals = abs(features).sum(1)
+    return with_features(dataset, sparse.rows_divided(features, totals + (totals == 0)))
 
 
 def standardised(dataset: Dataset) -> Dataset:
     """Give each feature mean 0 and deviation 1 over the training nodes."""
+    dataset = with_dense_features(dataset)
     features = dataset.graph.nodes
     return scaled(dataset, dataset.scaling or moments(features[dataset.splits["train"]]))
 
@@ -28,14 +43,23 @@ def rescaled(dataset: Dataset) -> Dataset:
 
     The root mean square of the rows' Euclidean lengths becomes `ROW_LENGTH`. Zeros stay zeros.
     """
-    return scaled(dataset, dataset.scaling or common_scale(dataset.graph.nodes))
+    if isinstance(dataset, Outline):  # Its features are divided once they are on the devices.
+        scaling = dataset.scaling or _dividing(dataset.width, dataset.folder.row_length())
+        return replace(dataset, scaling=scaling)
+    features = dataset.graph.nodes
+    dataset = replace(dataset, scaling=dataset.scaling or common_scale(features))
+    assert dataset.scaling is not None
+    divisors = np.full(features.shape[0], dataset.scaling[1][0])
+    return with_features(dataset, sparse.rows_divided(features, divisors))
 
 
-def common_scale(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def common_scale(rows: sparse.Features) -> tuple[np.ndarray, np.ndarray]:
     """What `rescaled` subtracts from each column, and divides it by."""
-    length = np.sqrt(np.einsum("ij,ij->", rows, rows, dtype=np.float64) / max(len(rows), 1))
-    zeros = np.zeros(rows.shape[1], np.float32)
-    return zeros, zeros + np.float32(length / ROW_LENGTH or 1)
+    return _dividing(rows.shape[1], sparse.row_length(rows, rows.shape[0]))
+
+
+def _dividing(width: int, row_length: float) -> tuple[np.ndarray, np.ndarray]:
+    return np.zeros(width, np.float32), np.full(width, row_length / ROW_LENGTH or 1, np.float32)
 
 
 def scaled(dataset: Dataset, scaling: tuple[np.ndarray, np.ndarray]) -> Dataset:
@@ -65,5 +89,5 @@ def with_degree_features(dataset: Dataset) -> Dataset:
     return with_features(dataset, np.concatenate(columns, 1, dtype=np.float32))
 
 
-def with_features(dataset: Dataset, features: np.ndarray | None) -> Dataset:
+def with_features(dataset: Dataset, features: sparse.Features | None) -> Dataset:
     return replace(dataset, graph=dataset.graph._replace(nodes=features))

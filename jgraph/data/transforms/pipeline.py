@@ -26,6 +26,9 @@ class NodePipeline:
     add_self_loops: bool = False
     unit_rows: bool = False
     standardize: bool = False
+    rescale: bool = False
+    sparse_above: int | None = None
+    """Features that are wider than this and mostly zeros become sparse, and all others dense."""
     inductive: bool = False
     seq_len: int | None = None
     seed: int = 0
@@ -43,8 +46,14 @@ class NodePipeline:
             dataset = transforms.with_features(dataset, None)
         if not dataset.width and (self.unit_rows or self.standardize):
             raise InputError("--unit-rows and --standardize need features that come with the data")
+        if self.sparse_above is None or dataset.width <= self.sparse_above:
+            dataset = transforms.with_dense_features(dataset)
+        else:
+            dataset = transforms.with_compact_features(dataset)
         if self.unit_rows:
             dataset = transforms.with_unit_rows(dataset)
+        if self.rescale and dataset.width and dataset.graph.nodes.dtype.kind == "f":
+            dataset = transforms.rescaled(dataset)
         return transforms.standardised(dataset) if self.standardize else dataset
 
     def parts(self, transformed: Dataset) -> list[Dataset]:
