@@ -6,7 +6,8 @@ import importlib
 import importlib.metadata
 import sys
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import tyro
@@ -15,9 +16,10 @@ from jgraph.config.cluster import ClusterSettings, join_processes
 from jgraph.config.help import PRESET_HELP, help_text
 from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
-from jgraph.tasks.presets.choosing import DEFAULT
+from jgraph.tasks.presets.choosing import DEFAULT, Preset, differences
 from jgraph.tasks.presets.federated import FEDERATED_PRESETS
 from jgraph.tasks.presets.graphs import GRAPH_PRESETS
+from jgraph.tasks.presets.links import LINK_PRESETS
 from jgraph.tasks.presets.nodes import PRESETS
 from jgraph.tasks.presets.pretrain import PRETRAIN_PRESETS
 from jgraph.training.loop import DivergedError
@@ -32,14 +34,14 @@ class Command(NamedTuple):
     example: str
     common: str
     """The settings that its help lists first."""
-    presets: Collection[str] = ()
+    presets: Mapping[str, Preset] = MappingProxyType({})
 
 
 _TRAINING = "data preset model epochs patience hidden layers lr seeds devices layout out"
 COMMANDS = {
     "nodes": Command(
         "train a model to predict labels for the nodes of one graph",
-        "--data cora --preset cora --out run",
+        "--data cora --out run",
         _TRAINING,
         PRESETS,
     ),
@@ -47,6 +49,7 @@ COMMANDS = {
         "train a model to predict which nodes of one graph are linked",
         "--edges friends.csv --out run",
         f"edges {_TRAINING}",
+        LINK_PRESETS,
     ),
     "graphs": Command(
         "train a model to predict a label for each of many graphs",
@@ -132,7 +135,8 @@ def main(arguments: Sequence[str]) -> int:
     task, program = importlib.import_module(f"jgraph.tasks.{name}"), f"python -m jgraph {name}"
     if {"-h", "--help"} & set(flags):
         _, example, common, named = COMMANDS[name]
-        sys.stdout.write(help_text(program, task.Config, example, common.split(), named) + "\n")
+        defaults = differences(named.get(DEFAULT, {}))
+        print(help_text(program, task.Config, example, common.split(), named, defaults))
         raise SystemExit(0)
     if COMMANDS[name].presets:
         config = parse_with_preset(program, flags, task.Config, task.preset, COMMANDS[name].presets)

@@ -10,7 +10,7 @@ import functools
 import inspect
 import itertools
 import textwrap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from jgraph.config.fields import flag
@@ -23,15 +23,23 @@ _FIRST = _COMMON, _OWN, "Training", "Data", _TABLES, "Model", "Optimiser"
 
 
 def help_text(
-    program: str, config_type: Any, example: str, common: Sequence[str], presets: Collection[str]
+    program: str,
+    config_type: Any,
+    example: str,
+    common: Sequence[str],
+    presets: Collection[str],
+    defaults: Mapping[str, Mapping[str, Any]],
 ) -> str:
+    """`defaults` has the values that replace a field's own, for all models or for some."""
     entries, titles = {}, {}
     if presets:
         entries["preset"] = _entry("--preset NAME", f"{PRESET_HELP} One of: {', '.join(presets)}.")
     for field in dataclasses.fields(config_type):
         owners = [one for one in config_type.__mro__ if field.name in inspect.get_annotations(one)]
         texts = (_field_texts(owner).get(field.name) for owner in owners)
-        entries[field.name] = _described(field, next(filter(None, texts), ""))
+        entries[field.name] = _described(
+            field, next(filter(None, texts), ""), defaults.get(field.name, {})
+        )
         first = owners[-1]
         titles[field.name] = {config_type: _OWN, TableOptions: _TABLES}.get(first, first.__doc__)
     groups: dict[str, list[str]] = {title: [] for title in _FIRST}
@@ -55,20 +63,35 @@ def _field_texts(owner: type) -> dict[str, str]:
     }
 
 
-def _described(field: dataclasses.Field[Any], text: str) -> str:
-    name, default, kinds = flag(field.name), field.default, _leaves(field.type)
+def _described(field: dataclasses.Field[Any], text: str, defaults: Mapping[str, Any]) -> str:
+    name, default, kinds = flag(field.name), defaults.get("*", field.default), _leaves(field.type)
     if choices := [str(one) for one in kinds if not isinstance(one, type)]:
         text += f" One of: {', '.join(choices)}."
     if default is dataclasses.MISSING:
         text += " Required."
-    elif default not in (None, "", ()):
-        words = " ".join(map(str, default)) if isinstance(default, tuple) else default
-        text += f" Default: {('on' if default else 'off') if kinds == [bool] else words}."
+    elif words := _default_in_words(default, defaults, kinds == [bool]):
+        text += f" Default: {words}."
     if field.type is bool:
         return _entry(f"{name}, --no-{name[2:]}", text)
     placeholders = {int: "N", float: "X", str: "TEXT", bool: "True|False"}
     value = "NAME" if choices else placeholders.get(kinds[0], "PATH")
     return _entry(f"{name} {value}{' ...' if 'tuple' in str(field.type) else ''}", text)
+
+
+def _default_in_words(common: Any, defaults: Mapping[str, Any], is_switch: bool) -> str:
+    def spelled(value: Any) -> str:
+        if is_switch:
+            return "on" if value else "off"
+        return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+    parts = [] if common in (None, "", ()) else [spelled(common)]
+    named: dict[str, list[str]] = {}
+    for variant, value in defaults.items():
+        if variant == "unnamed" and value != common:
+            parts.append(f"{spelled(value)} without --model")
+        elif value != common:
+            named.setdefault(spelled(value), []).append(variant)
+    return "; ".join(parts + [f"{value} for {', '.join(names)}" for value, names in named.items()])
 
 
 def _leaves(annotation: Any) -> list[Any]:

@@ -29,13 +29,15 @@ from jgraph.planner import search
 from jgraph.sharding import Layout
 from jgraph.tasks import sources, supervised
 from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
+from jgraph.tasks.presets.choosing import from_preset
+from jgraph.tasks.presets.links import LINK_PRESETS
 from jgraph.tasks.supervised import WholeGraphSettings
 from jgraph.training import losses, result
 from jgraph.training.hooks import Hook
 from jgraph.training.metrics import Metric, as_float, average_precision, hits, roc_auc
 from jgraph.training.objective import OutputLoss
 
-__all__ = ["Config", "Result", "run"]
+__all__ = ["Config", "Result", "preset", "run"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +81,11 @@ class Result(result.Result):
     """`roc_auc` and `hits@K` on the test pairs."""
     common_neighbours: dict[str, float]
     """The same for the number of neighbours that a pair shares in the training graph."""
+
+
+def preset(name: str, /, **settings: Any) -> Config:
+    """A preset's settings, overridden by those given."""
+    return from_preset(Config, without_effect, LINK_PRESETS, name, settings)
 
 
 def run(config: Config) -> Result:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from jgraph import models, shard
+from jgraph import InputError, models, shard
 from jgraph.layers.gcn import Scales
 from jgraph.sharding import bytes_sent
 from tests.support import adjacency, assert_close, layout, normal, random_graph, slow
@@ -29,8 +29,8 @@ def make(name, **options):
 
 
 @functools.cache
-def logits_gradients_and_statistics(name, placement, precompute):
-    model, graph = make(name), shard(GRAPH, layout(placement))
+def logits_gradients_and_statistics(name, placement, precompute, **options):
+    model, graph = make(name, **options), shard(GRAPH, layout(placement))
     weights = graph.put_edges(WEIGHTS)
     graph = model.precompute(graph, weights) if precompute else graph
 
@@ -126,3 +126,25 @@ def test_bfloat16_activations(name):
     exact = nnx.jit(lambda model: model(GRAPH))(make(name))
     assert low.dtype == jnp.bfloat16
     assert np.abs(low - exact).mean() < 0.03 * np.abs(exact).mean()
+
+
+def test_a_residual_gcn_equals_its_formula():
+    model = models.GCN(5, 8, 3, layers=2, norm="batch", residual=True, rngs=nnx.Rngs(0))
+    h = X @ model.input.kernel[...]
+    for layer, skip in zip(model.layers, model.skips, strict=True):
+        h = NORMALISED @ h @ layer.linear.kernel[...] + h @ skip.kernel[...]
+        h = relu((h - h.mean(0)) / np.sqrt(h.var(0) + 1e-5))
+    assert_close(model(GRAPH), h @ model.output.kernel[...], 1e-4)
+    with pytest.raises(InputError, match="`residual`"):
+        model.precompute(shard(GRAPH))
+
+
+@pytest.mark.parametrize(
+    ("name", "placement"), [("GCN", "halo4"), ("GraphSAGE", "grid2x2"), ("GAT", "sequence2")]
+)
+def test_residual_models_match_one_device_with_dropout_on(name, placement):
+    actual, expected = (
+        logits_gradients_and_statistics(name, where, False, residual=True, dropout=0.3)
+        for where in (placement, "single")
+    )
+    assert_close(actual, expected, 2e-4)

@@ -42,6 +42,15 @@ def from_preset(
     return config
 
 
+def differences(preset: Preset) -> dict[str, dict[str, Any]]:
+    """For each setting that a preset has, its values under "*", "unnamed" and the models' names."""
+    found: dict[str, dict[str, Any]] = {}
+    for variant, settings in preset.items():
+        for name, value in settings.items():
+            found.setdefault(name, {})[variant] = value
+    return found
+
+
 def _began_without_preset(config: Any, plain: Any) -> bool:
     """Whether the folder's run has the `plain` settings wherever the preset's differ."""
     folder = StoredRun(config.out)

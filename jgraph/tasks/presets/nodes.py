@@ -39,7 +39,10 @@ _REDDIT = _sylvie(inductive=True, layers=4, hidden=256, epochs=2000)
 _GRAPHSAINT = {"inductive": True, "standardize": True, "layers": 4, "dropout": 0.1, "epochs": 2000}
 
 PRESETS: dict[str, Preset] = {
-    "default": {"*": {}},
+    "default": {
+        "*": {"rescale": True},
+        "unnamed": {"residual": True, "layers": 3, "norm": "layer"},
+    },
     "cora": _planetoid(0.8, 1e-3),
     "citeseer": _planetoid(0.8, 5e-4),
     "pubmed": _planetoid(0.5, 1e-3),

@@ -1,0 +1,5 @@
+"""The presets of `links`."""
+
+from jgraph.tasks.presets.choosing import Preset
+
+LINK_PRESETS: dict[str, Preset] = {"default": {"*": {"rescale": True}}}
