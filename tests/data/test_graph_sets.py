@@ -85,6 +85,16 @@ def test_an_ogb_set_has_both_directions_and_keeps_missing_labels(tmp_path):
     assert (dataset.metric, dataset.splits["val"].tolist()) == ("average_precision", [0, 1, 0])
 
 
+def test_a_molecule_without_any_label_leaves_its_split(tmp_path):
+    raw = {"num-node-list": "2\n" * 4, "num-edge-list": "1\n" * 4, "edge": "0,1\n" * 4}
+    raw["graph-label"] = "1,\n,\n0,1\n1,0\n"
+    files = {f"raw/{name}.csv": text for name, text in raw.items()}
+    members = {"train": "0\n1\n", "valid": "2\n", "test": "3\n"}
+    dataset = load(write(tmp_path, files | {f"split/s/{k}.csv": v for k, v in members.items()}))
+    assert dataset.splits["train"].tolist() == [True, False, False, False]
+    assert "1 graphs have none" in dataset.describe()
+
+
 def test_malnet_has_comments_gaps_and_a_split_beside_it(tmp_path):
     graphs = {"b/f/1": "# Nodes: 3\n5\t9\n9\t70\n", "a/f/2": "# None\n", "a/g/3": "1\t0\n"}
     files = {f"malnet-graphs-tiny/{name}.edgelist": text for name, text in graphs.items()}
@@ -116,16 +126,13 @@ def test_the_real_sets(real_data, path, counts, split):
     assert split in (None, [mask.sum() for mask in dataset.splits.values()])
 
 
-@pytest.mark.parametrize("name", ["zinc", "superpixels"])
-def test_the_manuals_conversion_from_pyg(tmp_path, name):
+def test_the_manuals_conversion_from_pyg(tmp_path):
     torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric.data")
     code = (ROOT / "docs" / "data.md").read_text("utf-8").split("```python")[1]
     exec(code.partition("\nsplits = ")[0], names := {})
 
     def graph(n):
         ends = torch.tensor([[0, 1], [1, 0]])
-        if name == "zinc":
-            return pyg.Data(torch.full((n, 1), n), ends, ends[0], torch.tensor([n / 4]))
         return pyg.Data(torch.ones(n, 3), ends, torch.ones(2), torch.tensor([n]), torch.ones(n, 2))
 
     parts = {"train": [graph(2), graph(3)], "val": [graph(4)], "test": [graph(5)]}
@@ -134,7 +141,7 @@ def test_the_manuals_conversion_from_pyg(tmp_path, name):
     assert summary(dataset)[:3] == [[2, 3, 4, 5], [2] * 4, [0, 1, 2, 3, 5, 6, 9, 10]]
     assert dataset.splits["val"].tolist() == [False, False, True, False]
     found = dataset.target, dataset.width, dataset.graph.nodes.dtype.kind
-    assert found == (("values", 1, "i") if name == "zinc" else ("classes", 5, "f"))
+    assert found == ("classes", 5, "f")
 
 
 def test_what_a_table_of_graph_labels_is_taken_for(tmp_path):

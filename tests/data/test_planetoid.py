@@ -1,9 +1,6 @@
 import collections
-import functools
-import http.server
 import os
 import pickle
-import threading
 
 import numpy as np
 import pytest
@@ -84,30 +81,3 @@ def test_the_published_sets(real_data, name, counts):
     # Test rows put in the wrong places would have neighbours of random classes.
     into_test = dataset.splits["test"][graph.receivers]
     assert (labels[graph.senders] == labels[graph.receivers])[into_test].mean() > 0.7
-
-
-def serve(folder, monkeypatch, cache):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    server = http.server.HTTPServer(("127.0.0.1", 0), handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    monkeypatch.setattr(planetoid, "URL", f"http://127.0.0.1:{server.server_port}/")
-    monkeypatch.setenv("JGRAPH_CACHE", str(cache))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    return server
-
-
-def test_a_name_is_downloaded_once(real_data, tmp_path, monkeypatch):
-    with serve(real_data / "planetoid", monkeypatch, tmp_path) as server:
-        first = load("Cora")
-        server.shutdown()
-    expected = load(real_data / "planetoid" / "ind.cora.x")
-    assert first.digest() == load("cora").digest() == expected.digest()
-
-
-def test_a_download_with_the_wrong_checksum_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "ind.cora.x").write_text("something else")
-    with serve(tmp_path, monkeypatch, tmp_path / "cache") as server:
-        with pytest.raises(InputError, match="SHA256"):
-            load("cora")
-        server.shutdown()
-    assert not list((tmp_path / "cache").rglob("ind.*"))

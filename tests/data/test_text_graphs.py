@@ -1,3 +1,6 @@
+import json
+import pickle
+
 import pytest
 
 from jgraph import InputError, load
@@ -89,3 +92,32 @@ def test_citations_with_missing_classes_and_with_ids_that_do_not_meet(tmp_path):
     assert "left out 1 links" in load(write(tmp_path / "ids", files)).describe()
     with pytest.raises(InputError, match=r"labels\.txt .* 'P1', and docs\.txt has 'p1'"):
         load(write(tmp_path / "ids", {"labels.txt": "P1 0\n"}))
+
+
+def test_one_for_alls_triples_with_either_kind_of_texts(tmp_path):
+    expected = load(write(tmp_path / "kg-bert", TRIPLES))
+    names = {"train.tsv": "train.txt", "dev.tsv": "valid.txt", "test.tsv": "test.txt"}
+    files = {names.get(name, name): text for name, text in TRIPLES.items()}
+    files["test.txt"] = "007 has new\n"
+    assert load(write(tmp_path / "wordnet", files)).digest() == expected.digest()
+    entities = {name: {"label": name, "alternatives": [], "description": None} for name in "7"}
+    entities["007"] = {"label": "Bond", "alternatives": ["James", "J."], "description": "a spy"}
+    del files["entity2text.txt"]
+    with pytest.warns(UserWarning, match="2 entities, such as NA, are not in entity2wikidata"):
+        found = load(write(tmp_path / "fb", files | {"entity2wikidata.json": json.dumps(entities)}))
+    assert found.texts == ["Bond. James, J.. a spy", "7", "", ""]
+    assert found.pairs.tolist() == expected.pairs.tolist()
+
+
+def test_conceptnet_has_names_for_texts_and_wiki_has_a_pickle_of_them(tmp_path):
+    triples = [["Q1", "is a", "Q2"], ["Q3", "has", "Q1"], ["Q2", "is a", "Q3"]]
+    write(tmp_path, {"path_graph.json": json.dumps(triples), "dev_tasks.json": "{}"})
+    dataset = load(tmp_path)
+    assert (dataset.texts, edges(dataset)) == (["Q1", "Q2", "Q3"], [(0, 1), (2, 0), (1, 2)])
+    assert (dataset.labels.tolist(), dataset.class_names) == ([0, 1, 0], ["is a", "has"])
+    assert "files not read: dev_tasks.json" in dataset.notes
+    scraped = pickle.dumps({"Q3": "life", "Q1": "universe", "Q2": None})
+    (tmp_path / "text_features_web_scraped.pb").write_bytes(scraped)
+    assert load(tmp_path).texts == ["universe", "Q2", "life"]
+    with pytest.raises(InputError, match=r"path_graph\.json: it must be a list"):
+        load(write(tmp_path, {"path_graph.json": '[["a", "b"]]'}))

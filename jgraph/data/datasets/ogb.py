@@ -19,17 +19,18 @@ _BY_PRECISION = "pcba", "muv"
 _TABLES = "num-node-list.csv", "num-edge-list.csv", "edge.csv", "node-feat.csv"
 
 
-def read(folder: Path) -> Arrays | GraphArrays:
+def read(folder: Path, features_wanted: bool = True) -> Arrays | GraphArrays:
     raw = folder / "raw"
     if has_table(raw / "graph-label.csv"):
         return _graph_set(folder)
     by_edge = None
     if (raw / "data.npz").exists():
         archive = Archive(raw / "data.npz")
-        sizes, features = archive["num_nodes_list"], archive.get("node_feat")
+        sizes = archive["num_nodes_list"]
+        features = archive.get("node_feat") if features_wanted else None
         senders, receivers = edge_ends(archive["edge_index"], "edge_index")
         labels = Archive(raw / "node-label.npz")["node_label"]
-        if features is None:
+        if features is None and features_wanted:
             by_edge = archive.get("edge_feat")
         archive.skip("num_edges_list")
         notes, files = archive.left_out(), ["data.npz", "node-label.npz"]
@@ -42,8 +43,8 @@ def read(folder: Path) -> Arrays | GraphArrays:
             raise InputError(f"edge.csv has {len(senders)} rows of {listed}; is it truncated?")
         notes, files = [], [*_TABLES, "node-label.csv"]
         table = raw / "node-feat.csv"
-        features = read_table(table, np.float32) if has_table(table) else None
-        if features is None and has_table(table := raw / "edge-feat.csv"):
+        features = read_table(table, np.float32) if features_wanted and has_table(table) else None
+        if features is None and features_wanted and has_table(table := raw / "edge-feat.csv"):
             by_edge = read_table(table, np.float32)
             files.append(table.name)
         labels = read_table(raw / "node-label.csv", np.float64)
@@ -109,6 +110,13 @@ def _graph_set(folder: Path) -> GraphArrays:
     by_edge = features("edge")
     if by_edge is not None and len(by_edge) != len(pairs):
         raise InputError(f"edge.csv has {len(pairs)} rows, but edge-feat.csv {len(by_edge)}")
+    labels = read_table(raw / "graph-label.csv", np.float64)
+    splits = _splits(folder, len(n_node), "graph")
+    notes = files_not_read(raw.glob("[!.]*"), [*_TABLES, "edge-feat.csv", "graph-label.csv"])
+    if splits and len(labels) == len(n_node) and (blank := np.isnan(labels).all(1)).any():
+        # OGB's splits go by scaffold, whether or not a molecule was measured in any assay.
+        splits = {split: masks & ~blank[:, None] for split, masks in splits.items()}
+        notes.append(f"labels: {blank.sum():,} graphs have none, and are left out of the splits")
     return GraphArrays(
         name,
         n_node,
@@ -116,10 +124,10 @@ def _graph_set(folder: Path) -> GraphArrays:
         pairs.ravel(),
         pairs[:, ::-1].ravel(),
         None if by_edge is None else by_edge.repeat(2, axis=0),
-        read_table(raw / "graph-label.csv", np.float64),
-        _splits(folder, len(n_node), "graph"),
+        labels,
+        splits,
         metric="average_precision" if any(word in name.lower() for word in _BY_PRECISION) else None,
-        notes=files_not_read(raw.glob("[!.]*"), [*_TABLES, "edge-feat.csv", "graph-label.csv"]),
+        notes=notes,
     )
 
 

@@ -9,7 +9,6 @@ import scipy.sparse
 
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import reading
-from jgraph.data.io.cache import cache_folder
 from jgraph.data.io.pickles import read_pickle
 from jgraph.data.transforms import undirected
 from jgraph.errors import InputError
@@ -17,25 +16,7 @@ from jgraph.errors import InputError
 NAMES = "cora", "citeseer", "pubmed"
 PARTS = "x", "y", "tx", "ty", "allx", "ally", "graph", "test.index"
 FILE_NAME = re.compile(rf"(ind\..+?)\.({'|'.join(map(re.escape, PARTS))})")
-URL = "https://github.com/kimiyoung/planetoid/raw/master/data/"
 _VALIDATION_NODES = 500
-
-
-def download(name: str) -> Path:
-    """Fetch a named set into the cache, unless it is there, and return one of its files."""
-    import pooch
-
-    cache = cache_folder("planetoid")
-    files = pooch.create(path=cache, base_url=URL)
-    files.load_registry(Path(__file__).with_suffix(".sha256"))
-    try:
-        paths = [files.fetch(f"ind.{name}.{part}") for part in PARTS]
-    except (OSError, ValueError) as error:  # pooch reports a wrong checksum as a ValueError.
-        raise InputError(
-            f"{name} could not be downloaded from {URL} to {cache}. Put its ind.{name}.* files "
-            f"there, or give the path of one. ({error})"
-        ) from error
-    return Path(paths[0])
 
 
 def read(path: Path) -> Arrays:

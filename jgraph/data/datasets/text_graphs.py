@@ -1,8 +1,11 @@
-"""Graphs whose nodes are texts: two citation sets, and knowledge graphs as KG-BERT keeps them."""
+"""Graphs whose nodes are texts: two citation sets, and knowledge graphs."""
 
 import gzip
+import json
 import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +13,8 @@ from jgraph.data import missing
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import reading
 from jgraph.data.dataset import SPLITS
-from jgraph.data.io.number_files import has_table, plain_or_gzipped
+from jgraph.data.io.number_files import files_not_read, has_table, plain_or_gzipped
+from jgraph.data.io.pickles import read_pickle
 from jgraph.errors import InputError
 
 
@@ -61,14 +65,48 @@ def read_tridnr(folder: Path) -> Arrays:
 
 
 def read_triples(folder: Path) -> Arrays:
-    """The graph has the training triples. Entities and relations are numbered as they appear."""
-    files = dict(zip(SPLITS, ("train.tsv", "dev.tsv", "test.tsv"), strict=True))
-    files["val"] = "valid.tsv" if has_table(folder / "valid.tsv") else files["val"]
+    """As KG-BERT keeps them, in .tsv files, or One For All, in .txt files."""
+    is_ofa = has_table(folder / "train.txt") and not has_table(folder / "train.tsv")
+    suffix = ".txt" if is_ofa else ".tsv"
+    stems = "train", "valid" if has_table(folder / f"valid{suffix}") else "dev", "test"
     triples = {
-        split: _fields(folder / name, "\t", 3)
-        for split, name in files.items()
-        if split == "train" or has_table(folder / name)
+        split: _fields(path, None if is_ofa and not _has_tabs(path) else "\t", 3)
+        for split, stem in zip(SPLITS, stems, strict=True)
+        if has_table(path := folder / f"{stem}{suffix}") or split == "train"
     }
+    path = folder / "entity2wikidata.json"
+    if path.exists() and not has_table(folder / "entity2text.txt"):
+        return _knowledge_graph(folder, triples, _wikidata(path), path.name)
+    texts = _by_id(folder / "entity2text.txt", "\t")
+    return _knowledge_graph(folder, triples, texts, "entity2text.txt")
+
+
+def read_path_graph(folder: Path) -> Arrays:
+    """Wiki and ConceptNet, as PRODIGY and CSR keep them. ConceptNet's names are its texts."""
+    with reading(path := folder / "path_graph.json"):
+        triples = json.loads(path.read_bytes())
+        if not triples or any(not isinstance(one, list) or len(one) != 3 for one in triples):
+            raise InputError("it must be a list of [head, relation, tail]")
+    texts = {name: str(name) for head, _, tail in triples for name in (head, tail)}
+    notes = ["the graph has every triple of path_graph.json, and their split is drawn"]
+    if (scraped := folder / "text_features_web_scraped.pb").exists():
+        with reading(scraped):
+            found = {name: text for name, text in read_pickle(scraped).items() if text}
+        if absent := len(texts.keys() - found):
+            notes.append(f"{absent:,} entities are not in {scraped.name}, and keep their names")
+        texts = {name: str(found.get(name, name)) for name in texts}
+    notes += files_not_read(folder.glob("*_tasks.json"), ())
+    arrays = _knowledge_graph(folder, {"train": triples}, texts, path.name)
+    return arrays._replace(splits={}, notes=notes)
+
+
+def _knowledge_graph(
+    folder: Path,
+    triples: Mapping[str, Sequence[Sequence[str]]],
+    texts: Mapping[str, str],
+    file_of_texts: str,
+) -> Arrays:
+    """The graph has the training triples. Entities and relations are numbered as they appear."""
     entities: dict[str, int] = {}
     relations: dict[str, int] = {}
 
@@ -82,11 +120,11 @@ def read_triples(folder: Path) -> Arrays:
     ]
     table = np.array(rows, np.int32).reshape(-1, 3)
     owners = np.repeat(list(triples), [len(listed) for listed in triples.values()])
-    texts = _by_id(folder / "entity2text.txt", "\t")
     if absent := [name for name in entities if name not in texts]:
         if len(absent) == len(entities):
-            raise InputError("entity2text.txt has no entity of the triples; it needs id, tab, text")
-        message = f"{len(absent):,} entities, such as {absent[0]}, are not in entity2text.txt"
+            form = "; it needs id, tab, text" * file_of_texts.endswith(".txt")
+            raise InputError(f"{file_of_texts} has no entity of the triples{form}")
+        message = f"{len(absent):,} entities, such as {absent[0]}, are not in {file_of_texts}"
         warnings.warn(f"{message}, and get an empty text", stacklevel=1)
     training = table[owners == "train"]
     return Arrays(
@@ -101,6 +139,21 @@ def read_triples(folder: Path) -> Arrays:
         pairs=table[:, :2],
         class_names=list(relations),
     )
+
+
+def _wikidata(path: Path) -> dict[str, str]:
+    """An entity's label, other names and description, joined by ". "."""
+
+    def text(entry: dict[str, Any]) -> str:
+        others = ", ".join(entry.get("alternatives") or ())
+        return ". ".join(filter(None, [entry["label"], others, entry.get("description")]))
+
+    with reading(path):
+        return {name: text(entry) for name, entry in json.loads(path.read_bytes()).items()}
+
+
+def _has_tabs(path: Path) -> bool:
+    return any("\t" in line for line in _lines(path))
 
 
 def _classes(entries: list[str]) -> np.ndarray:

@@ -37,23 +37,33 @@ def unpacked(path: Path) -> Iterator[Path]:
     """A temporary folder with the archive's files. Errors name them as if inside the archive."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / (path.name.partition(".")[0] or "archive")
-        with reading(path):
-            folder.mkdir()
-            if path.suffix.lower() == ".zip":
-                with zipfile.ZipFile(path) as zipped:
-                    _check_members((one.filename, one.file_size) for one in zipped.infolist())
-                    zipped.extractall(folder)
-            else:
-                with tarfile.open(path) as packed:
-                    _check_members((one.name, one.size) for one in packed)
-                    try:
-                        packed.extractall(folder, filter="data")
-                    except tarfile.FilterError as error:
-                        raise InputError(f"it is not safe to unpack: {error}") from error
+        unpack(path, folder)
         try:
             yield folder
         except InputError as error:
             raise InputError(str(error).replace(str(folder), str(path))) from error
+
+
+def unpack(path: Path, folder: Path) -> None:
+    """Into a new `folder`."""
+    with reading(path):
+        folder.mkdir()
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as zipped:
+                _check_members(((one.filename, one.file_size) for one in zipped.infolist()), folder)
+                zipped.extractall(folder)
+        else:
+            with tarfile.open(path) as packed:
+                _check_members(((one.name, one.size) for one in packed), folder)
+                try:
+                    packed.extractall(folder, filter="data")
+                except tarfile.FilterError as error:
+                    raise InputError(f"it is not safe to unpack: {error}") from error
+
+
+def without_suffix(name: str) -> str:
+    """An archive's name without its suffix, and any other as it is."""
+    return next((name.removesuffix(one) for one in _SUFFIXES if name.endswith(one)), name)
 
 
 def plain_suffix(path: Path) -> str:
@@ -80,15 +90,15 @@ def read_unpacked(path: Path) -> bytes:
     return whole.getvalue()
 
 
-def _check_members(members: Iterable[tuple[str, int]]) -> None:
+def _check_members(members: Iterable[tuple[str, int]], folder: Path) -> None:
     total = 0
     for name, size in members:
         if (place := PureWindowsPath(name)).anchor or ".." in place.parts:
             raise InputError(f"its member {name} would escape the folder that it is unpacked in")
         check_unpacked(total := total + size, in_memory=False)
-    if total > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+    if total > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"it unpacks to {total:,} bytes, and the temporary folder has {free:,} free"
+            f"it unpacks to {total:,} bytes, and {folder.parents[1]} has {free:,} free"
         )
 
 

@@ -13,18 +13,21 @@ import numpy as np
 
 from jgraph.data.assemble import Arrays, assemble
 from jgraph.data.checks import reading
-from jgraph.data.dataset import Dataset, Level, Target
+from jgraph.data.dataset import SPLITS, Dataset, Level, Target
 from jgraph.data.datasets import (
     blogcatalog,
     cifar,
     graphsaint,
     malnet,
+    named,
     ogb,
+    ogb_texts,
     planetoid,
     reddit,
     synthetic,
     text_graphs,
     tu,
+    zinc,
 )
 from jgraph.data.datasets.cifar import Images
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs, set_of_one
@@ -53,15 +56,25 @@ _FOLDERS: dict[str, Reader] = {
     "group.txt*": text_graphs.read_cane,
     "adjedges.txt*": text_graphs.read_tridnr,
     "entity2text.txt*": text_graphs.read_triples,
+    "entity2wikidata.json": text_graphs.read_triples,
     "train.tsv*": text_graphs.read_triples,
+    "path_graph.json": text_graphs.read_path_graph,
     **dict.fromkeys(cifar.MARKERS, cifar.read),
 }
 """A file by which each kind of folder is known."""
 _COMMON_NAMES: dict[Reader, tuple[str, ...]] = {
     text_graphs.read_cane: ("data.txt", "graph.txt", "group.txt"),
-    text_graphs.read_triples: ("train.tsv", "entity2", "dev.tsv", "valid.tsv", "test.tsv"),
+    text_graphs.read_triples: (
+        "entity2",
+        *(
+            f"{stem}.{kind}"
+            for stem in ("train", "dev", "valid", "test")
+            for kind in ("tsv", "txt")
+        ),
+    ),
     cifar.read: ("data_batch", "test_batch", "batches", "train", "test", "meta"),
 }
+_OF_A_RUN = "settings.json", "*/settings.json", "result.json"
 _NO_SET = ".", "__MACOSX", "split_info"
 
 
@@ -77,8 +90,8 @@ def load(
     Args:
         source: an edge table or a sparse matrix; a folder or an archive of your own tables; an .npz
             file; the folder, the archive or any one file of a Planetoid, OGB, Reddit, GraphSAINT,
-            BlogCatalog, TU or text set; MalNet's folder or archive; `cora`, `citeseer` or `pubmed`,
-            which are downloaded; `synthetic`; or
+            BlogCatalog, TU, ZINC or text set; MalNet's folder or archive; the name of a set, such
+            as `cora`, `ogbn-arxiv`, `zinc` or `tu:AIDS`, which is downloaded; `synthetic`; or
             `synthetic:nodes=N,edges=N,features=N,classes=N,seed=N` with any of those keys.
         target: what the labels are: `classes`, `multilabel` or `values`. By default whole numbers
             and one-hot rows are classes, other rows of 0 and 1 are multilabel, the rest values.
@@ -94,7 +107,7 @@ def load(
     options.tidy_table_options()
     check_option("header", options.header, ("auto", "yes", "no"))
     check_option("decimal", options.decimal, ("auto", "point", "comma"))
-    return only_graphs(read_source(source, options, target, split_index))
+    return only_graphs(read_source(source, options, target, split_index, texts=None))
 
 
 def only_graphs(found: Dataset | Images) -> Dataset:
@@ -113,6 +126,7 @@ def read_source(
     level: Level | None = None,
     fit_on: np.ndarray | None = None,
     given: Collection[str] = (),
+    texts: bool | None = True,
 ) -> Dataset | Images:
     """With a model's `encodings`, columns become features as they did in its training data.
 
@@ -123,6 +137,10 @@ def read_source(
 
     `fit_on` is a mask over the nodes, as an earlier reading of the same files numbers them. Only
     those rows then decide which columns are features, and their statistics and vocabularies.
+
+    `texts` is about those that OGB publishes apart from a graph. If true, they are downloaded with
+    a named set, are also looked for beside a folder, and replace the features. If None, those in
+    the folder are read with the features.
     """
     unused = options.given_for_tables().keys() & (
         vars(options) if encodings is None else {*ROLES, *given}
@@ -148,11 +166,14 @@ def read_source(
                 stacklevel=1,
             )
         return folder.whole()
-    if name in planetoid.NAMES and not sizes and not os.path.isfile(path) and not _has_tables(path):
-        own_copy = path / f"ind.{name}.x"
-        path = own_copy if own_copy.exists() else planetoid.download(name)
+    if name in planetoid.NAMES and os.path.isfile(path / f"ind.{name}.x") and not _has_tables(path):
+        path = path / f"ind.{name}.x"
+    published = None if _is_own(path, options) else named.find(os.fspath(source))
+    if published:
+        _check_no_tables(source, unused)
+        path = named.download(published, bool(texts))
     if not os.path.exists(path):
-        names = ", ".join(["synthetic", *planetoid.NAMES])
+        names = named.suggestions(os.fspath(source))
         raise InputError(f"{path} does not exist, and is not the name of a data set ({names})")
     is_edges = options.edges is not None and path == Path(os.path.expanduser(options.edges))
     path = archives.only_one_in(path) or path
@@ -176,6 +197,8 @@ def read_source(
                 arrays = tu.read(place, encodings)
             elif read is npz.read:
                 arrays = npz.read(place, level)
+            elif read is ogb.read and texts is not False:
+                arrays = ogb_texts.read_with_texts(place, path.parent if texts else None)
             elif read is not None:
                 arrays = read(place)
             if level == "graphs" and isinstance(arrays, Arrays):
@@ -184,6 +207,8 @@ def read_source(
                 if split_index or target not in (None, "classes"):
                     raise InputError("CIFAR has one split, and its labels are classes")
                 return arrays
+            if published:
+                arrays = arrays._replace(name=published.name)
             if isinstance(arrays, GraphArrays):
                 return assemble_graphs(arrays, target, split_index)
             return assemble(arrays, target, split_index)
@@ -192,6 +217,16 @@ def read_source(
 def _check_no_tables(source: object, given: Collection[str]) -> None:
     for name in sorted(given):
         raise InputError(f"--{name.replace('_', '-')} is for tables of your own, unlike {source}")
+
+
+def _is_own(path: Path, options: TableOptions) -> bool:
+    """Whether `path` wins over a set of that name. An empty folder, or a run's, does not."""
+    if not os.path.isdir(path):
+        return os.path.isfile(path)
+    if _has_tables(path) or path.name.lower() in planetoid.NAMES:
+        return _has_tables(path)
+    is_run = any(any(path.glob(pattern)) for pattern in _OF_A_RUN)
+    return bool(options.edges) or (any(path.glob("[!.]*")) and not is_run)
 
 
 def _has_tables(folder: Path) -> bool:
@@ -212,6 +247,9 @@ def _reader(path: Path, beside: Path, options: TableOptions) -> tuple[Reader | N
             is_other = read in _COMMON_NAMES and _is_not_of(path, folder, _COMMON_NAMES[read])
             if any(folder.glob(marker)) and not is_other:
                 return read, folder
+        is_zinc = all((folder / f"{split}.pickle").exists() for split in SPLITS[:2])
+        if is_zinc and (path.is_dir() or path.suffix in (".pickle", ".index")):
+            return partial(zinc.read, beside=beside), folder
     if not path.is_dir():
         return None, path
     if any(path.glob(malnet.MARKER)):
