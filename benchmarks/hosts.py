@@ -12,13 +12,12 @@ def start(
     count: int,
     command: Sequence[object],
     log: Path,
-    host: str = "127.0.0.1",
     before: Callable[[int], Sequence[str]] = lambda _: (),
 ) -> list[subprocess.Popen[bytes]]:
     """`python *command` in `count` processes, each behind what `before` gives for its id."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        joint = "--coordinator", f"{host}:{probe.getsockname()[1]}", "--processes", count
+        joint = "--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", count
     flags = [(*joint, "--process-id", own) if count > 1 else () for own in range(count)]
     with log.open("w") as file:
         return [

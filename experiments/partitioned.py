@@ -21,6 +21,7 @@ from jgraph.config import fields
 from jgraph.config.fields import option
 from jgraph.config.model import ModelName
 from jgraph.sharding.lossy.views import Exchange
+from jgraph.sharding.partition import partitioners
 from jgraph.tasks import nodes
 
 _UNTIMED_EPOCHS = 5
@@ -42,8 +43,12 @@ class Config:
     epochs: int | None = None
     devices: int = option(4, minimum=2)
     """The number of parts."""
+    partitioner: partitioners.Method = "metis"
+    """random cuts most edges, so that most rows are lossy."""
     exchange: tuple[Exchange, ...] = ("fp32", "int1", "adaptive")
-    """Each runs without and with pipelining. For adaptive, that is only how it starts."""
+    """The exchanges to compare."""
+    pipeline: tuple[bool, ...] = (False, True)
+    """Each exchange runs in each of these ways. For adaptive, that is only how it starts."""
     seeds: int = option(1, minimum=1)
     """How many runs each row is the mean of."""
     out: Path | None = None
@@ -73,18 +78,24 @@ def measure(source: Dataset, settings: nodes.Config) -> tuple[dict[str, Any], pd
 
 def run(config: Config) -> pd.DataFrame:
     fields.check_values(config)
-    if not config.exchange:
-        raise InputError("--exchange needs at least one value")
+    for name in "exchange", "pipeline":
+        if not getattr(config, name):
+            raise InputError(f"--{name} needs at least one value")
     chosen = {name: getattr(config, name) for name in ("model", "hidden", "layers", "epochs")}
     given = {name: value for name, value in chosen.items() if value is not None}
-    where = {"layout": "halo", "devices": config.devices, "progress": False}
+    where = {
+        "layout": "halo",
+        "devices": config.devices,
+        "partitioner": config.partitioner,
+        "progress": False,
+    }
     base = nodes.checked(nodes.preset(config.preset, data=config.data, **where, **given))
     source = nodes.load(base)
     nodes.make_job(source, base)  # Wrong settings are refused before a folder is made.
     folder = new_folder(config.out, "partitioned")
 
     rows, curves = [], []
-    runs = product(config.exchange, (False, True), range(config.seeds))
+    runs = product(config.exchange, config.pipeline, range(config.seeds))
     for exchange, pipeline, seed in tqdm(list(runs)):
         which: dict[str, Any] = {"exchange": exchange, "pipeline": pipeline, "seed": seed}
         row, curve = measure(source, replace(base, **which))
@@ -96,9 +107,10 @@ def run(config: Config) -> pd.DataFrame:
     table = groups.mean().reset_index()
     if config.seeds > 1:
         table.insert(5, "test sd", groups.test.std().to_numpy())
+        table.insert(4, "val sd", groups.val.std().to_numpy())
     title = (
         f"{source}\n{base.model}, width {base.hidden}, preset {config.preset}, {base.epochs} "
-        f"epochs, {config.devices} parts, {config.seeds} seed(s)"
+        f"epochs, {config.devices} {config.partitioner} parts, {config.seeds} seed(s)"
     )
     write_report(folder, title, table, _plot(table))
     return table

@@ -30,13 +30,21 @@ _turns = itertools.count()
 _ending = threading.Lock()
 
 
+class LinkError(ConnectionError):
+    """A connection of jgraph's own to another process has failed."""
+
+
 def count() -> int:
     return store.connection().processes if jax.distributed.is_initialized() else 1
 
 
+def own_id() -> int:
+    return store.connection().process_id if jax.distributed.is_initialized() else 0
+
+
 def is_first() -> bool:
     """Whether this is the process that writes logs and results."""
-    return _own() == 0
+    return own_id() == 0
 
 
 def join(coordinator: str, processes: int, own: int, gpus: list[int] | None = None) -> None:
@@ -68,7 +76,7 @@ def gathered(value: Any) -> list[Any]:
     if count() == 1:
         return [value]
     client = store.connection().client
-    turn, own = next(_turns), _own()
+    turn, own = next(_turns), own_id()
     client.key_value_set(f"jgraph/{turn}/{own}", json.dumps(value, default=str))
     keys = (f"jgraph/{turn}/{process}" for process in range(count()))
     values = [json.loads(client.blocking_key_value_get(key, _PATIENCE_MS)) for key in keys]
@@ -107,12 +115,8 @@ def end_all(message: str, status: int) -> NoReturn:
     print(message, file=sys.stderr, flush=True)
     client = store.connection().client
     with contextlib.suppress(jax.errors.JaxRuntimeError):  # Another process has failed first.
-        client.key_value_set(_FAILURE, json.dumps([_own(), message, status]))
+        client.key_value_set(_FAILURE, json.dumps([own_id(), message, status]))
     _exit(status)
-
-
-def _own() -> int:
-    return store.connection().process_id if jax.distributed.is_initialized() else 0
 
 
 def _watch(done: threading.Event) -> None:
@@ -133,7 +137,10 @@ def _exit(status: int) -> NoReturn:
 
 def _end_all_on_exception(kind: type[BaseException], error: BaseException, trace: Any) -> None:
     cause = str(error).partition("\n")[0][:300]
-    if isinstance(error, jax.errors.JaxRuntimeError | ValueError) and "gloo" in cause.lower():
+    is_gloos = (
+        isinstance(error, jax.errors.JaxRuntimeError | ValueError) and "gloo" in cause.lower()
+    )
+    if is_gloos or isinstance(error, LinkError):
         end_all(f"error: another process was killed, or the link to it broke ({cause})", 1)
     traceback.print_exception(kind, error, trace)
     end_all(f"error: {kind.__name__}: {cause}", 1)

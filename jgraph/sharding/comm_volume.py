@@ -38,6 +38,10 @@ def runs(function: Callable[..., Any], *args: Any) -> Iterator[Run]:
 def sent_by(run: Run, permuting: float | None = None) -> float:
     """`permuting` is the share of devices that send in a `ppermute`, if not that of its pairs."""
     name, params = run.equation.primitive.name, run.equation.params
+    if name == "courier_swap":
+        wiring = params["wiring"]
+        held = run.times * prod(run.mesh.values()) * bytes_of(run.equation.outvars)
+        return held * wiring.sent / (wiring.parts * wiring.rows)
     if name not in COLLECTIVES:
         return 0
     axes = params.get("axis_name", params.get("axes"))

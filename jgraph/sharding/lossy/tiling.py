@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, UInt32
 from jgraph.graph import Tiling
 from jgraph.kernels.opaque import with_slope_of
 from jgraph.sharding.layouts.halo import HaloTiling
+from jgraph.sharding.lossy.courier import Courier, Parcel
 from jgraph.sharding.lossy.routes import Route
 from jgraph.sharding.lossy.transfer import Link, Precision, transfer
 from jgraph.tile import Tile
@@ -28,17 +29,21 @@ class Delay:
     stale: Any
     fresh: Any
     smoothing: Float[Array, ""]
+    pipelined: bool = field(metadata={"static": True})
+    arrives_late: bool = field(metadata={"static": True})
+    """A courier brings last epoch's rows only now, so they are due at once."""
 
-    def swap(self, arrived: Array, start: Array, pipelined: bool) -> Array:
+    def swap(self, arrived: Array, start: Array) -> Array:
         """Keep `arrived` for the next epoch, and return the rows to use in this one."""
         columns = slice(None), jax.ds(start, arrived.shape[1])
         kept = arrived.astype(jnp.float32)
-        if not pipelined:
+        if not self.pipelined:
             self.fresh[columns] = kept
             return arrived
         stale = self.stale[columns]
-        self.fresh[columns] = self.smoothing * stale + (1 - self.smoothing) * kept
-        return stale.astype(arrived.dtype)
+        average = self.smoothing * stale + (1 - self.smoothing) * kept
+        self.fresh[columns] = average
+        return (average if self.arrives_late else stale).astype(arrived.dtype)
 
 
 @jax.tree_util.register_dataclass
@@ -46,6 +51,7 @@ class Delay:
 class LossyHaloTiling(HaloTiling):
     precisions: tuple[Precision, ...] = field(metadata={"static": True})
     pipelined: bool = field(metadata={"static": True})
+    courier: Courier | None = field(metadata={"static": True})
     seed: UInt32[Array, ""]
     routes: tuple[Route, Route] | None
     delays: tuple[Delay, Delay] | None
@@ -73,24 +79,38 @@ class LossyHaloTiling(HaloTiling):
         if not jnp.issubdtype(sent.dtype, jnp.floating) or not sent.size:
             return super().deliver(sent)
         rows = sent.reshape(len(sent), -1)
-        link = Link(self.node_sharding, self.wiring, self.precisions)
-        send = partial(transfer, link, self.routes, self.seed)
+        start = None
         if self.cursor is not None:
             start = self.cursor[...]
             self.cursor[...] = start + rows.shape[1]
+        send = partial(transfer, self._link, self.routes, self.seed, start)
         if self.delays is None:
             return send(rows).reshape(sent.shape)
-        arrived = send(_delay_cotangent(self.pipelined, self.delays[1], start, rows))
-        used = self.delays[0].swap(jax.lax.stop_gradient(arrived), start, self.pipelined)
+        arrived = send(_delay_cotangent(self.delays[1], start, rows))
+        used = self.delays[0].swap(jax.lax.stop_gradient(arrived), start)
         return with_slope_of(arrived, used).reshape(sent.shape)
 
+    @partial(jax.jit, static_argnums=1)
+    def collect(self, parcels: tuple[Parcel, ...]) -> None:
+        """Put what the courier has in flight into the buffers, as the next step would have."""
+        assert self.delays is not None
+        for parcel in parcels:
+            link, start = self._link._replace(backward=parcel.backward), jnp.int32(parcel.start)
+            unsent = jnp.zeros((self.wiring.parts * self.wiring.rows, parcel.width), parcel.dtype)
+            arrived = transfer(link, self.routes, self.seed, start, unsent)
+            self.delays[parcel.backward].swap(arrived, start)
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _delay_cotangent(pipelined: bool, delay: Delay, start: Array, rows: Array) -> Array:
+    @property
+    def _link(self) -> Link:
+        return Link(self.node_sharding, self.wiring, self.precisions, self.courier)
+
+
+@jax.custom_vjp
+def _delay_cotangent(delay: Delay, start: Array, rows: Array) -> Array:
     return rows
 
 
 _delay_cotangent.defvjp(
-    lambda pipelined, delay, start, rows: (rows, (delay, start)),
-    lambda pipelined, saved, cotangent: (None, None, saved[0].swap(cotangent, saved[1], pipelined)),
+    lambda delay, start, rows: (rows, (delay, start)),
+    lambda saved, cotangent: (None, None, saved[0].swap(cotangent, saved[1])),
 )

@@ -1,6 +1,7 @@
 """The host's side of a lossy exchange: one view an epoch, and the state that links them."""
 
 import hashlib
+import weakref
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, partial
@@ -18,11 +19,13 @@ from jgraph.graph import Graph
 from jgraph.sharding.layouts.halo import HaloTiling
 from jgraph.sharding.lossy import routes
 from jgraph.sharding.lossy.controller import Controller
+from jgraph.sharding.lossy.courier import Courier, needs_courier
 from jgraph.sharding.lossy.tiling import Delay, LossyHaloTiling
 from jgraph.sharding.lossy.transfer import Precision
 
 Exchange = Literal["fp32", "bf16", "fp16", "int8", "int4", "int2", "int1", "adaptive"]
 _BUFFERS = "rows", "gradients"
+_SAME_EXCHANGES = "with pipelining, every step must make the same exchanges"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +95,9 @@ class Views:
         self._stale: list[Any] = []
         self._fresh: list[Any] = []
         self._routes: dict[int, Any] = {}
+        self._courier: Courier | None = None
+        self._in_flight: LossyHaloTiling | None = None
+        """The tiling of the last step, while the courier has its rows."""
         self._tiling = cast(HaloTiling, graph.tiling)
         if not (lossiness.is_exact or graph.tiling.name == "Halo"):
             raise InputError(f"a lossy exchange needs the Halo layout, but this is {graph}")
@@ -107,6 +113,9 @@ class Views:
                 zeros = partial(jnp.zeros, shape, jnp.float32, device=sharding)
                 self._stale = [jax.new_ref(zeros()) for _ in _BUFFERS]
                 self._fresh = [jax.new_ref(zeros()) for _ in _BUFFERS]
+                if needs_courier(sharding):
+                    self._courier = Courier(sharding)
+                    weakref.finalize(self, self._courier.close)
 
     @property
     def pipelined(self) -> bool:
@@ -132,26 +141,27 @@ class Views:
         rng = np.random.default_rng([self.lossiness.seed, self.epoch])
         seed = rng.integers(2**32, dtype=np.uint32)
         precisions, chosen = self._precisions_and_routes(rng)
-        delays = None
+        if self._in_flight and not (self.pipelined and self._in_flight.precisions == precisions):
+            self._collect()
+        courier = self._courier if self.pipelined else None
         self._cursor: Any = None
         if self.lossiness.may_pipeline:
             self._cursor = jax.new_ref(to_devices(np.int32(0), self._everywhere))
-        if self._stale:
-            # The first rows to arrive are taken whole, not averaged with the zeros before them.
-            factors = np.array(
-                [self.lossiness.smoothing, self.lossiness.gradient_smoothing], np.float32
-            )
-            delays = tuple(map(Delay, self._stale, self._fresh, factors * (self.epoch > 0)))
+        delays = self._delays(self.pipelined, courier is not None) if self._stale else None
         exact = [getattr(self._tiling, field.name) for field in fields(HaloTiling)]
-        lossy: Any = precisions, self.pipelined, seed, chosen, delays, self._cursor
-        return replace(self.graph, tiling=LossyHaloTiling(*exact, *lossy))
+        lossy: Any = precisions, self.pipelined, courier, seed, chosen, delays, self._cursor
+        self._viewed = LossyHaloTiling(*exact, *lossy)
+        return replace(self.graph, tiling=self._viewed)
 
     def advance(self, loss: Callable[[], float], seconds: float) -> None:
         if self._stale and (width := int(self._cursor[...])) != self._width:
             raise InputError(
                 f"this step exchanged {width} columns and the first {self._width}: "
-                "with pipelining, every step must make the same exchanges"
+                + _SAME_EXCHANGES
             )
+        if self._courier is not None and self.pipelined:
+            self._end_turn(self._courier)
+            self._in_flight = self._viewed
         if self.lossiness.exchange == "adaptive":
             duration = (
                 coordination.on_first(lambda: seconds) if self.lossiness.timed_controller else 1
@@ -171,6 +181,8 @@ class Views:
         }
         if not self._stale:
             return record, {}
+        if self._in_flight:
+            self._collect()
         tables = b"".join(map(np.ndarray.tobytes, to_host([self.graph.node_ids, self._lists])))
         buffers = {name: ref[...] for name, ref in zip(_BUFFERS, self._stale, strict=True)}
         partition = f"{hashlib.sha256(tables).hexdigest()}-{self._width}"
@@ -189,6 +201,36 @@ class Views:
         if like and epoch > 0 and not self._must_refill:
             buffers = read(like)
             self._stale = [jax.new_ref(buffers[name]) for name in _BUFFERS]
+
+    def _delays(self, pipelined: bool, arrives_late: bool) -> tuple[Delay, Delay]:
+        factors = np.array(
+            [self.lossiness.smoothing, self.lossiness.gradient_smoothing], np.float32
+        )
+        if arrives_late and not self._in_flight:
+            factors[:] = 1  # Nothing will arrive, so the buffers stay as they are.
+        elif self.epoch - arrives_late == 0:
+            factors[:] = 0  # The first rows are taken whole, not averaged with zeros.
+        rows, gradients = (
+            Delay(*own, pipelined, arrives_late)
+            for own in zip(self._stale, self._fresh, factors, strict=True)
+        )
+        return rows, gradients
+
+    def _collect(self) -> None:
+        """Wait for the courier, so that the buffers are as they would be without one."""
+        assert self._courier is not None and self._in_flight is not None
+        tiling = replace(self._in_flight, delays=self._delays(True, True), cursor=None)
+        self._courier.sends = False
+        tiling.collect(self._courier.in_flight)
+        self._end_turn(self._courier)
+        self._courier.sends, self._in_flight = True, None
+        self._stale, self._fresh = self._fresh, self._stale
+
+    def _end_turn(self, courier: Courier) -> None:
+        # A step without results may still be running.
+        jax.block_until_ready(_first_column(self._fresh[0]))
+        if not courier.end_turn():
+            raise InputError(f"this step's exchanges differ from the last one's: {_SAME_EXCHANGES}")
 
     @cached_property
     def _lists(self) -> np.ndarray:
@@ -218,3 +260,9 @@ class Views:
                 routes.bit_groups(listed, self._lists >= 0, base), len(bits)
             )
         return bits, self._routes[base]
+
+
+@jax.jit
+def _first_column(buffer: Any) -> jax.Array:
+    """It is ready once `buffer` is written, and spares the copy of reading all of that."""
+    return buffer[:, :1]
