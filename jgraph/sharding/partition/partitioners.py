@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from jgraph.sharding.layout import Edges
+from jgraph.sharding.partition import metis
 from jgraph.sharding.partition.streaming import streaming_parts
 
 Method = Literal["metis", "streaming", "random"]
@@ -35,8 +36,6 @@ def random_parts(nodes: int, parts: int, seed: int) -> np.ndarray:
 
 def metis_parts(edges: Edges, parts: int, objective: Objective, seed: int) -> np.ndarray:
     """A part for each node, with few boundary rows (`volume`) or few edges between (`cut`)."""
-    import pymetis
-
     if parts == 1 or edges.nodes <= 2 * parts:  # METIS complains on stdout of so few nodes.
         return (np.arange(edges.nodes) * parts // max(edges.nodes, 1)).astype(np.int32)
     # METIS needs both directions of each edge. Repeats and loops corrupt its memory.
@@ -44,15 +43,7 @@ def metis_parts(edges: Edges, parts: int, objective: Objective, seed: int) -> np
     ends = edges.senders[proper], edges.receivers[proper]
     links = scipy.sparse.csr_array((np.ones(len(ends[0]), bool), ends), (edges.nodes, edges.nodes))
     links = links + links.T
-    goal = pymetis.ObjType.VOL if objective == "volume" else pymetis.ObjType.CUT
-    index = pymetis.zero_copy_dtype()
-    result = pymetis.part_graph(
-        parts,
-        pymetis.CSRAdjacency(links.indptr.astype(index), links.indices.astype(index)),
-        recursive=False,  # Recursive bisection cannot minimise volume.
-        options=pymetis.Options(objtype=int(goal), seed=seed),
-    )
-    return np.asarray(result.vertex_part, np.int32)
+    return metis.cut(metis.Problem(links.indptr, links.indices, parts, seed, objective))
 
 
 def worth_clustering(edges: Edges) -> bool:

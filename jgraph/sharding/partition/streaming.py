@@ -13,6 +13,7 @@ import scipy.sparse
 
 from jgraph.errors import InputError
 from jgraph.sharding.layout import Edges, groups
+from jgraph.sharding.partition import metis
 
 _LEAST_PIECES, _PASSES, _CLUSTERS_A_PART, _IMBALANCE = 16, 6, 32, 1.03
 
@@ -76,8 +77,6 @@ def _propagate(
 
 def _deal(pieces: Pieces, clusters: np.ndarray, parts: int, seed: int) -> np.ndarray:
     """Each node's part, by METIS on the clusters. Only their heaviest links are kept."""
-    import pymetis
-
     count, most = int(clusters.max()) + 1, max(len(clusters), 2**16)
     links = scipy.sparse.csr_array((count, count), dtype=np.int64)
     for piece in pieces():
@@ -86,13 +85,7 @@ def _deal(pieces: Pieces, clusters: np.ndarray, parts: int, seed: int) -> np.nda
         if links.nnz > most:
             links.data[np.argpartition(links.data, -most)[:-most]] = 0
             links.eliminate_zeros()
-    links, index = (links + links.T).tocsr(), pymetis.zero_copy_dtype()
-    result = pymetis.part_graph(
-        parts,
-        pymetis.CSRAdjacency(links.indptr.astype(index), links.indices.astype(index)),
-        vweights=np.bincount(clusters).astype(index),
-        eweights=links.data.astype(index) if links.nnz else None,
-        recursive=False,
-        options=pymetis.Options(seed=seed),
-    )
-    return np.asarray(result.vertex_part, np.int32)[clusters]
+    links = (links + links.T).tocsr()
+    weights = np.bincount(clusters), links.data if links.nnz else None
+    problem = metis.Problem(links.indptr, links.indices, parts, seed, "cut", *weights)
+    return metis.cut(problem)[clusters]
