@@ -4,14 +4,14 @@ The kernel's token bucket does the slowing, to every packet alike. All connectio
 directions share its rate, so nothing gains by sending both ways at once. Needs root on Linux.
 """
 
+import contextlib
 import importlib
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,11 +35,13 @@ class Link(NamedTuple):
 
     namespace: str
 
-    def limit(self, bits_a_second: float) -> None:
+    @contextlib.contextmanager
+    def slowed(self, bits_a_second: float) -> Iterator[None]:
+        qdisc = f"tc -n {self.namespace} qdisc"
         bucket = f"tbf rate {round(bits_a_second)} burst 128kb latency 400ms"
-        coordination.on_first(
-            lambda: _shell(f"tc -n {self.namespace} qdisc replace dev lo root {bucket}")
-        )
+        coordination.on_first(lambda: _shell(f"{qdisc} add dev lo root {bucket}"))
+        yield
+        coordination.on_first(lambda: _shell(f"{qdisc} delete dev lo root"))
 
     def epoch(self, trainer: LoaderTrainer, count: int) -> Epoch:
         """The mean of `count` epochs by the wall clock, from an idle link until all has arrived."""
@@ -83,7 +85,7 @@ def run(module: str, **options: Any) -> None:
 def _shell(command: str) -> str:
     done = subprocess.run(command.split(), capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{command} failed: {done.stderr}")
+        raise OSError(f"{command} failed: {done.stderr}")
     return done.stdout
 
 

@@ -32,10 +32,10 @@ def measure(link: Link, devices: int, replication: list[int], megabits: float, e
         link.epoch(trainer, 1)  # It compiles.
         unslowed[copies] = link.epoch(trainer, epochs).seconds
 
-    link.limit(1e6 * megabits)
+    with link.slowed(1e6 * megabits):
+        slowed = {copies: link.epoch(trainer, epochs) for copies, trainer in trainers.items()}
     rows = []
-    for copies, trainer in trainers.items():
-        seconds, sent, carried = link.epoch(trainer, epochs)
+    for copies, (seconds, sent, carried) in slowed.items():
         megabytes = [one / 1e6 for one in (formula_bytes(devices, copies), sent, carried)]
         rows.append((copies, *megabytes, unslowed[copies], seconds))
     columns = ["c", "MB by formula", "MB sent", "MB on the link", "unslowed s", "slowed s"]
@@ -48,8 +48,8 @@ def measure(link: Link, devices: int, replication: list[int], megabits: float, e
 def main(
     devices: int = 16,
     replication: tuple[int, ...] = (1, 2, 4),
-    megabits: float = 500,
-    epochs: int = 3,
+    megabits: float = 250,
+    epochs: int = 2,
 ) -> None:
     """Time a 2 × 64 GCN on Grid. Needs root on Linux.
 

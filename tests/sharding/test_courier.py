@@ -9,14 +9,7 @@ from jgraph import InputError, aggregate, lossy, shard
 from jgraph.sharding import Halo, bytes_sent
 from jgraph.sharding.lossy import views
 from jgraph.sharding.lossy.views import Lossiness, Views
-from tests.sharding.test_lossy import (
-    PLAIN,
-    RATES,
-    WEIGHTS,
-    deep_step,
-    make_both_ways,
-    scripted_losses,
-)
+from tests.sharding.test_lossy import PLAIN, WEIGHTS, deep_step, make_both_ways
 from tests.support import assert_close, collectives, endings, layout, mesh, normal, start_processes
 
 
@@ -26,45 +19,48 @@ def by_courier(monkeypatch):
     return lambda: monkeypatch.setattr(views, "needs_courier", lambda _: True)
 
 
-def history(graph, step, lossiness, epochs, saved):
-    """Each epoch's results, and the buffers after the `saved` epochs."""
+def history(graph, lossiness, epochs, saved=(), bases=()):
+    """Each epoch's results, and the buffers at the end. It also saves after the `saved` epochs."""
+    step = make_both_ways()
     own = Views(graph, lossiness, lambda view: step(view, *normal(0, 2, 60, 8)))
     found = []
-    for epoch, loss in enumerate(scripted_losses(RATES)[:epochs]):
+    for epoch in range(epochs):
+        if bases:
+            own.controller.base_bits = bases[epoch]
         found.append(step(own.view(), *normal(epoch, 2, 60, 8)))
-        own.advance(lambda loss=loss: loss, 1)
+        own.advance(lambda: 1.0, 1)
         if epoch in saved:
-            found.append(own.snapshot()[1])
-    return jax.device_get(found)
+            own.snapshot()
+    return jax.device_get((found, own.snapshot()[1]))
+
+
+def assert_equal(actual, expected):
+    jax.tree.map(np.testing.assert_array_equal, actual, expected)
 
 
 def test_results_and_buffers_are_those_of_collectives_to_the_bit(by_courier):
-    graph, step = shard(PLAIN, layout("halo4")), make_both_ways()
+    graph = shard(PLAIN, layout("halo4"))
     assert graph.tiling.wiring.rounds
     lossiness = Lossiness(pipeline=True, sync_every=5, smoothing=0.7, gradient_smoothing=0.3)
-    expected = history(graph, step, lossiness, 8, saved={2, 7})
+    expected = history(graph, lossiness, 8)
     by_courier()
-    for saved in {2, 7}, {0, 7}:  # Saving changes nothing.
-        found = history(graph, step, lossiness, 8, saved)
-        jax.tree.map(np.testing.assert_array_equal, found[-6:], expected[-6:])
+    assert_equal(history(graph, lossiness, 8, saved={2, 5}), expected)
 
 
 def test_rows_in_flight_are_decoded_with_the_bits_that_they_were_sent_with(by_courier):
-    graph, step = shard(PLAIN, layout("halo4")), make_both_ways()
-    lossiness = Lossiness(exchange="adaptive", pipeline=True)
-    expected = history(graph, step, lossiness, 21, saved={20})
+    graph = shard(PLAIN, layout("halo2"))
+    lossiness, bases = Lossiness(exchange="adaptive", base_bits=8, pipeline=True), (8, 8, 4, 4)
+    expected = history(graph, lossiness, 4, bases=bases)
     by_courier()
-    found = history(graph, step, lossiness, 21, saved={20})
-    jax.tree.map(np.testing.assert_array_equal, found, expected)
+    assert_equal(history(graph, lossiness, 4, bases=bases), expected)
 
 
 def test_copies_on_another_mesh_axis_and_bfloat16(by_courier):
     graph = shard(PLAIN, Halo(mesh(3, 2), axis="a", partitioner="random"))
-    both_ways, lossiness = make_both_ways(), Lossiness(exchange="bf16", pipeline=True)
-    expected = history(graph, both_ways, lossiness, 3, saved={1})
+    lossiness = Lossiness(exchange="bf16", pipeline=True, smoothing=0.5)
+    expected = history(graph, lossiness, 3)
     by_courier()
-    found = history(graph, both_ways, lossiness, 3, saved={1})
-    jax.tree.map(np.testing.assert_array_equal, found, expected)
+    assert_equal(history(graph, lossiness, 3, saved={0}), expected)
 
 
 @pytest.mark.parametrize("style", ["scan", "remat"])
@@ -88,7 +84,9 @@ def test_the_step_has_no_exchange_but_its_bytes_are_counted(by_courier):
 def test_a_step_that_awaits_what_was_never_sent_is_refused(by_courier):
     @jax.jit(static_argnums=1)
     def step(graph, backward):
-        total = lambda rows: jnp.sum(aggregate(graph, rows))  # noqa: E731
+        def total(rows):
+            return jnp.sum(aggregate(graph, rows))
+
         return (jax.grad(total) if backward else total)(graph.nodes)
 
     by_courier()
