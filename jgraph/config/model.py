@@ -11,7 +11,9 @@ from jgraph.layers.order import Order
 from jgraph.layers.self_attention import Attention
 from jgraph.models.stack import Activation, Norm
 
-ModelName = Literal["gcn", "graphsage", "gat", "gin", "appnp", "dagnn", "jknet", "graphormer", "gt"]
+ModelName = Literal[
+    "gcn", "graphsage", "gat", "gin", "gine", "appnp", "dagnn", "jknet", "graphormer", "gt", "gps"
+]
 MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}
 
 
@@ -25,7 +27,13 @@ def taking(argument: str) -> tuple[str, ...]:
 
 
 TRANSFORMERS = taking("attention")
-MESSAGE_PASSING = tuple(model for model in get_args(ModelName) if model not in TRANSFORMERS)
+MESSAGE_PASSING = tuple(model for model in get_args(ModelName) if not takes(model, "level"))
+"""The plain networks, which take real features and give a row for each node."""
+POOLING = *MESSAGE_PASSING, *taking("pool")
+"""Those that --pool applies to."""
+READING_EDGES = "gine", "gps"
+"""Those that read a set's edge features unless they are told not to."""
+_REFORMING = tuple(model for model in TRANSFORMERS if model not in READING_EDGES)
 _WITH_EDGES = "sparse", "hybrid"
 _REFORMS = "densest", "random"
 
@@ -70,7 +78,9 @@ class ModelSettings:
     laplacian: int = option(0, minimum=0, model=taking("laplacian"))
     """gt: how many of the Laplacian's eigenvectors are added to the inputs."""
     random_walk: int = option(0, minimum=0, model=taking("random_walk"))
-    """gt: for how many steps a random walk's chance of return is added to the inputs."""
+    """gine, gps, gt: for how many steps a random walk's chance of return is added to the inputs."""
+    virtual_node: bool = option(False, model=taking("virtual_node"))
+    """gine, gps: between the layers, all nodes of a graph write to and read from one more row."""
     remat: bool | None = option(None, free=True, model=taking("remat"))
     """graphormer, gt: compute layers again for the gradient; by default if that spares 5 GB."""
     hops: int = option(12, minimum=1, model=taking("hops"))
@@ -87,7 +97,7 @@ def _when_reforming(default: Any, **limits: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionSettings:
-    """Attention, for graphormer and gt"""
+    """Attention, for graphormer, gt and gps"""
 
     attention: Literal["sparse", "full", "flash", "hybrid"] = option("sparse", model=TRANSFORMERS)
     """sparse follows the edges; full and flash take all pairs; hybrid is sparse with full steps."""
@@ -100,7 +110,7 @@ class AttentionSettings:
     clusters: int | None = option(None, minimum=1)
     """How many clusters METIS cuts a sequence into; by default 8, or 4 for small graphs."""
     reform: Literal["none", "densest", "random"] = option(
-        "none", model=TRANSFORMERS, attention=_WITH_EDGES
+        "none", model=_REFORMING, attention=_WITH_EDGES
     )
     """In training, replace the edges of sparse cluster pairs by so chosen dense blocks. Lossy."""
     block_size: int | None = _when_reforming(None, minimum=1)

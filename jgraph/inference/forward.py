@@ -19,7 +19,7 @@ from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
 from jgraph.loaders import Batch, FullBatchLoader, GraphLoader, Loader
 from jgraph.loaders.graphs import tokenized_for
-from jgraph.models.transformer import transformer_in
+from jgraph.models.token_model import token_model_in
 from jgraph.sharding import Layout
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Inference:
             if self.batch_size is None
             else GraphLoader(tokenized_for(model, dataset), self.batch_size)
         )
-        if (transformer := transformer_in(model)) and transformer.attention == "full":
+        if (network := token_model_in(model)) and network.attention == "full":
             sizes, mesh = loader.dataset.graph.n_node, getattr(layout, "mesh", None)
             at_once, devices = min(self.batch_size or 1, len(sizes)), mesh.size if mesh else 1
             name = type(layout).__name__.lower()

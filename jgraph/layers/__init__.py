@@ -5,6 +5,18 @@ from jgraph.layers.dropout import Dropout
 from jgraph.layers.gat import GATLayer
 from jgraph.layers.gcn import GCNLayer, gcn_propagate
 from jgraph.layers.gin import GINLayer
+from jgraph.layers.gine import GINELayer
+from jgraph.layers.gps import GPSLayer
 from jgraph.layers.sage import SAGELayer
 
-__all__ = ["BatchNorm", "Dropout", "GATLayer", "GCNLayer", "GINLayer", "SAGELayer", "gcn_propagate"]
+__all__ = [
+    "BatchNorm",
+    "Dropout",
+    "GATLayer",
+    "GCNLayer",
+    "GINELayer",
+    "GINLayer",
+    "GPSLayer",
+    "SAGELayer",
+    "gcn_propagate",
+]

@@ -1,12 +1,15 @@
 """Batch normalisation over the real nodes of all devices."""
 
+from typing import get_args
+
 import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from jgraph.graph import Graph, check_rows, check_whole
+from jgraph.errors import check_option
+from jgraph.graph import Graph, Item, check_rows, check_whole
 from jgraph.kernels import norm
 from jgraph.kernels.operands import sum_type
 from jgraph.sharding.shard import AnyGraph
@@ -38,15 +41,22 @@ class BatchNorm(nnx.Module):
         self.use_running_average = use_running_average
 
     def __call__(
-        self, graph: AnyGraph, x: Float[Array, "nodes width"], *, relu: bool = False
-    ) -> Float[Array, "nodes width"]:
-        """`relu` applies one to the result, in the same pass."""
+        self,
+        graph: AnyGraph,
+        x: Float[Array, "rows width"],
+        *,
+        on: Item = "nodes",
+        relu: bool = False,
+    ) -> Float[Array, "rows width"]:
+        """`on` says whose rows `x` has. `relu` applies one to the result, in the same pass."""
+        check_option("on", on, get_args(Item))
         chex.assert_shape(x, (None, len(self.scale[...])))
         if not isinstance(graph, Graph):
             return self._normalised(x, jnp.ones(len(x), bool), relu)
         check_whole(graph, "BatchNorm")
-        check_rows(graph, x, "nodes", "x")
-        return self._normalised(x, graph.node_mask, relu, graph.tiling.node_sharding is None)
+        check_rows(graph, x, on, "x")
+        real = graph.node_mask if on == "nodes" else graph.edge_mask
+        return self._normalised(x, real, relu, graph.tiling.node_sharding is None)
 
     def _normalised(
         self, x: Array, real: Bool[Array, "rows"], relu: bool = False, on_one_device: bool = True

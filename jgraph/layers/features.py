@@ -54,3 +54,17 @@ class FeatureEncoder(nnx.Module):
         rows = jnp.clip(x, 0, sizes - 1) + (sizes.cumsum() - sizes)
         total = sum(self.table[...][column] for column in rows.T)
         return jnp.asarray(total, self.dtype)
+
+
+def unit_encoder(
+    in_width: InWidth, out_width: int, *, dtype: DTypeLike | None, rngs: nnx.Rngs
+) -> FeatureEncoder:
+    """One whose outputs start at the scale of a norm's, for layers that add the two."""
+    return FeatureEncoder(
+        in_width,
+        out_width,
+        kernel_init=nnx.initializers.lecun_normal(),
+        embedding_init=nnx.initializers.normal(max(np.size(in_width), 1) ** -0.5),
+        dtype=dtype,
+        rngs=rngs,
+    )

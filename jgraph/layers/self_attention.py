@@ -5,6 +5,7 @@ from functools import partial
 from typing import Literal, get_args
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -13,6 +14,7 @@ from jgraph.errors import check_heads, check_option, check_positive
 from jgraph.layers.dropout import Dropout
 from jgraph.ops.attend import attend, attend_with_blocks
 from jgraph.ops.dense import attend_dense
+from jgraph.ops.edge_features import attend_gated
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Blocks
 
@@ -30,12 +32,22 @@ class Pattern:
     bias: Array | None = None
     """As `attend` takes it if sparse, and as `attend_dense` does if not."""
     blocks: Blocks | None = None
+    edges: Float[Array, "edges width"] | None = None
+    """Encoded edge features, for a layer that makes gates of them."""
+
+
+def weights_as_bias(weights: Float[Array, "edges"] | None) -> Float[Array, "edges 1"] | None:
+    """The bias under which an edge of weight w counts as w edges."""
+    if weights is None:
+        return None
+    return jnp.where(weights == 0, -jnp.inf, jnp.log(jnp.where(weights == 0, 1, weights)))[:, None]
 
 
 class SelfAttention(nnx.Module):
-    """Biased query, key, value and output projections around attention.
+    """Query, key, value and output projections around attention.
 
     Sparse attention has one loop at each node, clips its scores to ±5 and drops no weights.
+    Without `use_bias`, only the query has a bias.
     """
 
     def __init__(
@@ -45,20 +57,29 @@ class SelfAttention(nnx.Module):
         *,
         attention_dropout: float,
         kernel_init: nnx.Initializer,
+        use_bias: bool = True,
         dtype: DTypeLike | None,
         rngs: nnx.Rngs,
     ) -> None:
         check_positive(heads=heads)
         check_heads(heads, width)
         linear = partial(nnx.Linear, width, width, kernel_init=kernel_init, dtype=dtype, rngs=rngs)
-        self.query, self.key, self.value, self.output = (linear() for _ in range(4))
+        self.query = linear()
+        self.key, self.value, self.output = (linear(use_bias=use_bias) for _ in range(3))
         self.dropout = Dropout(attention_dropout, rngs=rngs)
         self.heads = heads
 
     def mix(
-        self, graph: AnyGraph, x: Float[Array, "nodes width"], pattern: Pattern
+        self,
+        graph: AnyGraph,
+        x: Float[Array, "nodes width"],
+        pattern: Pattern,
+        gates: Float[Array, "edges width"] | None = None,
     ) -> Float[Array, "nodes width"]:
-        """The heads side by side, before the output projection."""
+        """The heads side by side, before the output projection.
+
+        In sparse attention, `gates` multiply the terms of each edge's q · k.
+        """
         check_option("attention", pattern.kind, get_args(Attention))
         graph, shape = as_graph(graph, x), (len(x), self.heads, x.shape[1] // self.heads)
         q, k, v = (linear(x).reshape(shape) for linear in (self.query, self.key, self.value))
@@ -69,6 +90,9 @@ class SelfAttention(nnx.Module):
             y = dense(graph, q, k, v, pattern.bias, dropout=rate, key=key)
         elif pattern.blocks is not None:
             y = attend_with_blocks(graph, q, k, v, pattern.blocks, CLIP)
+        elif gates is not None:
+            gates = gates.reshape(len(gates), *shape[1:])
+            y = attend_gated(graph, q, k, v, gates, pattern.bias, CLIP)
         else:
             y = attend(graph, q, k, v, pattern.bias, clip=CLIP, self_loops=True)
         return y.reshape(x.shape)

@@ -19,7 +19,7 @@ from jgraph.layers.self_attention import Attention
 from jgraph.loaders.base import Batch, Evaluated, Loader, node_ids, put_ids
 from jgraph.loaders.padding import SAMPLE, PaddingBudgets
 from jgraph.loaders.prefetch import prefetched
-from jgraph.models.transformer import transformer_in
+from jgraph.models.token_model import token_model_in
 from jgraph.sharding import Layout
 from jgraph.sharding.layout import Edges
 from jgraph.sharding.shard import place
@@ -64,9 +64,9 @@ class GraphLoader(Loader):
         self._ids = (
             node_ids(dataset) if self._is_by_node else np.arange(len(graphs), dtype=np.int32)
         )
-        transformer = transformer_in(model)
-        self._attention: Attention = "sparse" if transformer is None else transformer.attention
-        hops = None if transformer is None else transformer.path_hops
+        network = token_model_in(model)
+        self._attention: Attention = "sparse" if network is None else network.attention
+        hops = None if network is None else network.path_hops
         self._paths = Paths(graphs, hops) if hops is not None and self._is_ever_dense() else None
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(dataset.graph))
         self._keeps_scored = self._is_by_node or (size < _KEPT_BYTES and self._paths is None)
@@ -163,16 +163,14 @@ def _padded(values: Any, length: int) -> Any:
 
 
 def tokenized_for(model: nnx.Module, dataset: Dataset, with_paths: bool = False) -> Dataset:
-    """With the tokens that the model's transformer reads, if it has one and they are not there.
+    """With the tokens that the model reads, if it reads any and they are not there.
 
     A graph that is taken whole needs its paths too. Those of batches are found batch by batch.
     """
-    transformer = transformer_in(model)
-    if transformer is None or isinstance(dataset.graph.nodes, Tokens):
+    network = token_model_in(model)
+    if network is None or isinstance(dataset.graph.nodes, Tokens):
         return dataset
-    tokens = (
-        transformer.prepare(dataset.graph) if with_paths else transformer.tokenize(dataset.graph)
-    )
+    tokens = network.prepare(dataset.graph) if with_paths else network.tokenize(dataset.graph)
     if dataset.level == "nodes":
         return sequences.with_tokens(dataset, tokens)
     return replace(dataset, graph=tokens)

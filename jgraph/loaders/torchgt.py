@@ -15,7 +15,7 @@ from jgraph.layers.self_attention import Attention
 from jgraph.loaders.base import Batch
 from jgraph.loaders.graphs import GraphLoader
 from jgraph.loaders.prefetch import prefetched
-from jgraph.models.transformer import BatchAttention
+from jgraph.models.token_model import BatchAttention
 from jgraph.sharding import Layout
 from jgraph.sharding.layout import Edges
 from jgraph.sharding.layouts import reformation

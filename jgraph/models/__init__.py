@@ -5,9 +5,23 @@ from jgraph.models.dagnn import DAGNN
 from jgraph.models.gat import GAT
 from jgraph.models.gcn import GCN
 from jgraph.models.gin import GIN
+from jgraph.models.gine import GINE
+from jgraph.models.gps import GPS
 from jgraph.models.graphormer import Graphormer
 from jgraph.models.graphsage import GraphSAGE
 from jgraph.models.gt import GT
 from jgraph.models.jknet import JKNet
 
-__all__ = ["APPNP", "DAGNN", "GAT", "GCN", "GIN", "GT", "GraphSAGE", "Graphormer", "JKNet"]
+__all__ = [
+    "APPNP",
+    "DAGNN",
+    "GAT",
+    "GCN",
+    "GIN",
+    "GINE",
+    "GPS",
+    "GT",
+    "GraphSAGE",
+    "Graphormer",
+    "JKNet",
+]

@@ -18,7 +18,8 @@ from jgraph.layers.features import EMBEDDING_INIT, FeatureEncoder, InWidth
 from jgraph.layers.graphormer import GraphormerLayer
 from jgraph.layers.path_bias import BiasKind, PathBias
 from jgraph.layers.self_attention import Attention
-from jgraph.models.transformer import HEADS, Transformer, kernel_init, prepared
+from jgraph.models.token_model import prepared
+from jgraph.models.transformer import HEADS, Transformer, kernel_init
 from jgraph.ops.pool import pool
 
 

@@ -19,10 +19,12 @@ from jgraph.data.transforms.tokens import Tokens
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.layers.dropout import Dropout
+from jgraph.layers.edge_encoder import EdgeEncoder
 from jgraph.layers.features import FeatureEncoder, InWidth
 from jgraph.layers.gt import GTLayer
 from jgraph.layers.self_attention import Attention
-from jgraph.models.transformer import HEADS, Transformer, kernel_init, prepared
+from jgraph.models.token_model import prepared
+from jgraph.models.transformer import HEADS, Transformer, kernel_init
 from jgraph.ops.dropout import keep_mask
 from jgraph.ops.pool import pool
 
@@ -32,6 +34,9 @@ class GT(Transformer):
 
     Args:
         level: whether that network reads each of the `nodes`, or the mean of each of the `graphs`.
+        edge_width: as `in_width`, for `graph.edges` of [edges, columns]. None ignores them. In
+            each layer, an edge's score is then Σ q · (1 + Dense(its encoding)) · k / √(a head's
+            width). Only sparse attention has edges.
         laplacian: how many eigenvectors `prepare` adds. In training their signs are flipped at
             random, graph by graph.
         random_walk: for how many steps `prepare` adds a walk's chance of being back at its start.
@@ -48,6 +53,7 @@ class GT(Transformer):
         heads: int = HEADS,
         level: Level = "nodes",
         attention: Attention = "sparse",
+        edge_width: InWidth | None = None,
         laplacian: int = 0,
         random_walk: int = 0,
         dropout: float = 0.0,
@@ -59,9 +65,11 @@ class GT(Transformer):
     ) -> None:
         if min(laplacian, random_walk) < 0:
             raise InputError("laplacian and random_walk are widths, so neither may be negative")
+        if (gated := edge_width is not None) and attention != "sparse":
+            raise InputError(f"{attention} attention has no edges, so it takes no `edge_width`")
         common: dict[str, Any] = {"kernel_init": kernel_init(layers), "dtype": dtype, "rngs": rngs}
         super().__init__(
-            partial(GTLayer, ffn_width=2 * hidden, dropout=dropout, **common),
+            partial(GTLayer, gated=gated, ffn_width=2 * hidden, dropout=dropout, **common),
             (in_width, hidden, out_width),
             layers=layers,
             heads=heads,
@@ -80,6 +88,9 @@ class GT(Transformer):
         # With the other kernels' small start, these narrow ReLU layers die within a few steps.
         linear = partial(nnx.Linear, dtype=dtype, rngs=rngs)
         self.readout = nnx.List([linear(*sizes) for sizes in pairwise(widths)])
+        self.edge_encoder = (
+            None if edge_width is None else EdgeEncoder(edge_width, hidden, dtype=dtype, rngs=rngs)
+        )
 
     def _prepare(self, graph: GraphsTuple) -> GraphsTuple:
         tokens = graph.nodes
@@ -99,6 +110,9 @@ class GT(Transformer):
         if self.random_walk is not None:
             encoded += self.random_walk(prepared(tokens.random_walk))
         return encoded
+
+    def _edges(self, graph: Graph) -> Array | None:
+        return None if self.edge_encoder is None else self.edge_encoder(graph)
 
     def _read_out(self, graph: Graph, tokens: Tokens, h: Array) -> Array:
         h = pool(graph, h, "mean") if self.level == "graphs" else h

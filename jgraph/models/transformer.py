@@ -1,28 +1,24 @@
 """The frame that Graphormer and GT share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
-from jraph import GraphsTuple
 
-from jgraph.data.collate import Graphs
 from jgraph.data.dataset import Level
-from jgraph.data.transforms.paths import Paths
-from jgraph.data.transforms.tokens import Tokens, as_tokens
+from jgraph.data.transforms.tokens import Tokens
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.graph import Graph
 from jgraph.layers.dropout import Dropout
 from jgraph.layers.features import FeatureEncoder, InWidth
-from jgraph.layers.self_attention import Attention, Pattern, SelfAttention
+from jgraph.layers.self_attention import Attention, Pattern, SelfAttention, weights_as_bias
+from jgraph.models.token_model import BatchAttention, TokenModel
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Blocks
 
@@ -31,16 +27,7 @@ _REMAT_VALUES = 2**27
 """Rows × width × layers. Each keeps about 40 bytes for the gradient, so this is 5 GB."""
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class BatchAttention:
-    """As a batch's `globals`, this replaces the model's own attention."""
-
-    kind: Attention = field(metadata={"static": True})
-    blocks: Blocks | None = None
-
-
-class Transformer(nnx.Module):
+class Transformer(TokenModel):
     """Encoded features, dropout, layers and a readout. Subclasses supply what is particular."""
 
     def __init__(
@@ -71,32 +58,6 @@ class Transformer(nnx.Module):
         self.dropout = Dropout(embedding_dropout, rngs=rngs)
         self.level, self.attention, self.remat = level, attention, remat
 
-    def prepare(self, graph: GraphsTuple, *, longest: int | None = None) -> GraphsTuple:
-        """Add what this model reads beside the features. Call it before padding and `shard`.
-
-        `longest` is at least the nodes of the largest graph. Give all batches the same, so that
-        they share one compilation.
-        """
-        graph = as_tokens(graph)
-        if longest is not None:
-            if longest < (largest := max(graph.n_node.max(), 1)):
-                raise InputError(f"longest is {longest}, but a graph has {largest} nodes")
-            tokens = graph.nodes
-            graph = graph._replace(nodes=replace(tokens, longest=longest))
-        graph = self._prepare(graph)
-        if self.path_hops is None or self.attention != "full":
-            return graph
-        return Paths(Graphs(graph), self.path_hops).added_to(graph, np.arange(len(graph.n_node)))
-
-    def tokenize(self, graph: GraphsTuple) -> GraphsTuple:
-        # Without the paths, which a loader of many graphs finds batch by batch.
-        return self._prepare(as_tokens(graph))
-
-    @property
-    def path_hops(self) -> int | None:
-        # How many edges of each shortest path dense attention reads; None if it reads no paths.
-        return None
-
     def __call__(
         self,
         graph: AnyGraph,
@@ -118,12 +79,14 @@ class Transformer(nnx.Module):
             attention, blocks = attention or graph.globals.kind, blocks or graph.globals.blocks
         kind = attention or self.attention
         bias = self._bias(graph, kind)
-        if weights is not None and kind == "sparse":
-            logs = jnp.where(weights == 0, -jnp.inf, jnp.log(jnp.where(weights == 0, 1, weights)))
-            bias = logs[:, None] + (0 if bias is None else bias)
-        if blocks is not None and bias is not None:
-            raise InputError("blocks replace edges, so they take no edge weights and no path bias")
-        pattern = Pattern(kind, tokens.longest, bias, blocks)
+        if kind == "sparse" and (logs := weights_as_bias(weights)) is not None:
+            bias = logs if bias is None else logs + bias
+        edges = self._edges(graph) if kind == "sparse" else None
+        if blocks is not None and not (bias is None and edges is None):
+            raise InputError(
+                "blocks replace edges, so they take no edge weights, edge features or path bias"
+            )
+        pattern = Pattern(kind, tokens.longest, bias, blocks, edges)
         if h.size * len(self.layers) > _REMAT_VALUES if self.remat is None else self.remat:
             h = _rematerialised(self.layers, graph, h, pattern)
         else:
@@ -131,34 +94,22 @@ class Transformer(nnx.Module):
                 h = layer(graph, h, pattern)
         return self._read_out(graph, tokens, h)
 
-    def _prepare(self, graph: GraphsTuple) -> GraphsTuple:
-        raise NotImplementedError
-
     def _embed(self, graph: Graph, tokens: Tokens, encoded: Array) -> Array:
         raise NotImplementedError
 
     def _bias(self, graph: Graph, attention: Attention) -> Array | None:
         return None
 
+    def _edges(self, graph: Graph) -> Array | None:
+        return None
+
     def _read_out(self, graph: Graph, tokens: Tokens, h: Array) -> Array:
         raise NotImplementedError
-
-
-def transformer_in(model: nnx.Module) -> Transformer | None:
-    """The transformer that `model` is or holds, whose inputs a loader must prepare."""
-    found = (module for _, module in nnx.iter_modules(model) if isinstance(module, Transformer))
-    return next(found, None)
 
 
 def kernel_init(layers: int) -> nnx.Initializer:
     check_positive(layers=layers)
     return nnx.initializers.normal(0.02 / layers**0.5)
-
-
-def prepared(values: Any) -> Any:
-    if values is None:
-        raise InputError("this model needs model.prepare(graph), before jgraph.shard")
-    return values
 
 
 def _rematerialised(layers: Sequence[Any], graph: Graph, h: Array, pattern: Pattern) -> Array:

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from flax import nnx
@@ -11,14 +11,14 @@ from flax import nnx
 from jgraph.config import validate
 from jgraph.config.data import GraphDataSettings
 from jgraph.config.fields import changed, naming_flags, option, refuse
-from jgraph.config.model import MESSAGE_PASSING, ModelName, taking
+from jgraph.config.model import POOLING, READING_EDGES, ModelName, taking
 from jgraph.config.parallel import on_this_machine, use_kernels
 from jgraph.config.trainer import RunSettings
 from jgraph.config.validate import SupervisedSettings
 from jgraph.data import Dataset, transforms
 from jgraph.data.schema import DataSchema, Signature
 from jgraph.data.transforms.pipeline import GraphSetPipeline
-from jgraph.errors import InputError
+from jgraph.errors import InputError, check_option
 from jgraph.inference.forward import Inference
 from jgraph.inference.saved_run import SavedRun
 from jgraph.layers.path_bias import HOPS, BiasKind
@@ -34,6 +34,8 @@ from jgraph.training.result import Result, repeat
 from jgraph.training.run_folder import summarising
 
 __all__ = ["Config", "FoldsResult", "Result", "preset", "run"]
+
+EdgeInputs = Literal["auto", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +58,10 @@ class Config(SupervisedSettings, GraphDataSettings):
     """This times each parameter is its decay."""
     batch_size: int = option(32, minimum=1)
     """The graphs in a step, over all devices."""
-    pool: Reduce = option("mean", model=MESSAGE_PASSING)
-    """How the nodes' outputs become their graph's. The transformers have readouts of their own."""
+    pool: Reduce = option("mean", model=POOLING)
+    """How the nodes' rows become their graph's. graphormer and gt have rules of their own."""
+    edge_inputs: EdgeInputs | None = option(None, model=["gine", "gps", "gt"], undirected=[False])
+    """auto is the data's edge features, if it has any. gine and gps take them by default."""
     path_bias: BiasKind = option(
         "none", model=taking("path_bias"), attention=["sparse", "full", "hybrid"], reform=["none"]
     )
@@ -73,6 +77,8 @@ class Config(SupervisedSettings, GraphDataSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_data_settings()
+        if self.edge_inputs is not None:
+            check_option("--edge-inputs", self.edge_inputs, get_args(EdgeInputs))
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,11 @@ def without_effect(config: Config) -> dict[str, str]:
     reasons.pop("hidden", None)  # It is the width of integer features' embeddings too.
     if config.undirected and HOPS[config.path_bias]:
         reasons["path_bias"] = "--path-bias needs edge features, which --undirected removes"
+    if config.model == "gt" and config.edge_inputs == "auto":
+        if config.attention in ("full", "flash") or config.check_pattern:
+            reasons["edge_inputs"] = "--edge-inputs needs gt's attention to follow the edges"
+        elif config.reform != "none":
+            reasons["edge_inputs"] = "--edge-inputs cannot go with --reform, which replaces edges"
     return reasons
 
 
@@ -125,10 +136,11 @@ def load(config: Config) -> Dataset:
 
 
 def pipeline(config: Config) -> GraphSetPipeline:
+    edge_inputs = config.edge_inputs or ("auto" if config.model in READING_EDGES else "none")
     return GraphSetPipeline(
         node_inputs=config.node_inputs,
         undirected=config.undirected,
-        keeps_edge_features=bool(HOPS[config.path_bias]),
+        keeps_edge_features=edge_inputs == "auto" or bool(HOPS[config.path_bias]),
     )
 
 
@@ -155,7 +167,10 @@ def make_job(source: Dataset, given: Config, metric: str | None = None) -> Job:
     validate.check_hybrid(config, updates)
     options["optimizer"] = make_optimizer(config, updates, "updates")
     schema = DataSchema.of(source, dataset, signature, config.scored_attention)
-    return Job(given, model, loader, schema, options, config.patience, [dataset.describe()])
+    notes = [dataset.describe()]
+    if source.graph.edges is not None and dataset.graph.edges is None:
+        notes.append("  The edge features are not used. See --edge-inputs in --help")
+    return Job(given, model, loader, schema, options, config.patience, notes)
 
 
 def inference(saved: SavedRun) -> Inference:

@@ -22,7 +22,7 @@ from jgraph.inference.saved_run import SavedRun
 from jgraph.loaders import GraphLoader
 from jgraph.loaders.graphs import tokenized_for
 from jgraph.loaders.torchgt import Sparsity, TorchGTLoader
-from jgraph.models.transformer import transformer_in
+from jgraph.models.token_model import token_model_in
 from jgraph.planner import search
 from jgraph.tasks.task_model import TaskModel
 from jgraph.training.auto_tuner import AutoTuner
@@ -86,8 +86,8 @@ def node_model(
 def with_attention(
     model: TaskModel, graphs: list[Dataset], config: Supervised, at_once: int
 ) -> tuple[list[Dataset], Supervised]:
-    """Settle what the model's transformer attends to, if it has one, and give it its tokens."""
-    if (transformer := transformer_in(model)) is None:
+    """For a model that reads tokens: give it those, and settle what it attends to."""
+    if (network := token_model_in(model)) is None:
         return graphs, config
     graphs = [tokenized_for(model, one) for one in graphs]
     for one in graphs:
@@ -100,9 +100,9 @@ def with_attention(
             config.heads,
             at_once,
             longest,
-            transformer.path_hops,
+            network.path_hops,
         )
-    transformer.attention = config.scored_attention
+    network.attention = config.scored_attention
     return graphs, config
 
 

@@ -36,7 +36,7 @@ class TaskModel(nnx.Module):
     """For regression the network predicts standardised values, and this turns them back.
 
     Args:
-        reduce: how node rows become a row for each graph, if the network has no readout.
+        reduce: how node rows become a row for each graph, unless the network has a rule of its own.
         options: offered to the network, beside the `settings`.
     """
 
@@ -55,6 +55,7 @@ class TaskModel(nnx.Module):
             options["level"] = "graphs" if of_graphs else "nodes"
             if of_graphs:
                 options |= {"max_degree": signature.max_degree, "edge_width": signature.edge_width}
+                options["pool"] = reduce
         elif isinstance(width, tuple):
             start = nnx.initializers.normal((hidden * len(width)) ** -0.5)
             encoder = FeatureEncoder(

@@ -28,6 +28,8 @@ WIDTH, CLASSES = 64, 8
 LAYOUTS = ["single", "halo4-random", "grid2x2", "sequence4", "batch4"]
 OPTIONS = {
     "GAT": {"heads": 2, "attention_dropout": 0.1},
+    "GINE": {"layers": 1},
+    "GPS": {"heads": 4, "layers": 1, "attention": "sparse"},
     "GT": {"heads": 4, "layers": 1},
     "Graphormer": {"heads": 4, "layers": 1},
     "APPNP": {"hops": 2},
@@ -114,10 +116,12 @@ def edges_times_width(executable, graph):
 # Each model meets each layout on one of the GPUs, by turns, and on the other under `-m slow`.
 STEPS = [
     (slow if (i + j + k) % 2 else pytest.param)(name, where, gpu)
-    for i, name in enumerate(models.__all__)
+    for i, name in enumerate(one for one in models.__all__ if one not in ("GINE", "GPS"))
     for j, where in enumerate(LAYOUTS)
     for k, gpu in enumerate(["t4", "h100"])
 ]
+# These two are made of GIN's sums and GT's attention, so one layout each is enough.
+STEPS += [("GINE", "halo4-random", "t4"), ("GPS", "sequence4", "h100")]
 
 
 @pytest.mark.parametrize(("name", "where", "gpu"), STEPS)
@@ -125,7 +129,8 @@ def test_each_step_calls_our_kernels_and_holds_no_edges_times_width(name, where,
     graph = laid_out(where)
     step = compiled(gpu, *training(make_model(name)), graph)
     passes = {"attention forward", "attention by_receiver", "attention by_sender"}
-    assert calls(step) == (passes if name in ATTENDING else {"product sums"})
+    expected = passes if name in ATTENDING else {"product sums"}
+    assert calls(step) == (expected | passes if name == "GPS" else expected)
     assert not edges_times_width(step, graph)
     assert "cusparse" not in step.as_text()
 

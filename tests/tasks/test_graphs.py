@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from flax import nnx
 
-from jgraph import InputError
+from jgraph import InputError, predict
 from jgraph.__main__ import main
 from jgraph.config.model import MODELS
 from jgraph.loaders.prefetch import prefetched
@@ -163,6 +163,29 @@ def test_missing_labels_values_and_integer_features_are_learned(tmp_path, model,
     assert result.test_score < 3 if metric == "mae" else result.test_score > 0.95
 
 
+def test_a_label_that_only_the_bonds_tell_is_learned_and_predicted(tmp_path):
+    y = np.arange(40) % 2
+    pairs = {"x": np.zeros((80, 1), int), "edge_index": np.arange(80).reshape(40, 2).T, "y": y}
+    data = save_graphs(tmp_path / "g.npz", [2] * 40, **pairs, edge_attr=y[:, None])
+    settings = {"model": "gine", "layers": 1, "random_walk": 2, "dropout": 0.0, "lr": 0.03}
+    train(data, tmp_path / "run", **settings, epochs=10, eval_every=10)
+    assert list(predict(tmp_path / "run", data, devices=1).prediction) == list(y)
+    bare = save_graphs(tmp_path / "bare.npz", [2] * 40, **pairs, edge_attr=None)
+    with pytest.raises(InputError, match="takes 1 integer edge features, but the graph has none"):
+        predict(tmp_path / "run", bare, devices=1)
+
+
+@pytest.mark.parametrize(
+    ("model", "edge_inputs", "is_read"),
+    [("gt", None, False), ("gt", "auto", True), ("gps", None, True), ("gine", "none", False)],
+)
+def test_edge_features_are_read_or_else_that_is_said(data, model, edge_inputs, is_read):
+    config = graphs.Config(data=data, model=model, edge_inputs=edge_inputs, **SMALL | {"layers": 1})
+    job = graphs.make_job(graphs.load(config), graphs.checked(config))
+    assert (job.model.network.edge_encoder is not None) == is_read
+    assert ("edge features are not used" in job.notes[-1]) != is_read
+
+
 def test_one_class_in_a_split_of_any_fold_gives_accuracy(tmp_path):
     config = graphs.Config(data=save_graphs(tmp_path / "g.npz", y=np.arange(24) > 20), folds=5)
     metrics = {
@@ -202,6 +225,12 @@ def test_folds_test_each_graph_once(tmp_path, capsys):
         ("--model gt --reform random --tuner --threshold 0.1", "cannot go with --tuner"),
         ("--model graphormer --attention flash --path-bias distance", "--path-bias needs"),
         ("--model graphormer --undirected --path-bias edge", "needs edge features"),
+        ("--edge-inputs auto --model gin", "--edge-inputs needs --model gine or gps or gt"),
+        ("--model gt --edge-inputs auto --attention full", "attention to follow the edges"),
+        ("--model gt --edge-inputs auto --reform random", "cannot go with --reform"),
+        ("--model gine --edge-inputs auto --undirected", "cannot go with --undirected"),
+        ("--model gps --attention sparse --reform densest", "--reform needs --model"),
+        ("--model gine --virtual-node --layers 1", "needs --layers of 2 or more"),
         ("--folds 30", "more than the 24 labelled graphs"),
         ("--fold 1", "--fold 1 needs --folds"),
         ("--schedule polynomial --warmup 100", "takes all 100 updates"),

@@ -1,0 +1,61 @@
+"""The graph isomorphism layer with edge features, of Hu et al."""
+
+import chex
+import jax
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jgraph.errors import check_positive
+from jgraph.layers.dense import dense_of_batch
+from jgraph.ops.aggregate import aggregate
+from jgraph.ops.edge_features import sum_rectified
+from jgraph.sharding.shard import AnyGraph, as_graph
+
+
+class GINELayer(nnx.Module):
+    """GINE, of "Strategies for Pre-training Graph Neural Networks" (Hu et al., 2020), with ε = 0.
+
+    Node v gets Dense(ReLU(Dense(x[v] + Σ ReLU(x[u] + edges[e])))), where the sum is over its
+    in-edges e = u → v.
+
+    Args:
+        in_width: the width of the nodes' rows and of the edges'.
+        out_width: the width of both dense layers' outputs.
+        use_bias: whether the second dense layer has a bias, which a BatchNorm would cancel.
+        dtype: the type of the activations. Parameters stay float32.
+    """
+
+    def __init__(
+        self,
+        in_width: int,
+        out_width: int,
+        *,
+        use_bias: bool = True,
+        dtype: DTypeLike | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        check_positive(in_width=in_width, out_width=out_width)
+        self.first = nnx.Linear(in_width, out_width, dtype=dtype, rngs=rngs)
+        self.second = nnx.Linear(out_width, out_width, use_bias=use_bias, dtype=dtype, rngs=rngs)
+
+    def __call__(
+        self,
+        graph: AnyGraph,
+        x: Float[Array, "nodes in_width"],
+        weights: Float[Array, "edges"] | None = None,
+        *,
+        edges: Float[Array, "edges in_width"] | None = None,
+    ) -> Float[Array, "nodes out_width"]:
+        """`weights` multiply the messages. Both they and `edges` are laid out by `put_edges`.
+
+        Without `edges` a message is ReLU(x[u]), and no array of edges × width is held.
+        """
+        chex.assert_shape(x, (None, self.first.in_features))
+        graph = as_graph(graph, x)
+        if edges is None:
+            total = aggregate(graph, jax.nn.relu(x), weights)
+        else:
+            total = sum_rectified(graph, x, edges, weights)
+        inner = jax.nn.relu(dense_of_batch(graph, self.first, x + total))
+        return dense_of_batch(graph, self.second, inner)
