@@ -6,6 +6,8 @@ from jgraph.layers.dropout import Dropout
 from jgraph.layers.gat import GATLayer
 from jgraph.layers.gcn import GCNLayer, gcn_propagate
 from jgraph.layers.gin import GINLayer
+from jgraph.layers.gine import GINELayer
+from jgraph.layers.gps import GPSLayer
 from jgraph.layers.sage import SAGELayer
 
 __all__ = [
@@ -13,7 +15,9 @@ __all__ = [
     "Dropout",
     "GATLayer",
     "GCNLayer",
+    "GINELayer",
     "GINLayer",
+    "GPSLayer",
     "Linear",
     "SAGELayer",
     "gcn_propagate",
