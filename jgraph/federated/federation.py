@@ -36,6 +36,7 @@ class Federation:
         selected: how many clusters train in a round; by default all.
         fixed: keep clusters of consecutive clients, instead of drawing them in each round.
         passes: how often a client goes through its samples in its turn.
+        steps: in place of `passes`, how many batches each client takes, whatever its size.
         drop_last: leave out the partial batch that ends a pass.
         counts: how many samples each row stands for, if not 1. The mask then holds these.
     """
@@ -47,6 +48,7 @@ class Federation:
     selected: int | None = None
     fixed: bool = False
     passes: int = 1
+    steps: int | None = None
     drop_last: bool = False
     counts: np.ndarray | None = None
     seed: int = 0
@@ -56,6 +58,10 @@ class Federation:
         check_positive(
             clients=clients, batch_size=self.batch_size, cluster_size=size, passes=self.passes
         )
+        if self.steps is not None:
+            check_positive(steps=self.steps)
+            if self.passes != 1:
+                raise InputError("`steps` takes the place of `passes`, so give only one of them")
         for own in map(np.asarray, self.shares):
             if own.ndim != 1 or (own.size and (own.dtype.kind not in "iu" or own.min() < 0)):
                 raise InputError(f"a share must list row numbers from 0, not {own!r:.60}")
@@ -95,15 +101,16 @@ class Federation:
         Masked places repeat a row of their own step, so that no client reads another's data.
         """
         clusters, size = self.clusters(round), self.batch_size
-        shape = self.slots, self.passes * np.sort(self._batches)[-self.cluster_size :].sum()
+        shape = self.slots, np.sort(self._turns)[-self.cluster_size :].sum()
         rows = np.full((*shape, size), -1, np.int32)
         clients, ends_pass = np.zeros(shape, np.int32), np.zeros(shape, bool)
         for slot, cluster in enumerate(clusters):
             step = 0
             for client in cluster[self._batches[cluster] > 0]:
                 rng = np.random.default_rng([self.seed, round, 1 + client])
-                for _ in range(self.passes):
-                    own = slice(step, step := step + self._batches[client])
+                end = step + self._turns[client]
+                while step < end:
+                    own = slice(step, step := min(step + self._batches[client], end))
                     order = rng.permutation(self.shares[client])[: rows[slot, own].size]
                     rows[slot, own].flat[: len(order)] = order
                     clients[slot, own], ends_pass[slot, step - 1] = client, True
@@ -117,6 +124,12 @@ class Federation:
     def _samples(self) -> np.ndarray:
         counts = self.counts
         return np.array([len(own) if counts is None else counts[own].sum() for own in self.shares])
+
+    @cached_property
+    def _turns(self) -> np.ndarray:
+        """The steps that each client takes in a round."""
+        batches = self._batches
+        return self.passes * batches if self.steps is None else self.steps * (batches > 0)
 
     @cached_property
     def _batches(self) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Networks and augmentations for the small images of federated training."""
+"""Networks and augmentations for the images of federated training."""

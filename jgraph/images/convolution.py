@@ -1,7 +1,7 @@
-"""A convolution with its BatchNorm."""
+"""A convolution with its BatchNorm or GroupNorm."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +14,27 @@ from jaxtyping import Array, Bool, Float
 from jgraph.layers import BatchNorm
 
 Pixels = Float[Array, "images height width channels"]
+ImageNorm = Literal["batch", "group"]
+_MOST_GROUPS = 32
 
 
 class Convolution(nnx.Module):
-    """Without a bias, and followed by BatchNorm over the images that the mask keeps."""
+    """Without a bias, and followed by a norm. BatchNorm counts the images that the mask keeps."""
 
     def __init__(
-        self, widths: tuple[int, int], size: int, stride: int, dtype: DTypeLike, rngs: nnx.Rngs
+        self,
+        widths: tuple[int, int],
+        size: int,
+        stride: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        norm: ImageNorm = "batch",
     ) -> None:
         # JAX's generator would be compiled for each shape, which takes longer than a small run.
         rng = np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
         kernel = rng.normal(0, (2 / widths[1]) ** 0.5 / size, (size, size, *widths))
         self.kernel = nnx.Param(jax.device_put(kernel.astype(np.float32)))
-        self.norm = BatchNorm(widths[1])
+        self.norm = BatchNorm(widths[1]) if norm == "batch" else _group_norm(widths[1], rngs)
         self.stride, self.dtype = stride, dtype
 
     def __call__(self, x: Pixels, mask: Bool[Array, "images"], relu: bool = False) -> Pixels:
@@ -34,9 +42,20 @@ class Convolution(nnx.Module):
         if len(kernel) > 1:
             x = convolve(x, kernel, self.stride)
         else:
+            x = x[:, :: self.stride, :: self.stride]
             x = (x.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+        if isinstance(self.norm, nnx.GroupNorm):
+            x = self.norm(x).astype(self.dtype)
+            return jax.nn.relu(x) if relu else x
         real = jnp.repeat(mask, x.shape[1] * x.shape[2])
         return self.norm._normalised(x.reshape(len(real), -1), real, relu).reshape(x.shape)
+
+
+def _group_norm(width: int, rngs: nnx.Rngs) -> nnx.GroupNorm:
+    """Wu and He's 32 groups, or else the most that share the channels with two or more each."""
+    fitting = (one for one in range(1, min(_MOST_GROUPS, width // 2) + 1) if width % one == 0)
+    groups = max(fitting, default=1)
+    return nnx.GroupNorm(width, groups, epsilon=1e-5, use_fast_variance=False, rngs=rngs)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

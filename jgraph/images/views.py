@@ -14,8 +14,6 @@ from jgraph.images import policies
 from jgraph.images.convolution import Pixels
 from jgraph.images.operations import Image
 
-_PADDING = 4
-
 
 @dataclass(frozen=True, kw_only=True)
 class Views:
@@ -45,7 +43,7 @@ class Views:
     def _view(self, image: Any, keys: PRNGKeyArray) -> Image:
         shape, side = image.shape, len(image)
         if self.crop:
-            padded = pix.pad_to_size(image, *[side + 2 * _PADDING] * 2)
+            padded = pix.pad_to_size(image, *[side + 2 * (side // 8)] * 2)
             image = pix.random_crop(keys[0], padded, shape)
         if self.flip:
             image = pix.random_flip_left_right(keys[1], image)

@@ -14,6 +14,7 @@ from jgraph.config.data import FileSettings
 from jgraph.config.fields import naming_flags, option, refuse
 from jgraph.config.parallel import PlacementSettings, make_layout, on_this_machine, use_kernels
 from jgraph.data import Dataset
+from jgraph.data.images import Images
 from jgraph.data.io.tabular.options import ROLES, TableOptions
 from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
@@ -119,7 +120,10 @@ def table(
         flags = config.given_for_tables()
         if flags and dataset is not None:
             raise InputError(f"`{min(flags)}` is for files of tables")
-        source = dataset or sources.read(
+        source: Dataset | Images | None = dataset
+        if source is None and inference.level == "images":
+            source = federated.own_images(_files(config, trained, schema), labelled=False)
+        source = source or sources.read(
             _files(config, trained, schema),
             encodings=schema.encodings or [],
             level=level,

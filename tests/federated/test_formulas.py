@@ -8,7 +8,7 @@ from scipy.special import rel_entr, softmax
 from scipy.stats import entropy
 
 from jgraph.federated.ensemble import co_training_weight, disagreement, vote
-from jgraph.federated.sgd import Rate, sgd
+from jgraph.federated.optimizer import Rate, sgd
 from tests.support import assert_close, normal
 
 LOGITS = 2 * normal(0, 3, 4, 5)

@@ -1,14 +1,12 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, 2009), in their binary and their Python versions."""
 
-import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from jgraph.data.checks import reading
 from jgraph.data.dataset import SPLITS
+from jgraph.data.images import Images
 from jgraph.data.io.pickles import read_pickle
 from jgraph.data.transforms import stratified_split
 from jgraph.errors import InputError
@@ -16,38 +14,6 @@ from jgraph.errors import InputError
 MARKERS = "data_batch_[1-5]*", "test_batch*", "train.bin", "test.bin", "meta"
 _SIDE = 32
 _PIXELS = 3 * _SIDE**2
-
-
-@dataclass(frozen=True, eq=False)
-class Images:
-    name: str
-    pixels: np.ndarray
-    """uint8 [images, 32, 32, 3]."""
-    labels: np.ndarray
-    splits: Mapping[str, np.ndarray]
-    classes: int
-    class_names: tuple[str, ...] | None = None
-    level = "images"
-    notes = ()
-
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each channel's mean and deviation over the training images, on a scale of 0 to 1."""
-        channels, levels = self.pixels[self.splits["train"]].reshape(-1, 3).T, np.arange(256) / 255
-        shares = np.stack([np.bincount(one, minlength=256) / len(one) for one in channels])
-        mean = shares @ levels
-        deviation = np.sqrt(np.sum(shares * (levels - mean[:, None]) ** 2, 1))
-        return mean.astype(np.float32), np.where(deviation > 0, deviation, 1).astype(np.float32)
-
-    def digest(self) -> str:
-        arrays = self.pixels, self.labels, *self.splits.values()
-        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
-
-    def describe(self) -> str:
-        return repr(self)
-
-    def __repr__(self) -> str:
-        sizes = "/".join(f"{self.splits[name].sum():,}" for name in SPLITS)
-        return f"{self.name}: {len(self.labels):,} images, {self.classes} classes, split {sizes}"
 
 
 def read(folder: Path) -> Images:

@@ -8,22 +8,24 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
+from jgraph.config.data import FileSettings
 from jgraph.config.fields import naming_flags
 from jgraph.config.parallel import (
     device_count,
     use_kernels,
 )
-from jgraph.data import Dataset
-from jgraph.data.datasets.cifar import Images
+from jgraph.data import Dataset, transforms
+from jgraph.data.images import Images
 from jgraph.data.schema import DataSchema, Signature
 from jgraph.data.transforms.pipeline import GraphSetPipeline, NodePipeline
 from jgraph.errors import InputError
 from jgraph.inference.forward import Inference
 from jgraph.inference.saved_run import SavedRun
 from jgraph.tasks import sources
-from jgraph.tasks.federated.config import Config, checked, without_effect
-from jgraph.tasks.federated.examples import Examples, ImageExamples
+from jgraph.tasks.federated.config import Config, checked, image_side, without_effect
+from jgraph.tasks.federated.examples import Examples
 from jgraph.tasks.federated.graph_examples import GraphExamples, NodeExamples
+from jgraph.tasks.federated.image_examples import ImageExamples
 from jgraph.tasks.federated.trainer import FederatedTrainer
 from jgraph.tasks.federated.voting import ImageInference, Voting
 from jgraph.tasks.job import Task, finished
@@ -32,7 +34,7 @@ from jgraph.tasks.presets.federated import FEDERATED_PRESETS
 from jgraph.training import result
 from jgraph.training.loop import Loop
 from jgraph.training.objective import Row
-from jgraph.training.run_folder import Duration
+from jgraph.training.run_folder import Duration, StoredRun
 from jgraph.training.train_state import TrainState
 
 __all__ = ["Config", "Result", "preset", "run"]
@@ -62,7 +64,7 @@ def run(config: Config) -> Result:
     device_count(config, config.layout == "single")  # Before the kernels start JAX.
     with use_kernels(config), naming_flags(config):
         source = load(config)
-        examples = deal(source, config)
+        examples = deal(source, config, StoredRun(config.out).saved_epochs() > 0)
         examples.make_member(nnx.Rngs(0))  # Wrong sizes are refused before a folder is made.
         config, task = examples.config, Task("federated", source, Result, _KEPT_CHECKPOINTS)
         folder = task.folder(config, _schema(source, examples))
@@ -79,19 +81,35 @@ def run(config: Config) -> Result:
 
 
 def load(config: Config) -> Dataset | Images:
-    return sources.read_for_run(
-        config, config.out, target=config.target, split_index=config.split_index
-    )
+    if (images := own_images(config, labelled=True)) is None:
+        return sources.read_for_run(
+            config, config.out, target=config.target, split_index=config.split_index
+        )
+    if config.split_index or config.target not in (None, "classes"):
+        raise InputError(
+            f"the images of {config.data} have one split, and their labels are classes"
+        )
+    return images
 
 
-def deal(source: Dataset | Images, config: Config) -> Examples:
+def own_images(files: FileSettings, labelled: bool) -> Images | None:
+    """None if the data is no folder, archive or table of image files."""
+    from jgraph.data.io.images.read import read_images  # It loads pandas.
+
+    return read_images(files.data, files, labelled)
+
+
+def deal(source: Dataset | Images, config: Config, is_resumed: bool = False) -> Examples:
     """Check the settings against the data, and deal it to the clients."""
-    return _examples(source, checked(config, source.level))
+    if config.model is None and isinstance(source, Images) and source.ids is not None:
+        config = replace(config, model="resnet18")
+    return _examples(source, checked(config, source.level), is_resumed)
 
 
-def _examples(source: Dataset | Images, config: Config) -> Examples:
+def _examples(source: Dataset | Images, config: Config, is_resumed: bool) -> Examples:
     if isinstance(source, Images):
-        return ImageExamples(sources.with_split(source, config, config.seed, config.out), config)
+        images = sources.with_split(source, config, config.seed, config.out)
+        return ImageExamples(images, config, is_resumed)
     dataset, steps = (
         sources.with_split(source, config, config.seed, config.out),
         _pipeline(config, source.level),
@@ -101,10 +119,16 @@ def _examples(source: Dataset | Images, config: Config) -> Examples:
     return NodeExamples(steps.transform(dataset), config)
 
 
+class _RescalingPipeline(NodePipeline):
+    def transform(self, dataset: Dataset) -> Dataset:
+        dataset = super().transform(dataset)
+        return transforms.rescaled(dataset) if dataset.width else dataset
+
+
 def _pipeline(config: Config, level: str) -> GraphSetPipeline | NodePipeline:
     if level == "graphs":
         return GraphSetPipeline(undirected=config.undirected)
-    return NodePipeline(
+    return (_RescalingPipeline if config.rescale else NodePipeline)(
         without_features="degrees", undirected=config.undirected, unit_rows=config.unit_rows
     )
 
@@ -126,7 +150,9 @@ def inference(saved: SavedRun) -> Inference:
     assert signature is not None
     make_model = partial(Voting, saved, trained)
     if signature.level == "images":
-        return ImageInference(saved.schema, make_model, batch_size=trained.eval_batch_size)
+        return ImageInference(
+            saved.schema, make_model, batch_size=trained.eval_batch_size, side=image_side(trained)
+        )
     size = trained.batch_size if signature.level == "graphs" else None
     return Inference(
         saved.schema, make_model, _pipeline(trained, signature.level), size, trained.heads
@@ -140,7 +166,7 @@ def saved_scores(saved: SavedRun, **files: Any) -> tuple[str, Row]:
     source = load(config)
     if source.digest() != saved.data_digest:
         raise InputError(f"{saved.path} was trained on other data ({trained.data})")
-    trainer = FederatedTrainer(_examples(source, config))
+    trainer = FederatedTrainer(_examples(source, config, is_resumed=True))
     saved.restore(model := trainer.train_state.model())
     trainer.train_state.state = TrainState(model).state
     return source.name, trainer.scores("val") | trainer.scores("test")

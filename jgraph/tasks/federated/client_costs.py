@@ -29,7 +29,8 @@ def client_costs(examples: Examples, member: Any) -> dict[str, int]:
 
     batch = jax.eval_shape(take, examples.arrays)
     memory = peak_bytes(jax.jit(jax.grad(loss)).lower(*train_state.state[:2], batch).compile())
-    memory += _bytes(train_state.state.params) * (config.momentum > 0)
+    moments = 2 if config.optimizer == "adam" else int(config.momentum > 0)
+    memory += moments * _bytes(train_state.state.params)
     model = _bytes(nnx.state(member, (nnx.Param, nnx.BatchStat)))
     if not (config.split_training and isinstance(member, ResNet)):
         return {
@@ -43,7 +44,7 @@ def client_costs(examples: Examples, member: Any) -> dict[str, int]:
     )
     activation, logits = _bytes(output) // len(output), 4 * examples.dataset.classes
     # As the main client it runs the others' stems too. It has their momentum and gradients.
-    memory += (members - 1) * (3 * stem + 2 * _bytes(output))
+    memory += (members - 1) * ((2 + max(moments, 1)) * stem + 2 * _bytes(output))
     samples = work.mask.sum() / examples.federation.clusters(0).size
     # There and back, once as the main client and once as each other one's proxy.
     exchanged = 4 * (members - 1) * samples * (activation + logits)

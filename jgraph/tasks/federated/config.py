@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
+import optax
 from jax.sharding import Mesh
 
 from jgraph.config import fields
@@ -25,19 +26,22 @@ from jgraph.config.validate import unused_by_model
 from jgraph.distributed.devices import connected_mesh, take_devices
 from jgraph.errors import InputError
 from jgraph.federated.ensemble import CoTraining, Vote
-from jgraph.federated.sgd import Mode, Rate
+from jgraph.federated.optimizer import Mode, Rate, adam, sgd
 from jgraph.federated.shares import Sharing
-from jgraph.images.resnet import Family
+from jgraph.images.resnet import CifarFamily, Family, ImageNetFamily
+from jgraph.models.stack import Norm
 from jgraph.ops.aggregate import Reduce
 from jgraph.sharding.clients import Loop
 
 _IMAGES, _GRAPHS = get_args(Family), get_args(ModelName)
+_CIFAR_NETS, _IMAGENET_NETS = get_args(CifarFamily), get_args(ImageNetFamily)
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "images": {"model": "wideresnet", "batch_size": 128, "mixup": 0.2},
     "graphs": {"model": "gin", "hidden": 64, "layers": 4, "dropout": 0.1, "batch_size": 32},
     "nodes": {"model": "gcn", "hidden": 64, "layers": 2, "dropout": 0.5},
     "wideresnet": {"hidden": 128, "layers": 16},
     "resnet": {"hidden": 16, "layers": 110},
+    **{name: {"hidden": 64} for name in _IMAGENET_NETS},
 }
 _BY_SAMPLE = "client_split", "batch_size", "eval_batch_size", "accumulate", "pool"
 _OF_SEVERAL = (
@@ -67,8 +71,10 @@ class RoundSettings:
     """How many clusters train in a round; by default all."""
     clusters: Literal["random", "fixed"] = "random"
     """Whether clusters are drawn anew in each round."""
-    fed_epochs: int = option(1, minimum=1)
+    fed_epochs: int = option(1, minimum=1, local_steps=[None])
     """The passes that a client makes over its data in its turn."""
+    local_steps: int | None = option(None, minimum=1)
+    """In place of passes, the batches that each client takes in its turn, whatever its size."""
     aggregation: Literal["unweighted", "weighted"] = "unweighted"
     """Whether the mean of the copies is weighted by their training samples."""
     client_split: Sharing = "iid"
@@ -83,9 +89,11 @@ class RoundSettings:
     """The images or graphs that are scored at a time."""
     accumulate: int = option(1, minimum=1)
     """The batches that make one update."""
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    """The clients'."""
     lr: float = option(0.1, minimum=0)
-    """The peak learning rate of SGD."""
-    momentum: float = option(0.9, minimum=0, below=1)
+    """The peak learning rate."""
+    momentum: float = option(0.9, minimum=0, below=1, optimizer=["sgd"])
     """Nesterov's. Each slot keeps its own from round to round."""
     reset_momentum: bool = False
     """Start each round without momentum."""
@@ -125,8 +133,10 @@ class ViewSettings:
 
     shared_views: bool = False
     """Give all members the same view of a batch."""
+    crop_size: int | None = _of_images(None, minimum=8, below=2049)
+    """The side that images are resized to: 32 for resnet and wideresnet, and else 224."""
     crop: bool = _of_images(True)
-    """Pad by 4 pixels, and crop at random."""
+    """Pad by an eighth of the side, and crop at random."""
     flip: bool = _of_images(True)
     """Mirror half of the images."""
     augment: Literal["auto", "rand", "none"] = _of_images("auto")
@@ -135,7 +145,7 @@ class ViewSettings:
     """rand: the operations' strength. At 10 they reach their full range."""
     erase_p: float = _of_images(0.5, minimum=0)
     """The chance that a square inside an image is zeroed."""
-    cutout: int = _of_images(0, minimum=0, below=33)
+    cutout: int = _of_images(0, minimum=0)
     """The side of a square that is always zeroed, and may cross the border."""
     mixup: float | None = _of_images(None, minimum=0)
     """Blend pairs of images by a share drawn from Beta(this, this); by default 0.2. 0 is off."""
@@ -152,12 +162,17 @@ class Config(
     """Train one model on simulated clients: on images, on whole graphs, or on one graph's parts."""
 
     data: str = option("", free=True)
-    """CIFAR-10 or CIFAR-100, or anything with classes that graphs or nodes takes."""
+    """A folder or table of images, CIFAR, or anything with classes that graphs or nodes takes."""
     model: Literal[Family, ModelName] | None = None  # type: ignore[assignment]
-    """By default wideresnet for images, gin for a set of graphs, and gcn for one graph."""
+    """By default resnet18 for image files, wideresnet for CIFAR, gin for a set of graphs, and gcn
+    for one graph."""
+    weights: str | None = option(None, model=_IMAGENET_NETS)
+    """Starting weights: a safetensors file, or a name on the hub such as timm/resnet18.a1_in1k."""
+    norm: Literal[Norm, "group"] = option("none", model=[*_IMAGES, *taking("norm")])  # type: ignore[assignment]
+    """The normalisation in gcn, graphsage and gat. A ResNet has batch, unless this is group."""
     hidden: int | None = changed(ModelSettings, "hidden", None)  # type: ignore[assignment]
     """The width before it is divided among members: 128 for wideresnet, 16 for resnet, else 64."""
-    layers: int | None = option(None, minimum=1, model=[*_IMAGES, *taking("layers")])  # type: ignore[assignment]
+    layers: int | None = option(None, minimum=1, model=[*_CIFAR_NETS, *taking("layers")])  # type: ignore[assignment]
     """By default 16 for wideresnet, 110 for resnet, 4 for a set of graphs, and 2 for one graph."""
     dropout: float | None = option(None, minimum=0, below=1, model=_GRAPHS)  # type: ignore[assignment]
     """By default 0.1 for a set of graphs, and 0.5 for one graph."""
@@ -169,6 +184,8 @@ class Config(
     """How the nodes' outputs become their graph's."""
     unit_rows: bool = False
     """On one graph, scale each node's features so that their absolute values sum to 1."""
+    rescale: bool = False
+    """On one graph, divide all features by one number, so that their unit does not matter."""
     undirected: bool = option(False, model=_GRAPHS)
     """Take each linked pair once in both directions."""
     layout: Literal["auto", "single", "clients"] = option("auto", free=True)
@@ -191,7 +208,9 @@ def without_effect(config: Config, level: str | None = None) -> dict[str, str]:
     if level == "nodes":
         reasons |= dict.fromkeys(_BY_SAMPLE, "has no part where each client has one subgraph")
     elif level is not None:
-        reasons |= dict.fromkeys(["partitioner", "unit_rows"], "is for one graph's nodes")
+        reasons |= dict.fromkeys(
+            ["partitioner", "unit_rows", "rescale"], "is for one graph's nodes"
+        )
     if level == "images":
         reasons["kernels"] = "is for graphs"
     if config.attention == "sparse":
@@ -228,6 +247,10 @@ def checked(config: Config, level: str) -> Config:
         )
     if (config.selected or 0) > (clusters := config.clients // config.split_factor):
         raise InputError(f"--selected {config.selected} is more than the {clusters} clusters")
+    if level == "images":
+        _check_for_images(config)
+    elif config.norm == "group":
+        raise InputError("--norm group is for images")
     if config.erase_p > 1:
         raise InputError(f"--erase-p is a chance, so at most 1, not {config.erase_p}")
     if config.end_lr > config.lr:
@@ -243,12 +266,33 @@ def checked(config: Config, level: str) -> Config:
     return replace(config, devices=devices, layout="single" if devices == 1 else "clients")
 
 
+def _check_for_images(config: Config) -> None:
+    side = image_side(config)
+    if config.norm == "layer":
+        raise InputError("--norm layer is for graphs; a ResNet takes batch or group")
+    if config.model in _CIFAR_NETS and side % 4:
+        raise InputError(f"--model {config.model} needs a --crop-size that 4 divides, not {side}")
+    if config.cutout > side:
+        raise InputError(
+            f"--cutout must be at most the images' side of {side}, not {config.cutout}"
+        )
+
+
+def image_side(config: Config) -> int:
+    return config.crop_size or (32 if config.model in _CIFAR_NETS else 224)
+
+
 def make_mesh(config: Config) -> Mesh:
     devices = take_devices(config.devices)
     members = math.gcd(config.split_factor, len(devices)) if config.split_training else 1
     if members == 1:
         return connected_mesh(devices, ("clients",))
     return connected_mesh(np.reshape(devices, (-1, members)), ("clients", "members"))
+
+
+def make_optimizer(settings: RoundSettings) -> optax.GradientTransformation:
+    decay = settings.weight_decay, settings.wd_all
+    return adam(*decay) if settings.optimizer == "adam" else sgd(settings.momentum, *decay)
 
 
 def make_rate(settings: RoundSettings) -> Rate:

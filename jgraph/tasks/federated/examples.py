@@ -1,20 +1,15 @@
-"""What federated clients hold, and how that is done for images."""
+"""What federated clients hold."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jgraph.data.collate import in_batches
-from jgraph.data.datasets.cifar import Images
 from jgraph.federated import Federation, share_out
-from jgraph.images import policies
-from jgraph.images.resnet import ResNet, member_width
-from jgraph.images.views import Views
 from jgraph.tasks.federated.config import Config
 from jgraph.tile import pad_to
 
@@ -47,11 +42,15 @@ class Examples(ABC):
     def call(self, member: Any, view: PyTree, mask: Array) -> Array:
         return member(view)
 
+    def check_taken(self) -> None:  # noqa: B027
+        """Raise what went wrong in `take`, inside a compiled function that has now ended."""
+
     def logits(self, rows: np.ndarray, of_batch: Callable[..., Array]) -> np.ndarray:
         """[members, rows, classes], by `of_batch(arrays, rows, mask)`."""
         size = min(self.config.eval_batch_size, len(self.dataset.labels))
         batches = (pad_to(own, size, -1) for own in in_batches(rows.astype(np.int32), size))
         found = [np.asarray(of_batch(self.arrays, own.clip(0), own >= 0)) for own in batches]
+        self.check_taken()
         return np.concatenate(found, 1)[:, : len(rows)]
 
     def _federate(self, shares: list[np.ndarray], size: int, **more: Any) -> Federation:
@@ -63,6 +62,7 @@ class Examples(ABC):
             selected=config.selected,
             fixed=config.clusters == "fixed",
             passes=config.fed_epochs,
+            steps=config.local_steps,
             seed=config.seed,
             **more,
         )
@@ -75,37 +75,3 @@ class Examples(ABC):
         return self._federate(
             [rows[own] for own in shares], config.batch_size or 1, drop_last=is_iid
         )
-
-
-class ImageExamples(Examples):
-    def __init__(self, images: Images, config: Config) -> None:
-        self.dataset, self.config, self.moments = images, config, images.moments()
-        self.federation = self._by_sample()
-        self.arrays = jax.device_put((images.pixels, images.labels))
-        policy = {"auto": policies.auto_augment(), "rand": policies.rand_augment(config.magnitude)}
-        self._views = Views(
-            crop=config.crop,
-            flip=config.flip,
-            policy=policy.get(config.augment),
-            moments=self.moments,
-            erase_chance=config.erase_p,
-            erase_areas=(0.0625, 0.1) if images.classes == 100 else (0.125, 0.2),
-            cutout=config.cutout,
-        )
-
-    def make_member(self, rngs: nnx.Rngs) -> ResNet:
-        return image_member(self.config, self.dataset.classes, rngs)
-
-    def take(self, arrays: PyTree, rows: Array, mask: Array, training: bool) -> ClientBatch:
-        return ClientBatch(arrays[0][rows], arrays[1][rows], mask)
-
-    def view(self, inputs: Array, key: PRNGKeyArray | None) -> Array:
-        return self._views(inputs, key)
-
-    def call(self, member: Any, view: Array, mask: Array) -> Array:
-        return member(view, mask)
-
-
-def image_member(config: Any, classes: int, rngs: nnx.Rngs) -> ResNet:
-    width = member_width(config.model, config.hidden, config.split_factor)
-    return ResNet(config.model, config.layers, width, classes, dtype=config.dtype, rngs=rngs)

@@ -13,12 +13,11 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jgraph.distributed.arrays import to_devices, to_local
 from jgraph.federated import Rounds, ensemble
-from jgraph.federated.sgd import sgd
 from jgraph.images.views import Mixup
 from jgraph.layers.stacked import Stacked
 from jgraph.sharding.clients import Clients
 from jgraph.tasks.federated.client_costs import client_costs
-from jgraph.tasks.federated.config import make_mesh, make_rate
+from jgraph.tasks.federated.config import make_mesh, make_optimizer, make_rate
 from jgraph.tasks.federated.examples import Examples
 from jgraph.training import diagnostics
 from jgraph.training.checkpoints import filled_from, flat
@@ -40,7 +39,7 @@ class FederatedTrainer(Hook):
         self.train_state = Rounds(
             Stacked([examples.make_member(rngs) for _ in range(config.split_factor)]),
             self.loss,
-            sgd(config.momentum, config.weight_decay, config.wd_all),
+            make_optimizer(config),
             examples.federation.slots,
             mesh=mesh,
             weighted=config.aggregation == "weighted",
@@ -84,6 +83,7 @@ class FederatedTrainer(Hook):
         inputs = self.inputs(epoch - 1)
         preparing = time.perf_counter() - start
         report = self.train_state.run(*inputs)
+        self.examples.check_taken()
         row: Row = {"loss": report.loss, "rate": as_float(self._rate(epoch - 1))}
         row |= {"failed": report.failed, "seconds": preparing + report.seconds}
         return row | {"bytes": report.bytes_sent}

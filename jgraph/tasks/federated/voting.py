@@ -1,5 +1,6 @@
 """Predicting with a federated run's ensemble."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jgraph.data import Dataset
 from jgraph.data.collate import in_batches
-from jgraph.data.datasets.cifar import Images
+from jgraph.data.images import Images
 from jgraph.distributed.arrays import to_devices
 from jgraph.errors import InputError
 from jgraph.federated.ensemble import member_logits, vote
@@ -21,8 +22,8 @@ from jgraph.inference.saved_run import SavedRun
 from jgraph.layers.stacked import Stacked
 from jgraph.sharding import Layout
 from jgraph.tasks.federated.config import Config
-from jgraph.tasks.federated.examples import image_member
 from jgraph.tasks.federated.graph_examples import graph_member
+from jgraph.tasks.federated.image_examples import image_member
 from jgraph.tile import pad_to
 
 
@@ -46,19 +47,23 @@ class Voting(nnx.Module):
         return vote(member_logits(self.members, lambda member, _: member(*inputs)), *self.rule)
 
 
+@dataclass(frozen=True, kw_only=True)
 class ImageInference(Inference):
+    side: int
+
     def table(self, source: Dataset | Images, layout: Layout, request: Any) -> pd.DataFrame:
         if not isinstance(source, Images):
             raise InputError(f"the model takes images, unlike {source}")
         mesh, (mean, deviation) = getattr(layout, "mesh", None), self.schema.moments
-        size = self.batch_size or 1
+        size = min(self.batch_size or 1, len(source.labels))
         size += -size % (1 if mesh is None else mesh.size)
         by_image = None if mesh is None else NamedSharding(mesh, PartitionSpec(mesh.axis_names))
         logits = compiled_for_evaluation(
             self.make_model(),
             lambda model, x: model((x / 255 - mean) / deviation, jnp.ones(size, bool)),
         )
-        batches = (pad_to(pixels, size) for pixels in in_batches(source.pixels, size))
+        rows = np.arange(len(source.labels))
+        batches = (pad_to(source.squares(own, self.side), size) for own in in_batches(rows, size))
         found = np.concatenate([logits(to_devices(pixels, by_image)) for pixels in batches])
-        rows = np.arange(len(source.pixels))
-        return tables.of_labels(rows, found[rows], "classes", self.schema.class_names)
+        ids = rows if source.ids is None else np.array(source.ids, object)
+        return tables.of_labels(ids, found[rows], "classes", self.schema.class_names)

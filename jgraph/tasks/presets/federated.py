@@ -19,6 +19,13 @@ FEDERATED_PRESETS: dict[str, Preset] = {
         | {"slow_start": 1, "weight_decay": 5e-4, "eval_every": 2, "co_warmup": 4}
         | {"crop": False, "augment": "none", "mixup": 0.0, "erase_p": 0.0},
     },
+    "cifar10-finetune": {
+        "*": _SMALL
+        | {"model": "resnet18", "weights": "timm/resnet18.a1_in1k", "crop_size": 64}
+        | {"optimizer": "adam", "lr": 1e-3, "slow_start": 0, "weight_decay": 0.0}
+        | {"batch_size": 32, "rounds": 3}
+        | {"crop": False, "augment": "none", "mixup": 0.0, "erase_p": 0.0},
+    },
     "nci1": {"*": _SMALL | {"model": "gin", "rounds": 100, "lr": 0.05}},
     "cora": {
         "*": _SMALL

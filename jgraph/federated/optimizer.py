@@ -1,4 +1,4 @@
-"""FedDCT's optimiser and its learning rates."""
+"""The clients' optimisers, and FedDCT's learning rates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,16 +13,23 @@ Mode = Literal["cos", "poly", "htd", "step", "exponential"]
 
 def sgd(momentum: float, weight_decay: float, decay_all: bool) -> optax.GradientTransformation:
     """Nesterov's, at a rate of 1. Biases and norms' scales are decayed only if `decay_all`."""
+    return optax.chain(
+        _decay(weight_decay, decay_all), optax.sgd(1.0, momentum or None, nesterov=True)
+    )
 
+
+def adam(weight_decay: float, decay_all: bool) -> optax.GradientTransformation:
+    """At a rate of 1. The decay is added to the gradient, as in `sgd`."""
+    return optax.chain(_decay(weight_decay, decay_all), optax.adam(1.0))
+
+
+def _decay(weight_decay: float, decay_all: bool) -> optax.GradientTransformation:
     def decayed(params: Any) -> dict[str, bool]:
         return {
             name: decay_all or name.rpartition(".")[2] not in ("bias", "scale") for name in params
         }
 
-    return optax.chain(
-        optax.add_decayed_weights(weight_decay, decayed),
-        optax.sgd(1.0, momentum or None, nesterov=True),
-    )
+    return optax.add_decayed_weights(weight_decay, decayed)
 
 
 @dataclass(frozen=True)
