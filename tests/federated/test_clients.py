@@ -60,3 +60,13 @@ def test_partial_batches_are_dropped_on_request():
 def test_refusals(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.filterwarnings("ignore:1 of the 3 clients")
+def test_local_steps_are_the_same_for_clients_of_any_size():
+    shares = [np.arange(3), np.arange(3, 23), np.arange(0)]
+    work = Federation(shares, 2, cluster_size=3, steps=5).work(0)
+    small, large = (work.batches[work.mask & (work.clients == c)[..., None]] for c in (0, 1))
+    assert work.mask.shape == (1, 10, 2) and work.mask.any(2).all()
+    assert sorted(small[:3]) == sorted(small[3:6]) == [0, 1, 2] and len(small) == 8
+    assert len(set(large)) == 10 and set(large) <= set(shares[1])

@@ -8,7 +8,7 @@ from scipy.special import rel_entr, softmax
 from scipy.stats import entropy
 
 from jgraph.federated.ensemble import co_training_weight, disagreement, vote
-from jgraph.federated.optimizer import Rate, sgd
+from jgraph.federated.optimizer import Rate, adam, sgd
 from tests.support import assert_close, normal
 
 LOGITS = 2 * normal(0, 3, 4, 5)
@@ -67,3 +67,13 @@ def test_biases_and_scales_are_decayed_only_on_request(decay_all):
     updates, _ = optimizer.update(dict.fromkeys(params, 1.0), optimizer.init(params), params)
     exempt = -1.9 * (1.2 if decay_all else 1)
     assert_close(updates, {"a.kernel": -1.9 * 1.2, "a.bias": exempt, "norm.scale": exempt})
+
+
+def test_adam_follows_its_formula_with_the_decay_in_the_gradient():
+    params, optimizer = {"a.kernel": 2.0, "a.bias": 2.0}, adam(0.5, False)
+    state = optimizer.init(params)
+    for gradient in 1.0, -3.0:
+        updates, state = optimizer.update(dict.fromkeys(params, gradient), state, params)
+    for name, (first, second) in {"a.kernel": (2, -2), "a.bias": (1, -3)}.items():
+        mean, square = (0.9 * first + second) / 1.9, (0.999 * first**2 + second**2) / 1.999
+        assert_close(updates[name], -mean / square**0.5, 1e-4)

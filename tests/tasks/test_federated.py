@@ -18,7 +18,7 @@ from jgraph.tasks import federated
 from jgraph.tasks.federated.config import make_mesh
 from jgraph.tasks.federated.trainer import FederatedTrainer
 from jgraph.tasks.presets.federated import FEDERATED_PRESETS
-from tests.support import assert_close, save_cifar, save_graphs, save_npz, slow
+from tests.support import ROOT, assert_close, save_cifar, save_graphs, save_npz, slow
 
 SMALL = {"clients": 2, "hidden": 8, "slow_start": 0, "progress": False, "devices": 1}
 
@@ -119,6 +119,13 @@ def test_every_model_has_a_loss_on_both_kinds_of_client(tmp_path, model):
         ("images", "--co-weight 1", "--co-weight needs --split-factor"),
         ("images", "--split-factor 3", "does not divide"),
         ("images", "--split-factor 4 --selected 6", "more than the 5 clusters"),
+        ("images", "--crop-size 30", "--crop-size that 4 divides"),
+        ("images", "--crop-size 16 --cutout 17", "side of 16"),
+        ("images", "--model resnet18 --layers 11", "--layers needs --model"),
+        ("images", "--weights a.safetensors", "--weights needs --model resnet18"),
+        ("nodes", "--norm group", "--norm group is for images"),
+        ("nodes", "--optimizer adam --momentum 0.5", "--momentum needs --optimizer sgd"),
+        ("nodes", "--fed-epochs 2 --local-steps 2", "cannot go with --local-steps"),
         ("graphs", "--mixup 0.2", "--mixup needs --model resnet or wideresnet"),
         ("graphs", "--partitioner random", "one graph's nodes"),
         ("nodes", "--batch-size 4", "one subgraph"),
@@ -132,6 +139,47 @@ def test_refusals_leave_no_folder(tmp_path, capsys, data, flags, message):
     out = tmp_path / "run"
     assert main(["federated", "--data", str(path), "--out", str(out), *flags.split()]) == 2
     assert message in capsys.readouterr().err and not out.exists()
+
+
+def dealt(data, **given):
+    config = federated.preset("default", data=str(data), clients=2, devices=1, **given)
+    return federated.deal(federated.load(config), config)
+
+
+def test_the_defaults_follow_the_data_and_leave_tuned_sgd_alone(tmp_path):
+    def chosen(data, **given):
+        config = dealt(data, out=tmp_path / "run", **given).config
+        return config.optimizer, config.lr, config.fed_epochs, config.rescale
+
+    graph, graphs = save_npz(tmp_path / "graph.npz"), save_graphs(tmp_path / "set.npz")
+    save_cifar(images := tmp_path / "cifar")
+    assert chosen(graph) == ("adam", 0.01, 3, True)
+    assert chosen(graph, fed_epochs=1, rescale=False) == ("adam", 0.01, 1, False)
+    assert chosen(graph, optimizer="adam", lr=0.1, local_steps=2) == ("adam", 0.1, 1, True)
+    assert chosen(graphs, batch_size=2) == ("adam", 0.01, 1, False)
+    assert chosen(images, batch_size=2, optimizer="adam") == ("adam", 1e-3, 1, False)
+    sgd = "sgd", 0.1, 1, False
+    assert chosen(images, batch_size=2) == chosen(graph, optimizer="sgd") == sgd
+    assert chosen(graph, lr=0.1) == chosen(graph, momentum=0.5) == sgd
+
+    # A folder of the release that had only SGD.
+    (tmp_path / "run").mkdir()
+    stored = ROOT / "tests/promised/format-1/federated/settings.json"
+    record = json.loads(stored.read_bytes())
+    record["settings"]["slow_start"] = 20
+    (tmp_path / "run/settings.json").write_text(json.dumps(record))
+    assert chosen(graph) == sgd
+
+
+def test_by_default_the_unit_of_the_features_does_not_matter(tmp_path):
+    config = federated.preset("default", data=save_npz(tmp_path / "graph.npz"), clients=2)
+    source = federated.load(config)
+    small, large = (
+        federated.deal(transforms.with_features(source, unit * source.graph.nodes), config).dataset
+        for unit in (0.01, 100)
+    )
+    assert_close(small.graph.nodes, large.graph.nodes)
+    assert_close(1e4 * small.scaling[1], large.scaling[1])
 
 
 def test_presets_suit_their_data():

@@ -141,6 +141,7 @@ def test_a_federated_ensemble_predicts_as_it_scored(tmp_path, level):
     settings = {"clients": 2, "rounds": 1, "slow_start": 0, "out": tmp_path / "run"} | SMALL
     if level == "nodes":
         data, settings["split_factor"] = save_npz(tmp_path / "g.npz"), 2
+        settings |= {"optimizer": "adam", "rescale": True}
     else:
         save_cifar(data := tmp_path / "cifar")
         settings |= {"layers": 10, "hidden": 16, "batch_size": 8}

@@ -23,13 +23,14 @@ from jgraph.inference.forward import Inference
 from jgraph.inference.saved_run import SavedRun
 from jgraph.tasks import sources
 from jgraph.tasks.federated.config import Config, checked, image_side, without_effect
+from jgraph.tasks.federated.defaults import AwaitingData, for_level
 from jgraph.tasks.federated.examples import Examples
 from jgraph.tasks.federated.graph_examples import GraphExamples, NodeExamples
 from jgraph.tasks.federated.image_examples import ImageExamples
 from jgraph.tasks.federated.trainer import FederatedTrainer
 from jgraph.tasks.federated.voting import ImageInference, Voting
 from jgraph.tasks.job import Task, finished
-from jgraph.tasks.presets.choosing import from_preset
+from jgraph.tasks.presets.choosing import DEFAULT, from_preset
 from jgraph.tasks.presets.federated import FEDERATED_PRESETS
 from jgraph.training import result
 from jgraph.training.loop import Loop
@@ -55,7 +56,12 @@ class Result(result.Result):
 
 
 def preset(name: str, /, **settings: Any) -> Config:
-    """A preset's settings, overridden by those given."""
+    """A preset's settings, overridden by those given.
+
+    Those of `default` depend on the data, so `run` fills them in once it has read that.
+    """
+    if name == DEFAULT:
+        return AwaitingData(**settings, given=frozenset(settings))
     return from_preset(Config, without_effect, FEDERATED_PRESETS, name, settings)
 
 
@@ -101,6 +107,7 @@ def own_images(files: FileSettings, labelled: bool) -> Images | None:
 
 def deal(source: Dataset | Images, config: Config, is_resumed: bool = False) -> Examples:
     """Check the settings against the data, and deal it to the clients."""
+    config = for_level(config, source.level)
     if config.model is None and isinstance(source, Images) and source.ids is not None:
         config = replace(config, model="resnet18")
     return _examples(source, checked(config, source.level), is_resumed)

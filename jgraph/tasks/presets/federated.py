@@ -6,8 +6,21 @@ _CIFAR10 = {"model": "wideresnet", "rounds": 300}
 _CIFAR100 = {"model": "resnet", "rounds": 650}
 _DCT = {"split_factor": 4}
 _SMALL = {"clients": 4, "slow_start": 2, "checkpoint_every": 50}
+_ADAM = {"lr": 0.01, "slow_start": 0, "slow_start_lr": 0.0}
+
+DEFAULT_BY_LEVEL: dict[str, Preset] = {
+    "nodes": {
+        "*": {"optimizer": "adam"},
+        "adam": _ADAM
+        | {"rescale": True, "aggregation": "weighted", "weight_decay": 5e-3, "fed_epochs": 3},
+    },
+    "graphs": {"*": {"optimizer": "adam"}, "adam": _ADAM},
+    "images": {"*": {}, "adam": _ADAM | {"lr": 1e-3, "end_lr": 0.0}},
+}
+"""What `default` stands for on each kind of data, with an entry for each optimiser."""
 
 FEDERATED_PRESETS: dict[str, Preset] = {
+    "default": {"*": {}},
     "cifar10-fedavg": {"*": _CIFAR10},
     "cifar10-feddct": {"*": _CIFAR10 | _DCT},
     "cifar100-fedavg": {"*": _CIFAR100},
