@@ -39,16 +39,27 @@ class Convolution(nnx.Module):
 
     def __call__(self, x: Pixels, mask: Bool[Array, "images"], relu: bool = False) -> Pixels:
         x, kernel = x.astype(self.dtype), self.kernel[...].astype(self.dtype)
-        if len(kernel) > 1:
-            x = convolve(x, kernel, self.stride)
-        else:
-            x = x[:, :: self.stride, :: self.stride]
-            x = (x.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
+        # On a CPU, XLA's convolution is up to 30 times slower if the kernel outgrows its result.
+        is_product = len(kernel) == 1 or -(-x.shape[1] // self.stride) < len(kernel)
+        x = (_as_product if is_product else convolve)(x, kernel, self.stride)
         if isinstance(self.norm, nnx.GroupNorm):
             x = self.norm(x).astype(self.dtype)
             return jax.nn.relu(x) if relu else x
         real = jnp.repeat(mask, x.shape[1] * x.shape[2])
         return self.norm._normalised(x.reshape(len(real), -1), real, relu).reshape(x.shape)
+
+
+def _as_product(x: Pixels, kernel: Array, stride: int) -> Pixels:
+    """`convolve` as one matrix product, with a row for each place of the kernel on an image."""
+    size, (_, height, width, _) = len(kernel), x.shape
+    padded = jnp.pad(x, [(0, 0), (size // 2,) * 2, (size // 2,) * 2, (0, 0)])
+    met = [
+        padded[:, down : down + height : stride, right : right + width : stride]
+        for down in range(size)
+        for right in range(size)
+    ]
+    x = jnp.concatenate(met, 3)
+    return (x.reshape(-1, x.shape[3]) @ kernel.reshape(x.shape[3], -1)).reshape(*x.shape[:3], -1)
 
 
 def _group_norm(width: int, rngs: nnx.Rngs) -> nnx.GroupNorm:
