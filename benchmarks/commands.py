@@ -35,7 +35,8 @@ def main(data: Path, epochs: int = 200, repeats: int = 3, allocator: Allocator =
         folder = Path(name)
         for graph in "cora", "pubmed":
             save_graph(graph, data, path := folder / f"{graph}.npz")
-            flags = ["--data", path, "--hidden", CASES[f"gcn-{graph}"].hidden, "--epochs", epochs]
+            flags = ["--data", path, "--model", "gcn", "--no-rescale"]
+            flags += ["--hidden", CASES[f"gcn-{graph}"].hidden, "--epochs", epochs]
             flags += ["--dropout", DROPOUT, "--lr", LEARNING_RATE, "--weight-decay", 0]
             pairs = [
                 (

@@ -28,7 +28,8 @@ def main(nodes: int = 1_000_000, processes: int = 4, hidden: int = 256) -> None:
             hosts.finish(
                 hosts.start(1, ["-m", "jgraph", "partition", "--data", data, *cut], log), log
             )
-            train = ["-m", "jgraph", "nodes", "--data", parts, "--layers", 3, "--hidden", hidden]
+            train = ["-m", "jgraph", "nodes", "--data", parts, "--model", "gcn"]
+            train += ["--layers", 3, "--hidden", hidden]
             started = hosts.start(count, [*train, "--epochs", 2, "--out", f"{parts}-run"], log)
             found = [0.0] * count
             while any(process.poll() is None for process in started):

@@ -15,7 +15,7 @@ class FileSettings(TableOptions):
     """Data"""
 
     data: str = option("", free=True)
-    """A file or folder; cora, citeseer or pubmed; or synthetic. --edges may stand for it."""
+    """A file or folder, a name like cora or ogbn-arxiv, or synthetic. --edges may stand for it."""
 
     def settle_files(self) -> None:
         self.tidy_table_options()
@@ -89,7 +89,7 @@ class GraphDataSettings(SourceSettings):
     """Data"""
 
     data: str = option("", free=True)
-    """A TU, OGB or MalNet set, as a folder or an archive, or an .npz file of many graphs."""
+    """A name like ogbg-molhiv, zinc or NCI1; such a set's folder or archive; or an .npz file."""
     folds: int | None = option(None, minimum=3)
     """Cross-validate: each fold is tested on in turn, and the next one validates."""
     fold: int | None = option(None, minimum=0)

@@ -25,7 +25,7 @@ from jgraph.training.run_folder import StoredRun, agreed, read_json
 Labelled = TypeVar("Labelled", Dataset, Images)
 
 
-def read(settings: FileSettings, texts: bool | None = None, **how: Any) -> Dataset | Images:
+def read(settings: FileSettings, texts: bool = False, **how: Any) -> Dataset | Images:
     return read_source(settings.data, settings, texts=texts, **how)
 
 
@@ -33,7 +33,7 @@ def read_labelled(
     settings: SourceSettings, level: Level, out: Path | None = None, **how: Any
 ) -> Dataset:
     """`out` is the folder of the run that it is read for."""
-    how |= {"target": settings.target, "split_index": settings.split_index, "texts": False}
+    how |= {"target": settings.target, "split_index": settings.split_index}
     found = read(settings, **how) if out is None else read_for_run(settings, out, **how)
     dataset = only_graphs(found)
     if dataset.level != level:
@@ -50,7 +50,7 @@ def read_labelled(
 
 def read_for_run(settings: FileSettings, out: Path, **how: Any) -> Dataset | Images:
     """For a run that an older release began, tables are read by the encodings that it chose."""
-    run, how = StoredRun(out), how | {"texts": False}
+    run = StoredRun(out)
     if not _is_older(out):
         return read(settings, **how)
     digest = run.record()["data_digest"]

@@ -64,8 +64,9 @@ WRITERS = {"arxiv": write_arxiv, "products": write_products, "papers100M": write
 @pytest.mark.parametrize("name", WRITERS)
 def test_texts_in_the_folder_join_their_nodes_unless_the_task_has_no_use_for_them(tmp_path, name):
     WRITERS[name](tmp_path, tmp_path)
-    dataset = load(tmp_path)
-    assert (dataset.texts, dataset.graph.nodes.tolist()) == (TEXTS, X.tolist())
+    dataset = read_source(tmp_path, TableOptions())
+    assert (dataset.texts, dataset.graph.nodes) == (TEXTS, None)
+    assert (load(tmp_path).texts, load(tmp_path).graph.nodes.tolist()) == (None, X.tolist())
     assert ("1 rows belong to no node" in dataset.describe()) == (name == "arxiv")
     assert read_labelled(SourceSettings(data=str(tmp_path)), "nodes").texts is None
 
@@ -88,12 +89,12 @@ def test_a_table_with_a_header_or_in_a_tar_file_and_one_of_another_set(tmp_path)
         member = tarfile.TarInfo("titleabs.tsv")
         member.size = len(text)
         packed.addfile(member, io.BytesIO(text))
-    assert load(tmp_path).texts == TEXTS
+    assert read_source(tmp_path, TableOptions()).texts == TEXTS
     (tmp_path / "titleabs.tsv").write_bytes(b"id\ttitle\r\n" + text.replace(b"\n", b"\r\n\r\n"))
-    assert load(tmp_path).texts == TEXTS
+    assert read_source(tmp_path, TableOptions()).texts == TEXTS
     save(tmp_path / "titleabs.tsv", ["1\tOther\tpapers"])
     with pytest.raises(InputError, match=r"titleabs\.tsv: none of its rows has the id of a node"):
-        load(tmp_path)
+        read_source(tmp_path, TableOptions())
     (tmp_path / "mapping" / "nodeidx2paperid.csv.gz").unlink()
     with pytest.raises(InputError, match=r"nodeidx2paperid\.csv is missing"):
-        load(tmp_path)
+        read_source(tmp_path, TableOptions())

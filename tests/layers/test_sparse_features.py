@@ -14,7 +14,7 @@ from jgraph.data import sparse, transforms
 from jgraph.layers import Dropout, Linear
 from tests.support import assert_close, collectives, layout, normal, random_graph, save_npz
 
-X = normal(0, 40, 30) * (np.random.default_rng(1).random((40, 30)) < 0.1)
+X = np.where(np.random.default_rng(1).random((40, 30)) < 0.1, normal(0, 40, 30), 0)
 X[3], X[4] = 0, 1  # An empty row, and a full one.
 GRAPH = random_graph(40, 130)
 

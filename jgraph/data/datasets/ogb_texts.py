@@ -51,13 +51,10 @@ _FORMS = (
 )
 
 
-def read_with_texts(folder: Path, beside: Path | None) -> Arrays | GraphArrays:
-    """An OGB set, and the texts in its folder.
-
-    With `beside`, they replace the features, and may also lie there or next to the folder.
-    """
+def read_with_texts(folder: Path, beside: Path) -> Arrays | GraphArrays:
+    """An OGB set, with texts for features if they lie in its folder, next to it or in `beside`."""
     form, home = _find(folder, beside)
-    arrays = ogb.read(folder, features_wanted=not (home and beside))
+    arrays = ogb.read(folder, features_wanted=home is None)
     if form is None or not isinstance(arrays, Arrays):
         return arrays
     if home is None:
@@ -67,13 +64,12 @@ def read_with_texts(folder: Path, beside: Path | None) -> Arrays | GraphArrays:
         warnings.warn(f"{message}; its features are taken", stacklevel=1)
         return arrays
     texts, left_out = _texts(form, home, folder, len(arrays.labels))
-    note = f"texts: {', '.join(form.files)}"
-    note += ", in place of the features" * bool(beside)
+    note = f"texts: {', '.join(form.files)}, in place of the features"
     note += f"; {left_out:,} rows belong to no node" * bool(left_out)
     return arrays._replace(texts=texts, notes=[*arrays.notes, note])
 
 
-def _find(folder: Path, beside: Path | None) -> tuple[_Form | None, Path | None]:
+def _find(folder: Path, beside: Path) -> tuple[_Form | None, Path | None]:
     """Several sets may share a parent, so outside its folder a set's name says which are its."""
 
     def home(form: _Form, *places: Path) -> Path | None:
@@ -85,7 +81,7 @@ def _find(folder: Path, beside: Path | None) -> tuple[_Form | None, Path | None]
         if found := home(form, folder):
             return form, found
     for form in _FORMS:
-        if beside and form.word in folder.resolve().name.lower():
+        if form.word in folder.resolve().name.lower():
             return form, home(form, folder.resolve().parent, beside)
     return None, None
 

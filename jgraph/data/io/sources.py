@@ -107,7 +107,7 @@ def load(
     options.tidy_table_options()
     check_option("header", options.header, ("auto", "yes", "no"))
     check_option("decimal", options.decimal, ("auto", "point", "comma"))
-    return only_graphs(read_source(source, options, target, split_index, texts=None))
+    return only_graphs(read_source(source, options, target, split_index, texts=False))
 
 
 def only_graphs(found: Dataset | Images) -> Dataset:
@@ -126,7 +126,7 @@ def read_source(
     level: Level | None = None,
     fit_on: np.ndarray | None = None,
     given: Collection[str] = (),
-    texts: bool | None = True,
+    texts: bool = True,
 ) -> Dataset | Images:
     """With a model's `encodings`, columns become features as they did in its training data.
 
@@ -139,8 +139,7 @@ def read_source(
     those rows then decide which columns are features, and their statistics and vocabularies.
 
     `texts` is about those that OGB publishes apart from a graph. If true, they are downloaded with
-    a named set, are also looked for beside a folder, and replace the features. If None, those in
-    the folder are read with the features.
+    a named set, are looked for in and beside a folder, and replace the features.
     """
     unused = options.given_for_tables().keys() & (
         vars(options) if encodings is None else {*ROLES, *given}
@@ -171,7 +170,7 @@ def read_source(
     published = None if _is_own(path, options) else named.find(os.fspath(source))
     if published:
         _check_no_tables(source, unused)
-        path = named.download(published, bool(texts))
+        path = named.download(published, texts)
     if not os.path.exists(path):
         names = named.suggestions(os.fspath(source))
         raise InputError(f"{path} does not exist, and is not the name of a data set ({names})")
@@ -197,8 +196,8 @@ def read_source(
                 arrays = tu.read(place, encodings)
             elif read is npz.read:
                 arrays = npz.read(place, level)
-            elif read is ogb.read and texts is not False:
-                arrays = ogb_texts.read_with_texts(place, path.parent if texts else None)
+            elif read is ogb.read and texts:
+                arrays = ogb_texts.read_with_texts(place, path.parent)
             elif read is not None:
                 arrays = read(place)
             if level == "graphs" and isinstance(arrays, Arrays):
