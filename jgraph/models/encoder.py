@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
@@ -14,6 +15,7 @@ from jgraph.graph import Graph
 from jgraph.layers import BatchNorm, Dropout, GATLayer, GCNLayer
 from jgraph.layers.dot_gat import DotGATLayer
 from jgraph.layers.experts import Experts, Mixture
+from jgraph.layers.gcn import gcn_propagate
 from jgraph.layers.order import Order
 from jgraph.models.stack import Norm
 from jgraph.ops.aggregate import aggregate
@@ -40,6 +42,14 @@ class Design:
     mixture: Mixture | None
     expert_layers: tuple[int, ...]
     dtype: str
+    feature_share: float = 0.0
+    smoothing: int = 0
+
+
+def unit_rows(x: Array) -> Array:
+    """In float32. With ε inside the root, a row of zeros has a finite gradient."""
+    x = x.astype(jnp.float32)
+    return x * jax.lax.rsqrt(jnp.square(x).sum(1, keepdims=True) + 1e-12)
 
 
 def prelu() -> nnx.PReLU:
@@ -115,6 +125,7 @@ class EncoderLayer(nnx.Module):
 class Encoder(nnx.Module):
     def __init__(self, in_width: int, design: Design, rngs: nnx.Rngs) -> None:
         self.in_width = in_width
+        self.feature_share, self.smoothing = design.feature_share, design.smoothing
         self.layers = nnx.List(
             EncoderLayer(
                 design.hidden if depth else in_width,
@@ -135,3 +146,18 @@ class Encoder(nnx.Module):
         for layer in self.layers:
             x = layer(graph, x, kept)
         return x
+
+    def embed(self, graph: Graph, x: Float[Array, "nodes in_width"]) -> Float[Array, "nodes width"]:
+        """The rows that users get, in float32. The objectives train the layers' output alone.
+
+        The features, if they have a share, stand before that output, and a row's mean square is
+        then 1. Smoothing gives the mean of those rows after 0, 1, ... propagations.
+        """
+        rows = self(graph, x).astype(jnp.float32)
+        if share := self.feature_share:
+            rows = jnp.hstack([share**0.5 * unit_rows(x), (1 - share) ** 0.5 * unit_rows(rows)])
+            rows *= rows.shape[1] ** 0.5
+        total = rows
+        for _ in range(self.smoothing):
+            total = rows + gcn_propagate(graph, total)
+        return total / (self.smoothing + 1)

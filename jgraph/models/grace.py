@@ -6,8 +6,8 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from jgraph.models.augmentation import Changes, Sample
-from jgraph.models.encoder import Design, two_dense
-from jgraph.models.self_supervised import SelfSupervised, unit_rows
+from jgraph.models.encoder import Design, two_dense, unit_rows
+from jgraph.models.self_supervised import SelfSupervised
 
 _ROOTS_AT_ONCE = 4096
 

@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from jgraph.models.augmentation import Augmenter, Changes, Sample
-from jgraph.models.encoder import Design, Encoder
+from jgraph.models.encoder import Design, Encoder, unit_rows
 
 
 class Report(nnx.Variable):
@@ -60,12 +60,6 @@ def follow(teacher: nnx.Module, student: nnx.Module, momentum: Array) -> None:
     )
     for (_, slow), (_, fast) in zip(*pairs, strict=True):
         slow[...] = momentum * slow[...] + (1 - momentum) * fast[...]
-
-
-def unit_rows(x: Array) -> Array:
-    """In float32. With ε inside the root, a row of zeros has a finite gradient."""
-    x = x.astype(jnp.float32)
-    return x * jax.lax.rsqrt(jnp.square(x).sum(1, keepdims=True) + 1e-12)
 
 
 def cosine_error(x: Array, y: Array, power: float = 1) -> Float[Array, "rows"]:

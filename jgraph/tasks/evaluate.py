@@ -42,9 +42,10 @@ class Config(EvaluationSettings, PlacementSettings, CorpusSettings):
     run: Path | None = None
     """The folder of a pretrain or federated run. Without it, the features themselves are scored."""
     text_encoder: str | None = option(None, run=[None])
-    """As for pretrain, as are the next two. With --run they are that run's."""
+    """As for pretrain, as are the next three. With --run they are that run's."""
     centre: bool = option(True, run=[None])
     unit_rows: bool = option(False, run=[None])
+    rescale: bool = option(False, run=[None])
     seed: int = option(0, minimum=0, below=2**32)
     """Seeds the probes and the episodes."""
     out: Path | None = None

@@ -15,6 +15,7 @@ from jgraph.config.fields import option
 from jgraph.data import Dataset, transforms
 from jgraph.data.io.sources import only_graphs, read_source
 from jgraph.data.io.tabular.options import TableOptions
+from jgraph.data.transforms.features import common_scale
 from jgraph.errors import InputError
 from jgraph.sampling.subgraphs import Symmetrised
 from jgraph.text.model import ALIASES
@@ -61,6 +62,8 @@ class CorpusSettings(TableOptions):
     """Subtract from each graph's features their own mean."""
     unit_rows: bool = False
     """Before that, scale each node's features so that their absolute values sum to 1."""
+    rescale: bool = False
+    """Last, divide each graph's features by one number, so that their unit does not matter."""
 
     def listed_data(self) -> None:
         """From Python, `data` may be one path, or any sequence of them."""
@@ -132,7 +135,8 @@ def align(
                 f"all nodes of {dataset.name} have the same features, so centring leaves none"
             )
         centre = rows.mean(0, np.float64).astype(np.float32)
-        aligned.append(Aligned(dataset, rows - centre if settings.centre else rows))
+        rows = rows - centre if settings.centre else rows
+        aligned.append(Aligned(dataset, rows / common_scale(rows)[1] if settings.rescale else rows))
     return aligned
 
 

@@ -51,5 +51,5 @@ class Embedder:
 
 @jax.jit(static_argnums=0)
 def _embed(structure: Any, state: Any, sample: Sample) -> jax.Array:
-    rows = nnx.merge(structure, state)(sample.graph, sample.graph.nodes).astype("float32")
+    rows = nnx.merge(structure, state).embed(sample.graph, sample.graph.nodes)
     return sample.graph.get(rows) if sample.is_root is None else sample.at_roots(rows)
