@@ -22,7 +22,7 @@ from jgraph.inference.saved_run import SavedRun
 from jgraph.loaders import GraphLoader
 from jgraph.loaders.graphs import tokenized_for
 from jgraph.loaders.torchgt import Sparsity, TorchGTLoader
-from jgraph.models.transformer import transformer_in
+from jgraph.models.token_model import token_model_in
 from jgraph.planner import search
 from jgraph.tasks.task_model import TaskModel
 from jgraph.training.auto_tuner import AutoTuner
@@ -55,15 +55,20 @@ def checked_for_one_graph(
     return config
 
 
-def node_pipeline(config: WholeGraphSettings, has_new_nodes: bool, **more: Any) -> NodePipeline:
+def node_pipeline(
+    config: WholeGraphSettings, has_new_nodes: bool, may_be_sparse: bool = True, **more: Any
+) -> NodePipeline:
     """Nodes that training never sees have no learned rows, so without features they get degrees."""
     takes_degrees = has_new_nodes or config.node_inputs == "degrees"
     encodes_ids = takes(config.model, "level")
+    transforms_first = may_be_sparse and not encodes_ids and config.order != "aggregate_first"
     return NodePipeline(
         keeps_features=config.node_inputs == "auto",
         without_features="degrees" if takes_degrees else "ids" if encodes_ids else "nothing",
         unit_rows=config.unit_rows,
         standardize=config.standardize,
+        rescale=config.rescale,
+        sparse_above=config.hidden if transforms_first else None,
         **more,
     )
 
@@ -86,8 +91,8 @@ def node_model(
 def with_attention(
     model: TaskModel, graphs: list[Dataset], config: Supervised, at_once: int
 ) -> tuple[list[Dataset], Supervised]:
-    """Settle what the model's transformer attends to, if it has one, and give it its tokens."""
-    if (transformer := transformer_in(model)) is None:
+    """For a model that reads tokens: give it those, and settle what it attends to."""
+    if (network := token_model_in(model)) is None:
         return graphs, config
     graphs = [tokenized_for(model, one) for one in graphs]
     for one in graphs:
@@ -100,9 +105,9 @@ def with_attention(
             config.heads,
             at_once,
             longest,
-            transformer.path_hops,
+            network.path_hops,
         )
-    transformer.attention = config.scored_attention
+    network.attention = config.scored_attention
     return graphs, config
 
 
