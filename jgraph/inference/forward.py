@@ -61,6 +61,11 @@ class Inference:
             return "batch"
         return "sequence" if self.schema.attention in ("full", "flash") else "halo"
 
+    @property
+    def ogb_texts(self) -> bool:
+        """Whether the model takes the texts that OGB publishes, in place of a set's features."""
+        return False
+
     def table(self, source: Dataset | Images, layout: Layout, request: Any) -> "pd.DataFrame":
         """`request` has the settings of `predict`."""
         from jgraph.inference import tables  # It loads pandas, which training does not need.

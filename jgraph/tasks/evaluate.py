@@ -82,7 +82,8 @@ def run(config: Config) -> Result:
         takes_columns = (
             saved and trained and not trained.text_encoder and saved.folder.model.exists()
         )
-        corpus = load_corpus(config, saved.schema.encodings if saved and takes_columns else None)
+        encodings = saved.schema.encodings if saved and takes_columns else None
+        corpus = load_corpus(config, encodings, trained is None or trained.text_encoder is not None)
         coordination.check_same_data(corpus)
         layout = make_layout(config)
         check_evaluation(config, corpus)

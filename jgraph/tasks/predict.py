@@ -125,6 +125,7 @@ def table(
             source = federated.own_images(_files(config, trained, schema), labelled=False)
         source = source or sources.read(
             _files(config, trained, schema),
+            texts=inference.ogb_texts,
             encodings=schema.encodings or [],
             level=level,
             given=flags,

@@ -55,7 +55,7 @@ from jgraph.tasks.pretrain.evaluation import (
 from jgraph.tasks.pretrain.hooks import Figures, Probes, StepLogger
 from jgraph.tasks.pretrain.model import design, make_model
 from jgraph.training import optimizer, result
-from jgraph.training.run_folder import StoredRun
+from jgraph.training.run_folder import StoredRun, agreed
 
 __all__ = ["Config", "Result", "preset", "run"]
 
@@ -77,7 +77,7 @@ def run(config: Config) -> Result:
     """Pretrain, or resume, the run in `config.out`. Each of several seeds has a folder in it."""
     config = checked(config)
     with use_kernels(config), naming_flags(config):
-        corpus = load_corpus(config)
+        corpus = load_corpus(config, ogb_texts=not agreed(partial(_began_on_features, config)))
         check_evaluation(config, corpus)
         config = with_text_encoder(config, corpus)
         graphs, task = align(config, corpus, config.progress), Task("pretrain", corpus, Result)
@@ -89,6 +89,14 @@ def run(config: Config) -> Result:
             return job.run(task)
 
         return Result(**over_seeds(task, config, run_one, partial(make_job, graphs), _pooled))
+
+
+def _began_on_features(config: Config) -> bool:
+    """Such a run goes on with them, even if texts have since been put beside its data."""
+    folder = StoredRun(config.out)
+    if config.text_encoder is not None or not folder.settings.is_file():
+        return False
+    return folder.record()["settings"].get("text_encoder") is None
 
 
 def make_job(graphs: list[Aligned], config: Config) -> Job:
@@ -164,6 +172,10 @@ class _Embeddings(Inference):
     @property
     def sharded_layout(self) -> LayoutName:
         return sharded_layout(self.trained)
+
+    @property
+    def ogb_texts(self) -> bool:
+        return self.trained.text_encoder is not None
 
     def table(self, source: Dataset | Images, layout: Layout, request: Any) -> pd.DataFrame:
         dataset = only_graphs(source)

@@ -54,7 +54,9 @@ class CorpusSettings(TableOptions):
     """Data"""
 
     data: tuple[str, ...] = option((), free=True)
-    """One or more graphs: text sets, knowledge graphs, or anything that nodes takes."""
+    """One or more graphs: text sets, knowledge graphs, or anything that nodes takes. Names such as
+    ogbn-arxiv, conceptnet and wiki are downloaded. OGB's titles and abstracts, in or beside a
+    set's folder, replace its features."""
     text_encoder: str | None = None
     """e5, ofa, a name on the Hugging Face hub, or a folder. By default e5, if a graph has texts
     and no features. It then encodes every graph that has texts."""
@@ -90,8 +92,13 @@ def with_text_encoder(settings: Settings, corpus: Corpus) -> Settings:
     return replace(settings, text_encoder=folder) if is_folder else settings
 
 
-def load_corpus(settings: CorpusSettings, encodings: list[dict[str, Any]] | None = None) -> Corpus:
-    """All tables are encoded alike: by the stored `encodings`, or else as the first is."""
+def load_corpus(
+    settings: CorpusSettings, encodings: list[dict[str, Any]] | None = None, ogb_texts: bool = True
+) -> Corpus:
+    """All tables are encoded alike: by the stored `encodings`, or else as the first is.
+
+    Without `ogb_texts`, OGB's sets keep their own features.
+    """
     if not settings.data:
         raise InputError("--data needs at least one graph")
     if len(settings.data) > 1 and (settings.edges or settings.features or settings.labels):
@@ -101,7 +108,7 @@ def load_corpus(settings: CorpusSettings, encodings: list[dict[str, Any]] | None
         shared = encodings or (datasets[0].encodings if datasets else None)
         is_shared = shared and settings.text_encoder is None
         dataset = only_graphs(
-            read_source(source, settings, encodings=shared if is_shared else None)
+            read_source(source, settings, encodings=shared if is_shared else None, texts=ogb_texts)
         )
         if dataset.level == "graphs":
             raise InputError(f"{source} is a set of small graphs: run python -m jgraph graphs")
