@@ -42,9 +42,10 @@ class Config(EvaluationSettings, PlacementSettings, CorpusSettings):
     run: Path | None = None
     """The folder of a pretrain or federated run. Without it, the features themselves are scored."""
     text_encoder: str | None = option(None, run=[None])
-    """As for pretrain, as are the next two. With --run they are that run's."""
+    """As for pretrain, as are the next three. With --run they are that run's."""
     centre: bool = option(True, run=[None])
     unit_rows: bool = option(False, run=[None])
+    rescale: bool = option(False, run=[None])
     seed: int = option(0, minimum=0, below=2**32)
     """Seeds the probes and the episodes."""
     out: Path | None = None
@@ -81,7 +82,8 @@ def run(config: Config) -> Result:
         takes_columns = (
             saved and trained and not trained.text_encoder and saved.folder.model.exists()
         )
-        corpus = load_corpus(config, saved.schema.encodings if saved and takes_columns else None)
+        encodings = saved.schema.encodings if saved and takes_columns else None
+        corpus = load_corpus(config, encodings, trained is None or trained.text_encoder is not None)
         coordination.check_same_data(corpus)
         layout = make_layout(config)
         check_evaluation(config, corpus)

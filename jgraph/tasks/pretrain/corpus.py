@@ -15,6 +15,7 @@ from jgraph.config.fields import option
 from jgraph.data import Dataset, transforms
 from jgraph.data.io.sources import only_graphs, read_source
 from jgraph.data.io.tabular.options import TableOptions
+from jgraph.data.transforms.features import common_scale
 from jgraph.errors import InputError
 from jgraph.sampling.subgraphs import Symmetrised
 from jgraph.text.model import ALIASES
@@ -53,7 +54,9 @@ class CorpusSettings(TableOptions):
     """Data"""
 
     data: tuple[str, ...] = option((), free=True)
-    """One or more graphs: text sets, knowledge graphs, or anything that nodes takes."""
+    """One or more graphs: text sets, knowledge graphs, or anything that nodes takes. Names such as
+    ogbn-arxiv, conceptnet and wiki are downloaded. OGB's titles and abstracts, in or beside a
+    set's folder, replace its features."""
     text_encoder: str | None = None
     """e5, ofa, a name on the Hugging Face hub, or a folder. By default e5, if a graph has texts
     and no features. It then encodes every graph that has texts."""
@@ -61,6 +64,8 @@ class CorpusSettings(TableOptions):
     """Subtract from each graph's features their own mean."""
     unit_rows: bool = False
     """Before that, scale each node's features so that their absolute values sum to 1."""
+    rescale: bool = False
+    """Last, divide each graph's features by one number, so that their unit does not matter."""
 
     def listed_data(self) -> None:
         """From Python, `data` may be one path, or any sequence of them."""
@@ -87,8 +92,13 @@ def with_text_encoder(settings: Settings, corpus: Corpus) -> Settings:
     return replace(settings, text_encoder=folder) if is_folder else settings
 
 
-def load_corpus(settings: CorpusSettings, encodings: list[dict[str, Any]] | None = None) -> Corpus:
-    """All tables are encoded alike: by the stored `encodings`, or else as the first is."""
+def load_corpus(
+    settings: CorpusSettings, encodings: list[dict[str, Any]] | None = None, ogb_texts: bool = True
+) -> Corpus:
+    """All tables are encoded alike: by the stored `encodings`, or else as the first is.
+
+    Without `ogb_texts`, OGB's sets keep their own features.
+    """
     if not settings.data:
         raise InputError("--data needs at least one graph")
     if len(settings.data) > 1 and (settings.edges or settings.features or settings.labels):
@@ -98,7 +108,7 @@ def load_corpus(settings: CorpusSettings, encodings: list[dict[str, Any]] | None
         shared = encodings or (datasets[0].encodings if datasets else None)
         is_shared = shared and settings.text_encoder is None
         dataset = only_graphs(
-            read_source(source, settings, encodings=shared if is_shared else None)
+            read_source(source, settings, encodings=shared if is_shared else None, texts=ogb_texts)
         )
         if dataset.level == "graphs":
             raise InputError(f"{source} is a set of small graphs: run python -m jgraph graphs")
@@ -132,7 +142,8 @@ def align(
                 f"all nodes of {dataset.name} have the same features, so centring leaves none"
             )
         centre = rows.mean(0, np.float64).astype(np.float32)
-        aligned.append(Aligned(dataset, rows - centre if settings.centre else rows))
+        rows = rows - centre if settings.centre else rows
+        aligned.append(Aligned(dataset, rows / common_scale(rows)[1] if settings.rescale else rows))
     return aligned
 
 
