@@ -1,6 +1,8 @@
 """Taking this run's devices, and making meshes of them."""
 
 import contextlib
+import os
+import sys
 from typing import Any
 
 import jax
@@ -20,6 +22,12 @@ def make_cpu_devices(count: int) -> None:
     if count > max(1, jax.config.values["jax_num_cpu_devices"]):
         with contextlib.suppress(RuntimeError):  # JAX has started, so its devices are fixed.
             jax.config.update("jax_num_cpu_devices", count)
+    if coordination.count() > 1 and sys.platform == "linux":
+        # Gloo blocks a thread in each collective, and a device may be in two: one inside a loop,
+        # and one that XLA began without waiting for the loop. With XLA's usual one thread for each
+        # core or device, none may then be left for the device that the others wait for.
+        threads = max(2 * count, len(os.sched_getaffinity(0)))
+        os.environ.setdefault("PJRT_NPROC", str(threads))
 
 
 def take_devices(count: int | None) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 import time
 
 import pandas as pd
@@ -140,3 +142,19 @@ def test_a_signal_during_the_last_save_is_not_lost(data, tmp_path, monkeypatch):
 def test_flags_that_cannot_join_are_refused(flags, cause, capsys):
     assert main(["nodes", "--data", "synthetic", *flags.split()]) == 2
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are counted in /proc")
+def test_each_device_may_block_two_threads_in_gloo():
+    """With one for each, Grid's stages on 16 devices sometimes waited for ever."""
+    program = (
+        "import pathlib\n"
+        "from jgraph.distributed import coordination, devices\n"
+        "coordination.count = lambda: 2\n"
+        "devices.make_cpu_devices(200)\n"
+        "devices.jax.devices()\n"
+        "names = pathlib.Path('/proc/self/task').glob('*/comm')\n"
+        "print(sum('Eigen' in name.read_text() for name in names))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert int(done.stdout) >= 400
