@@ -18,8 +18,6 @@ class Mixture(NamedTuple):
     top_k: int = 1
     softmax: GateSoftmax = "chosen"
     """Over the chosen logits alone, a top-1 gate is always 1 and never learns."""
-    alike: bool = False
-    """Start as copies of one map. Unrelated maps give similar rows unrelated outputs."""
 
 
 class Experts(nnx.Module):
@@ -38,9 +36,7 @@ class Experts(nnx.Module):
 
         def each_by_glorot(key: Array, _: Any, dtype: Any = jnp.float32) -> Array:
             start = nnx.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=(1,))
-            drawn = start(key, (in_width, 1 if mixture.alike else mixture.experts, out_width), dtype)
-            each = jnp.broadcast_to(drawn, (in_width, mixture.experts, out_width))
-            return jax.lax.collapse(each, 1)
+            return jax.lax.collapse(start(key, (in_width, mixture.experts, out_width), dtype), 1)
 
         self.maps = nnx.Linear(
             in_width,
@@ -51,7 +47,7 @@ class Experts(nnx.Module):
         )
         self.gate = nnx.Linear(in_width, mixture.experts, rngs=rngs)
         self.in_features, self.out_features = in_width, out_width
-        self.count, self.top_k, self.softmax = mixture.experts, mixture.top_k, mixture.softmax
+        self.count, self.top_k, self.softmax = mixture
 
     def chosen(self, x: Float[Array, "rows in_width"]) -> Bool[Array, "rows experts"]:
         """Of equal logits, the first. Unlike `top_k`, comparing is sharded with no exchange."""

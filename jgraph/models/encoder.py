@@ -43,7 +43,7 @@ class Design:
     expert_layers: tuple[int, ...]
     dtype: str
     feature_share: float = 0.0
-    smoothing: int = 0
+    propagations: int = 0
 
 
 def unit_rows(x: Array) -> Array:
@@ -125,7 +125,7 @@ class EncoderLayer(nnx.Module):
 class Encoder(nnx.Module):
     def __init__(self, in_width: int, design: Design, rngs: nnx.Rngs) -> None:
         self.in_width = in_width
-        self.feature_share, self.smoothing = design.feature_share, design.smoothing
+        self.feature_share, self.propagations = design.feature_share, design.propagations
         self.layers = nnx.List(
             EncoderLayer(
                 design.hidden if depth else in_width,
@@ -151,13 +151,13 @@ class Encoder(nnx.Module):
         """The rows that users get, in float32. The objectives train the layers' output alone.
 
         The features, if they have a share, stand before that output, and a row's mean square is
-        then 1. Smoothing gives the mean of those rows after 0, 1, ... propagations.
+        then 1. The result is the mean of those rows after 0, 1, ... `propagations`.
         """
         rows = self(graph, x).astype(jnp.float32)
         if share := self.feature_share:
             rows = jnp.hstack([share**0.5 * unit_rows(x), (1 - share) ** 0.5 * unit_rows(rows)])
             rows *= rows.shape[1] ** 0.5
         total = rows
-        for _ in range(self.smoothing):
+        for _ in range(self.propagations):
             total = rows + gcn_propagate(graph, total)
-        return total / (self.smoothing + 1)
+        return total / (self.propagations + 1)

@@ -10,6 +10,8 @@ _ALL_FEATURES = {"drop_feature_rate": (0.0,)}
 _ALONE = _GRAPHALIGN | {"epochs": 10}
 _ARXIV_VIEWS = _HALF | {"probe_lr": 0.005}
 
+_SMALL_JOINT = {"sampling": "ego", "hidden": 128, "ego_size": 32, "epochs": 2, "lr": 0.002}
+
 _CORA_MASKING: dict[str, Any] = {
     "model": "gcn",
     "norm": "none",
@@ -17,7 +19,7 @@ _CORA_MASKING: dict[str, Any] = {
     "optimizer": "adam",
 }
 _CORA_MASKING |= {"mask_rate": 0.7, "replace_rate": 0.05, "gamma": 3.0}
-_CORA_MASKING |= {"probe_lr": 0.01, "probe_weight_decay": 1e-4}
+_CORA_MASKING |= {"probe_lr": 0.01, "probe_weight_decay": 1e-4, "propagations": 4}
 _CORA_VIEWS = {"model": "gcn", "dropout": 0.0, "weight_decay": 1e-5, "probe_lr": 0.01}
 
 PRETRAIN_PRESETS: dict[str, Preset] = {
@@ -35,11 +37,10 @@ PRETRAIN_PRESETS: dict[str, Preset] = {
         "bgrl": _CORA_VIEWS
         | {"norm": "batch", "optimizer": "adam", "weight_decay": 7e-4, "lr": 0.005, "epochs": 140}
         | {"drop_edge_rate": (0.6,), "drop_feature_rate": (0.7,), "momentum": 0.9}
-        | {"probe_weight_decay": 0.03},
+        | {"probe_weight_decay": 0.03, "propagations": 8},
     },
-    "small-joint": {
-        "*": {"sampling": "ego", "hidden": 128, "ego_size": 32, "epochs": 2, "lr": 0.002},
-    },
+    "small-joint": {"*": _SMALL_JOINT},
+    "transfer": {"*": _SMALL_JOINT | {"feature_share": 0.75}},
     "graphalign": {
         "*": _GRAPHALIGN
         | {"lr": 2e-4, "epochs": 20, "weights": (8, 30, 15), "reference": 1}

@@ -48,7 +48,7 @@ class EncoderSettings:
     feature_share: float = option(0.0, minimum=0, below=1)
     """Put a node's features before its embedding, as this share of the squared length, so that
     what the encoder did not learn to keep is not lost on other graphs."""
-    smoothing: int = option(0, minimum=0, below=65)
+    propagations: int = option(0, minimum=0, below=65)
     """Average the embeddings over 0 to so many steps of GCN's propagation."""
     experts: int | None = option(None, minimum=1, model=[*_ATTENDING, "gcn"])
     """The feature experts. 1 is a plain layer. By default 4 for several graphs, and else 1."""
@@ -56,8 +56,6 @@ class EncoderSettings:
     """How many experts each node takes."""
     gate_softmax: GateSoftmax = "chosen"
     """Over the chosen experts, so that a top-1 gate never learns, or over all."""
-    alike_experts: bool = False
-    """Start the experts as copies of one map, so that similar nodes stay similar."""
     expert_layers: tuple[int, ...] = (0,)
     """The layers that have experts, counted from 0."""
     decoder_experts: bool = option(False, objective=_MASKING)
@@ -94,7 +92,7 @@ class EncoderSettings:
 
 
 def unused_by_encoder(settings: EncoderSettings, graphs: int) -> dict[str, str]:
-    names = {"top_k", "gate_softmax", "alike_experts", "expert_layers", "decoder_experts"}
+    names = {"top_k", "gate_softmax", "expert_layers", "decoder_experts"}
     lack = (
         "needs experts, and gin has none" if settings.model == "gin" else "needs --experts above 1"
     )
@@ -127,7 +125,7 @@ def design(settings: EncoderSettings, graphs: int) -> Design:
     if not settings.expert_layers or set(settings.expert_layers) - set(range(settings.layers)):
         raise InputError(f"--expert-layers must be among 0 to {settings.layers - 1}")
     shared = "hidden layers heads norm residual dropout attention_dropout expert_layers dtype"
-    shared += " feature_share smoothing"
+    shared += " feature_share propagations"
     chosen = {name: getattr(settings, name) for name in shared.split()}
     return Design(convolution=settings.model, mixture=_mixture(settings, graphs), **chosen)
 
@@ -165,5 +163,4 @@ def make_model(
 
 def _mixture(settings: EncoderSettings, graphs: int) -> Mixture | None:
     experts = settings.experts or (4 if graphs > 1 and settings.model != "gin" else 1)
-    mixture = Mixture(experts, settings.top_k, settings.gate_softmax, settings.alike_experts)
-    return mixture if experts > 1 else None
+    return Mixture(experts, settings.top_k, settings.gate_softmax) if experts > 1 else None

@@ -1,0 +1,64 @@
+"""The settings that `benchmarks.defaults` compares. "plain" is always a `Config`'s own."""
+
+from typing import Any, NamedTuple
+
+Settings = dict[str, Any]
+
+SETS = {
+    "Cora": "planetoid/ind.cora.x",
+    "Citeseer": "planetoid/ind.citeseer.x",
+    "Chameleon": "heterophilous/chameleon_filtered_directed.npz",
+    "Minesweeper": "heterophilous/minesweeper.npz",
+    "MUTAG": "tu/MUTAG.zip",
+    "PROTEINS": "tu/PROTEINS.zip",
+    "molbace": "ogb/ogbg_molbace",
+}
+_FOR_NODES = "Cora", "Citeseer", "Chameleon", "Minesweeper"
+_WITH_WORDS = "Cora", "Citeseer", "Chameleon"
+_OF_GRAPHS = "MUTAG", "PROTEINS", "molbace"
+
+
+class Comparison(NamedTuple):
+    task: str
+    model: str
+    sets: tuple[str, ...]
+    candidates: dict[str, Settings]
+
+
+def _rescaled(task: str, model: str, sets: tuple[str, ...], **others: Settings) -> Comparison:
+    """The `others` rescale too."""
+    named = {"objective" if task == "pretrain" else "model": model}
+    changed = {"rescaled": {}} | {name.replace("_", " "): one for name, one in others.items()}
+    rescaled = {name: named | {"rescale": True} | one for name, one in changed.items()}
+    return Comparison(task, model, sets, {"plain": named} | rescaled)
+
+
+_DECAYED = {"weight_decay": 5e-3}
+_RESIDUAL = {"residual": True, "layers": 3}
+_ADAM = {"optimizer": "adam", "lr": 0.01, "slow_start": 0}
+_ADAM_ON_NODES = _ADAM | _DECAYED | {"aggregation": "weighted"}
+
+COMPARISONS = [
+    _rescaled(
+        "nodes",
+        "gcn",
+        _FOR_NODES,
+        decayed=_DECAYED,
+        residual=_RESIDUAL,
+        residual_and_decayed=_RESIDUAL | _DECAYED,
+        residual_with_more_dropout=_RESIDUAL | {"dropout": 0.7},
+    ),
+    _rescaled(
+        "federated",
+        "gcn",
+        _WITH_WORDS,
+        Adam=_ADAM_ON_NODES,
+        Adam_and_3_steps=_ADAM_ON_NODES | {"fed_epochs": 3},
+    ),
+    Comparison(
+        "federated",
+        "gin",
+        ("MUTAG", "PROTEINS"),
+        {"plain": {}, "Adam": _ADAM, "slower Adam": _ADAM | {"lr": 0.003}},
+    ),
+]
