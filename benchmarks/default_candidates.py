@@ -9,12 +9,14 @@ SETS = {
     "Citeseer": "planetoid/ind.citeseer.x",
     "Chameleon": "heterophilous/chameleon_filtered_directed.npz",
     "Minesweeper": "heterophilous/minesweeper.npz",
+    "Cora's texts": "cora-text",
     "MUTAG": "tu/MUTAG.zip",
     "PROTEINS": "tu/PROTEINS.zip",
     "molbace": "ogb/ogbg_molbace",
 }
 _FOR_NODES = "Cora", "Citeseer", "Chameleon", "Minesweeper"
 _WITH_WORDS = "Cora", "Citeseer", "Chameleon"
+_FOR_ENCODERS = "Cora's texts", "Chameleon"
 _OF_GRAPHS = "MUTAG", "PROTEINS", "molbace"
 
 
@@ -35,6 +37,7 @@ def _rescaled(task: str, model: str, sets: tuple[str, ...], **others: Settings) 
 
 _DECAYED = {"weight_decay": 5e-3}
 _RESIDUAL = {"residual": True, "layers": 3}
+_HARDER_VIEWS = {"momentum": 0.9, "drop_edge_rate": (0.5,), "drop_feature_rate": (0.5,)}
 _ADAM = {"optimizer": "adam", "lr": 0.01, "slow_start": 0}
 _ADAM_ON_NODES = _ADAM | _DECAYED | {"aggregation": "weighted"}
 
@@ -48,6 +51,27 @@ COMPARISONS = [
         residual_and_decayed=_RESIDUAL | _DECAYED,
         residual_with_more_dropout=_RESIDUAL | {"dropout": 0.7},
     ),
+    _rescaled("nodes", "graphsage", _FOR_NODES, decayed=_DECAYED),
+    _rescaled("nodes", "gat", _FOR_NODES, decayed=_DECAYED),
+    _rescaled(
+        "nodes",
+        "gin",
+        _FOR_NODES,
+        decayed={"weight_decay": 0.05},
+        slower_and_decayed={"weight_decay": 0.2, "lr": 0.003},
+    ),
+    _rescaled("nodes", "jknet", _FOR_NODES, decayed=_DECAYED),
+    _rescaled("nodes", "appnp", _FOR_NODES, decayed=_DECAYED),
+    _rescaled("nodes", "dagnn", _FOR_NODES, decayed=_DECAYED),
+    _rescaled("links", "gcn", _WITH_WORDS, slower={"lr": 0.003}),
+    Comparison("graphs", "gin", _OF_GRAPHS, {"plain": {}, "faster": {"lr": 0.003}}),
+    _rescaled(
+        "pretrain",
+        "bgrl",
+        _FOR_ENCODERS,
+        harder_views=_HARDER_VIEWS | {"norm": "batch"},
+    ),
+    _rescaled("pretrain", "graphmae", _FOR_ENCODERS),
     _rescaled(
         "federated",
         "gcn",

@@ -12,6 +12,7 @@ import pandas as pd
 import tyro
 
 from benchmarks.default_candidates import COMPARISONS, SETS, Comparison
+from jgraph import text
 from jgraph.data import Dataset, load, transforms
 from jgraph.tasks import federated, graphs, links, nodes, pretrain
 from jgraph.tasks.federated.trainer import FederatedTrainer
@@ -43,7 +44,7 @@ def main(
     """Print, for each candidate and set, the worst validation score of the three scalings.
 
     Args:
-        data: a folder with planetoid, heterophilous, tu and ogb.
+        data: a folder with planetoid, heterophilous, cora-text, tu and ogb.
         tasks: only these commands.
         models: only these models or objectives.
         scores: each run's score is added to this table, and runs that are in it are not repeated.
@@ -73,6 +74,9 @@ def _trials(comparison: Comparison, data: Path) -> Iterator[tuple[Trial, Dataset
     """Those that would repeat the run on the given features are left out."""
     for name in comparison.sets:
         source = load(data / SETS[name])
+        if source.texts is not None:
+            rows = text.encode(source.texts, progress=False).astype(np.float32)
+            source = transforms.with_features(source, rows)
         features = source.graph.nodes
         for (candidate, settings), scaling in itertools.product(
             comparison.candidates.items(), SCALINGS

@@ -14,8 +14,8 @@ SETS = {
     "proteins": ("tu/PROTEINS.zip", ("gin", "pyg")),
     "nci1": ("tu/NCI1.zip", ("gin", "pyg")),
     "molbace": ("ogb/ogbg_molbace", ("gin", "pyg")),
-    "molesol": ("ogb/ogbg_molesol", ("gin", "graphormer")),
-    "malnet-tiny": ("malnet-tiny", ("gin", "graphormer")),
+    "molesol": ("ogb/ogbg_molesol", ("gin", "gine", "gps", "graphormer")),
+    "malnet-tiny": ("malnet-tiny", ("gin", "gin-on-profile", "graphormer")),
 }
 """For each preset, where its data is, and the models that are compared on it.
 
@@ -32,6 +32,7 @@ def main(
         data: a folder with tu/NAME.zip, ogb/ogbg_NAME and malnet-tiny.
         presets: the sets to train on.
         models: only these of each set's models. pyg is GIN in PyG, from the `peers` extra.
+            gin-on-profile is GIN with the inputs that Graphormer has.
         seeds: how many seeds, from 0.
     """
     pairs = [(name, m) for name in presets for m in SETS[name][1] if not models or m in models]
@@ -39,7 +40,8 @@ def main(
     for (name, model), seed in tqdm([(pair, seed) for pair in pairs for seed in range(seeds)]):
         with tempfile.TemporaryDirectory() as out:
             given: dict[str, Any] = {"seed": seed, "out": out, "progress": False, "devices": 1}
-            kind = "gin" if model == "pyg" else model
+            kind = "gin" if model in ("pyg", "gin-on-profile") else model
+            given |= {"node_inputs": "profile"} if model == "gin-on-profile" else {}
             config = graphs.preset(name, data=str(data / SETS[name][0]), model=kind, **given)
             if model == "pyg":
                 from benchmarks.gin_with_pyg import train

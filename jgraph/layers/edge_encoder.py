@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.layers.batch_norm import BatchNorm
-from jgraph.layers.features import InWidth, unit_encoder
+from jgraph.layers.features import InWidth, input_encoder
 
 
 class EdgeEncoder(nnx.Module):
@@ -21,7 +21,7 @@ class EdgeEncoder(nnx.Module):
     def __init__(
         self, in_width: InWidth, out_width: int, *, dtype: DTypeLike | None, rngs: nnx.Rngs
     ) -> None:
-        self.encoder = unit_encoder(in_width, out_width, dtype=dtype, rngs=rngs)
+        self.encoder = input_encoder(in_width, out_width, dtype=dtype, rngs=rngs)
         categories = self.encoder.categories
         self.columns = int(np.sum(in_width)) if categories is None else len(categories)
         self.norm = BatchNorm(self.columns) if categories is None else None

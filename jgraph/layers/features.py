@@ -56,15 +56,9 @@ class FeatureEncoder(nnx.Module):
         return jnp.asarray(total, self.dtype)
 
 
-def unit_encoder(
+def input_encoder(
     in_width: InWidth, out_width: int, *, dtype: DTypeLike | None, rngs: nnx.Rngs
 ) -> FeatureEncoder:
-    """One whose outputs start at the scale of a norm's, for layers that add the two."""
-    return FeatureEncoder(
-        in_width,
-        out_width,
-        kernel_init=nnx.initializers.lecun_normal(),
-        embedding_init=nnx.initializers.normal(max(np.size(in_width), 1) ** -0.5),
-        dtype=dtype,
-        rngs=rngs,
-    )
+    """Real features keep their scale. Embeddings start small: an unseen category adds little."""
+    start = nnx.initializers.lecun_normal()
+    return FeatureEncoder(in_width, out_width, kernel_init=start, dtype=dtype, rngs=rngs)

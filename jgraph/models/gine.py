@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
-import jax
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -19,13 +18,13 @@ from jgraph.errors import InputError, check_option, check_positive
 from jgraph.graph import Graph
 from jgraph.layers.batch_norm import BatchNorm
 from jgraph.layers.edge_encoder import EdgeEncoder
-from jgraph.layers.features import InWidth, unit_encoder
+from jgraph.layers.features import InWidth, input_encoder
 from jgraph.layers.gps import GPSLayer
+from jgraph.layers.jumping_knowledge import JumpingKnowledge
 from jgraph.layers.self_attention import Attention
 from jgraph.layers.virtual_node import VirtualNode, to_nodes
 from jgraph.models.token_model import BatchAttention, TokenModel, prepared
-from jgraph.ops.aggregate import Reduce
-from jgraph.ops.pool import pool as pooled
+from jgraph.ops.pool import Pooling
 from jgraph.sharding.shard import AnyGraph, as_graph
 
 
@@ -39,7 +38,7 @@ class GINEStack(TokenModel):
         *,
         layers: int,
         level: Level,
-        pool: Reduce,
+        pool: Pooling,
         edge_width: InWidth | None,
         random_walk: int,
         virtual_node: bool,
@@ -48,7 +47,7 @@ class GINEStack(TokenModel):
     ) -> None:
         in_width, hidden, out_width = widths
         check_option("level", level, get_args(Level))
-        check_option("pool", pool, get_args(Reduce))
+        check_option("pool", pool, get_args(Pooling))
         check_positive(layers=layers, hidden=hidden, out_width=out_width)
         if random_walk < 0:
             raise InputError(f"random_walk is a number of steps, and cannot be {random_walk}")
@@ -57,7 +56,7 @@ class GINEStack(TokenModel):
                 "`virtual_node` acts between layers, so it needs `layers` of 2 or more"
             )
         common: dict[str, Any] = {"dtype": dtype, "rngs": rngs}
-        self.encoder = unit_encoder(in_width, hidden, **common)
+        self.encoder = input_encoder(in_width, hidden, **common)
         self.edge_encoder = (
             None if edge_width is None else EdgeEncoder(edge_width, hidden, **common)
         )
@@ -66,9 +65,8 @@ class GINEStack(TokenModel):
         self.layers = nnx.List(make_layer() for _ in range(layers))
         updates = layers - 1 if virtual_node else 0
         self.virtual_node = nnx.List(VirtualNode(hidden, **common) for _ in range(updates))
-        self.readout = nnx.Linear(hidden, hidden, **common)
-        self.output = nnx.Linear(hidden, out_width, **common)
-        self.level, self.pool = level, pool
+        pooling = pool if level == "graphs" else None
+        self.readout = JumpingKnowledge(layers + 1, hidden, out_width, pooling, **common)
 
     def __call__(
         self,
@@ -83,15 +81,15 @@ class GINEStack(TokenModel):
         if self.walk_norm is not None and self.walk_encoder is not None:
             h += self.walk_encoder(self.walk_norm(graph, prepared(tokens.random_walk)))
         edges = None if self.edge_encoder is None else self.edge_encoder(graph)
-        attention, virtual = self._attention_on(graph), None
+        attention, virtual, each = self._attention_on(graph), None, [h]
         for depth, layer in enumerate(self.layers):
             if virtual is not None:
                 h += to_nodes(graph, virtual)
             if depth < len(self.virtual_node):
                 virtual = self.virtual_node[depth](graph, h, virtual)
             h = layer(graph, h, weights, edges=edges, attention=attention, longest=tokens.longest)
-        h = pooled(graph, h, self.pool) if self.level == "graphs" else h
-        return self.output(jax.nn.relu(self.readout(h)))
+            each.append(h)
+        return self.readout(graph, each)
 
     def _attention_on(self, graph: Graph) -> Attention:
         if not isinstance(graph.globals, BatchAttention):
@@ -111,7 +109,8 @@ class GINE(GINEStack):
     """GINE (Hu et al., 2020), strengthened as in GNN+ (Luo et al., 2025).
 
     A layer is h = BN(x + drop(GINELayer(x, edges))), then BN(h + FFN h): a `GPSLayer` without
-    attention. Dense, ReLU and Dense give the outputs, as [nodes, out_width] or [graphs, out_width].
+    attention. The outputs, [nodes, out_width] or [graphs, out_width], are read from the encoded
+    inputs and all layers' rows, as in jumping knowledge networks.
 
     Args:
         in_width: the columns of the real features, or each integer column's categories. Those are
@@ -120,7 +119,7 @@ class GINE(GINEStack):
         out_width: the outputs of a node or graph.
         layers: how many layers there are.
         level: whether the `nodes` or the `graphs` get outputs.
-        pool: how a graph's rows become one: their `mean`, `sum` or `max`.
+        pool: how a graph's rows become one: their `mean`, `sum`, `max` or `sqrt`, as for `pool`.
         edge_width: as `in_width`, for `graph.edges` of [edges, columns]. None ignores them.
         random_walk: for how many steps `prepare` adds a walk's chance of being back at its start.
         virtual_node: give each graph a row that sums its nodes' rows before each layer, and that
@@ -137,7 +136,7 @@ class GINE(GINEStack):
         *,
         layers: int = 4,
         level: Level = "nodes",
-        pool: Reduce = "mean",
+        pool: Pooling = "mean",
         edge_width: InWidth | None = None,
         random_walk: int = 0,
         virtual_node: bool = False,

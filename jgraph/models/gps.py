@@ -13,7 +13,7 @@ from jgraph.layers.gps import GPSLayer
 from jgraph.layers.self_attention import Attention
 from jgraph.models.gine import GINEStack
 from jgraph.models.transformer import HEADS
-from jgraph.ops.aggregate import Reduce
+from jgraph.ops.pool import Pooling
 
 
 class GPS(GINEStack):
@@ -40,7 +40,7 @@ class GPS(GINEStack):
         heads: int = HEADS,
         level: Level = "nodes",
         attention: Attention = "full",
-        pool: Reduce = "mean",
+        pool: Pooling = "mean",
         edge_width: InWidth | None = None,
         random_walk: int = 0,
         virtual_node: bool = False,

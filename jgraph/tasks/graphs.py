@@ -22,7 +22,7 @@ from jgraph.errors import InputError, check_option
 from jgraph.inference.forward import Inference
 from jgraph.inference.saved_run import SavedRun
 from jgraph.layers.path_bias import HOPS, BiasKind
-from jgraph.ops.aggregate import Reduce
+from jgraph.ops.pool import Pooling
 from jgraph.tasks import sources, supervised
 from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
 from jgraph.tasks.presets.choosing import from_preset
@@ -58,8 +58,9 @@ class Config(SupervisedSettings, GraphDataSettings):
     """This times each parameter is its decay."""
     batch_size: int = option(32, minimum=1)
     """The graphs in a step, over all devices."""
-    pool: Reduce = option("mean", model=POOLING)
-    """How the nodes' rows become their graph's. graphormer and gt have rules of their own."""
+    pool: Pooling = option("mean", model=POOLING)
+    """How the nodes' rows become their graph's. sqrt divides their sum by the root of their number.
+    graphormer and gt have rules of their own."""
     edge_inputs: EdgeInputs | None = option(None, model=["gine", "gps", "gt"], undirected=[False])
     """auto is the data's edge features, if it has any. gine and gps take them by default."""
     path_bias: BiasKind = option(

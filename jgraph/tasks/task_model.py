@@ -12,8 +12,7 @@ from jgraph.config.model import MODELS, ModelSettings, takes
 from jgraph.data.schema import Signature
 from jgraph.graph import Graph
 from jgraph.layers.features import FeatureEncoder, InWidth
-from jgraph.ops.aggregate import Reduce
-from jgraph.ops.pool import pool
+from jgraph.ops.pool import Pooling, pool
 
 
 def make_network(
@@ -45,7 +44,7 @@ class TaskModel(nnx.Module):
         signature: Signature,
         settings: ModelSettings,
         rngs: nnx.Rngs,
-        reduce: Reduce = "mean",
+        reduce: Pooling = "mean",
         **options: Any,
     ) -> None:
         width, hidden, of_graphs = signature.width, settings.hidden, signature.level == "graphs"

@@ -19,7 +19,7 @@ VARIANTS = {
     "gine": (
         GINE,
         GRAPHS,
-        {"layers": 2, "edge_width": (3, 3), "virtual_node": True, "pool": "sum"},
+        {"layers": 2, "edge_width": (3, 3), "virtual_node": True, "pool": "sqrt"},
     ),
     "gps": (GPS, REAL_EDGES, {"layers": 1, "heads": 2, "edge_width": 2, "random_walk": 3}),
     "gt": (GT, GRAPHS, {"layers": 1, "heads": 2, "edge_width": (3, 3)}),
@@ -66,9 +66,12 @@ def dense(layer, x):
     return x @ layer.kernel[...] + (0 if layer.bias is None else layer.bias[...])
 
 
+def standard(x, axis):
+    return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + 1e-5)
+
+
 def norm(layer, x, axis):
-    unit = (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + 1e-5)
-    return unit * layer.scale[...] + layer.bias[...]
+    return standard(x, axis) * layer.scale[...] + layer.bias[...]
 
 
 def relu(x):
@@ -97,8 +100,13 @@ def test_gine_with_a_virtual_node_equals_its_formula():
     virtual, (update,) = MEMBERS @ x, model.virtual_node
     for linear, layer_norm in zip(update.linears, update.norms, strict=True):
         virtual = relu(norm(layer_norm, dense(linear, virtual), 1))
-    x = block(model.layers[1], block(model.layers[0], x) + MEMBERS.T @ virtual)
-    expected = dense(model.output, relu(dense(model.readout, MEMBERS @ x)))
+    first = block(model.layers[0], x)
+    each = x, first, block(model.layers[1], first + MEMBERS.T @ virtual)
+    pooled = MEMBERS @ np.hstack([standard(h, 1) for h in each]) / np.sqrt([[1], [6], [1], [4]])
+    v = dense(model.readout.joined, pooled)
+    inner = dense(model.readout.inner, standard(v, 1))
+    v = v + dense(model.readout.outer, inner * scipy.special.ndtr(inner))
+    expected = dense(model.readout.output, standard(v, 1))
     assert_close(gradients_and_outputs("gine", "single")[1], expected, 1e-4)
 
 

@@ -30,7 +30,7 @@ from jgraph.federated.optimizer import Mode, Rate, adam, sgd
 from jgraph.federated.shares import Sharing
 from jgraph.images.resnet import CifarFamily, Family, ImageNetFamily
 from jgraph.models.stack import Norm
-from jgraph.ops.aggregate import Reduce
+from jgraph.ops.pool import Pooling
 from jgraph.sharding.clients import Loop
 
 _IMAGES, _GRAPHS = get_args(Family), get_args(ModelName)
@@ -180,7 +180,7 @@ class Config(
     """The type of the activations. Parameters stay float32, and float16 has a loss scale."""
     attention: Literal["sparse", "full", "flash"] = option("sparse", model=TRANSFORMERS)
     """graphormer, gt: sparse follows the edges; full and flash take all pairs."""
-    pool: Reduce = option("mean", model=MESSAGE_PASSING)
+    pool: Pooling = option("mean", model=MESSAGE_PASSING)
     """How the nodes' outputs become their graph's."""
     unit_rows: bool = False
     """On one graph, scale each node's features so that their absolute values sum to 1."""

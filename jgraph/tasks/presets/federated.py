@@ -35,8 +35,8 @@ FEDERATED_PRESETS: dict[str, Preset] = {
     "cifar10-finetune": {
         "*": _SMALL
         | {"model": "resnet18", "weights": "timm/resnet18.a1_in1k", "crop_size": 64}
-        | {"optimizer": "adam", "lr": 1e-3, "slow_start": 0, "weight_decay": 0.0}
-        | {"batch_size": 32, "rounds": 3}
+        | {"optimizer": "adam", "lr": 5e-3, "slow_start": 0, "weight_decay": 0.0}
+        | {"batch_size": 32, "rounds": 8}
         | {"crop": False, "augment": "none", "mixup": 0.0, "erase_p": 0.0},
     },
     "nci1": {"*": _SMALL | {"model": "gin", "rounds": 100, "lr": 0.05}},

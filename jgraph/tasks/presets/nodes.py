@@ -18,7 +18,9 @@ def _planetoid(dropout: float, weight_decay: float) -> Preset:
 
 
 def _deep(**settings: Any) -> Preset:
-    return {"*": {"residual": True, "norm": "batch", "rescale": True, "undirected": True} | settings}
+    return {
+        "*": {"residual": True, "norm": "batch", "rescale": True, "undirected": True} | settings
+    }
 
 
 def _spmm(**settings: Any) -> Preset:

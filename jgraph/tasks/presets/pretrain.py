@@ -40,7 +40,7 @@ PRETRAIN_PRESETS: dict[str, Preset] = {
         | {"probe_weight_decay": 0.03, "propagations": 8},
     },
     "small-joint": {"*": _SMALL_JOINT},
-    "transfer": {"*": _SMALL_JOINT | {"feature_share": 0.75}},
+    "transfer": {"*": _SMALL_JOINT | {"feature_share": 0.85, "top_k": 4}},
     "graphalign": {
         "*": _GRAPHALIGN
         | {"lr": 2e-4, "epochs": 20, "weights": (8, 30, 15), "reference": 1}
