@@ -7,10 +7,12 @@ import shutil
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from jgraph import InputError, load
 from jgraph.data.io.pickles import read_pickle
+from jgraph.tasks import graphs
 from jgraph.training.metrics import default_metric
 
 SUBSET = {"train": "4,0,2\n", "val": "1\n", "test": "3,2\n"}
@@ -105,3 +107,12 @@ def test_the_pickle_inside_a_tensor_cannot_run_code(tmp_path):
     with pytest.raises(InputError, match="mkdir"):
         load(folder)
     assert not (tmp_path / "made").exists()
+
+
+def test_its_preset_trains_on_atoms_and_bonds(tmp_path):
+    small = {"layers": 1, "hidden": 8, "epochs": 20, "warmup": 0, "lr": 0.01, "eval_every": 20}
+    data = str(write_zinc(tmp_path / "zinc"))
+    config = graphs.preset("zinc", data=data, out=tmp_path / "run", devices=1, **small)
+    result = graphs.run(config)
+    losses = pd.read_csv(tmp_path / "run" / "metrics.csv").loss
+    assert result.metric == "mae" and losses.iloc[-1] < losses[0] / 2

@@ -134,7 +134,9 @@ def test_cudnn_is_chosen_on_ampere_and_later(monkeypatch, version, capability, w
 @pytest.mark.parametrize("name", ["single", "halo3-random", "grid2x2", "sequence4", "batch4"])
 def test_pool_ignores_padding_and_gives_an_empty_graph_zeros(name):
     graph = shard(jraph.pad_with_graphs(GRAPHS, 15, 40, 6), layout(name), padded=True)
-    pooled = jax.jit(lambda g: [pool(g, g.nodes - 5, how) for how in ("sum", "mean", "max")])(graph)
+    ways = {"sum": np.sum, "mean": np.mean, "max": np.max}
+    ways["sqrt"] = lambda x, axis: np.sum(x, axis) / len(x) ** 0.5
+    pooled = jax.jit(lambda g: [pool(g, g.nodes - 5, how) for how in ways])(graph)
     parts = [*np.split(GRAPHS.nodes - 5, np.cumsum(SIZES)), []]
-    for actual, how in zip(pooled, (np.sum, np.mean, np.max), strict=True):
+    for actual, how in zip(pooled, ways.values(), strict=True):
         assert_close(actual, np.array([how(x, 0) if len(x) else np.zeros(5) for x in parts]))

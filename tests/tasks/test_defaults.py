@@ -28,7 +28,18 @@ def test_rescaled_rows_have_the_stated_length(tmp_path):
     assert not transforms.rescaled(zeros).graph.nodes.any()
 
 
-@pytest.mark.parametrize("task", ["nodes", "links --hits-at 5"])
+def test_an_inductive_run_takes_its_scale_from_the_training_nodes(tmp_path):
+    dataset = jgraph.load(save_npz(tmp_path / "graph.npz"))
+    is_trained = dataset.splits["train"]
+    rows = np.where(is_trained[:, None], 10, 70) * np.ones(4, np.float32)
+    config = nodes.Config(data="x", rescale=True, inductive=True, out=tmp_path / "run")
+    prepared = nodes.prepare(transforms.with_features(dataset, rows.astype(np.float32)), config)
+    assert_close(prepared.graph.nodes, rows / 5)
+
+
+@pytest.mark.parametrize(
+    "task", ["nodes", "links --hits-at 5", "pretrain --rescale --no-probe --no-few-shot"]
+)
 def test_the_unit_of_the_features_changes_nothing(tmp_path, task):
     paths = [save_npz(tmp_path / f"{scale}.npz", x=scale * WORDS) for scale in (1, 100)]
     flags = "--hidden 8 --epochs 3 --devices 1"

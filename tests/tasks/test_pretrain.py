@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import jgraph
 from jgraph import InputError
 from jgraph.__main__ import main
 from jgraph.config.parallel import make_layout
@@ -19,7 +20,7 @@ from jgraph.tasks.pretrain.config import make_embedder
 from jgraph.tasks.pretrain.corpus import align, load_corpus
 from jgraph.tasks.pretrain.evaluation import few_shot_scores
 from jgraph.training.trainer import LoaderTrainer
-from tests.support import normal, save_npz, slow
+from tests.support import assert_close, normal, save_npz, slow
 
 SMALL = {"hidden": 8, "layers": 1, "progress": False, "devices": 1, "lr": 0.02}
 QUICK = {"probe_epochs": 60, "probe_lr": 0.05, "probe_runs": 2, "episodes": 20, "few_shot_runs": 2}
@@ -260,9 +261,28 @@ def test_wrong_input_is_refused_before_a_folder_is_made(
 
 @pytest.mark.parametrize("name", PRETRAIN_PRESETS)
 def test_every_preset_suits_every_objective(name):
-    data = ("a", "b", "c") if name == "graphalign" else ("a", "b") if name == "small-joint" else "a"
+    data = tuple({"graphalign": "abc", "small-joint": "ab", "transfer": "ab"}.get(name, "a"))
     for objective in "graphmae", "graphmae2", "grace", "bgrl":
         assert (
             pretrain.checked(pretrain.preset(name, data=data, objective=objective)).objective
             == objective
         )
+
+
+def test_stored_embeddings_keep_the_features_and_are_propagated(data, tmp_path):
+    settings = {"epochs": 1, "probe": False, "few_shot": False, "model": "gcn"}
+    rows = []
+    for name, own in {"plain": {}, "kept": {"feature_share": 0.64, "propagations": 2}}.items():
+        pretrain.run(pretrain.Config(data=data[0], out=tmp_path / name, **SMALL | settings | own))
+        rows.append(jgraph.predict(tmp_path / name, devices=1).to_numpy()[:, 1:])
+
+    graph = jgraph.load(data[0]).graph
+    links = np.eye(len(graph.nodes))
+    links[graph.senders, graph.receivers] = links[graph.receivers, graph.senders] = 1
+    step = links / np.sqrt(np.outer(links.sum(1), links.sum(1)))
+    x, h = (
+        one / np.linalg.norm(one, axis=1, keepdims=True)
+        for one in (graph.nodes - graph.nodes.mean(0), rows[0])
+    )
+    joined = np.hstack([0.8 * x, 0.6 * h]) * np.sqrt(x.shape[1] + h.shape[1])
+    assert_close(rows[1], (joined + step @ joined + step @ step @ joined) / 3, 1e-4)

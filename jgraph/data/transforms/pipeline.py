@@ -12,6 +12,7 @@ import numpy as np
 from jgraph.data import transforms
 from jgraph.data.dataset import SPLITS, Dataset
 from jgraph.data.transforms import encodings, sequences
+from jgraph.data.transforms.features import common_scale
 from jgraph.errors import InputError
 
 
@@ -53,6 +54,9 @@ class NodePipeline:
         if self.unit_rows:
             dataset = transforms.with_unit_rows(dataset)
         if self.rescale and dataset.width and dataset.graph.nodes.dtype.kind == "f":
+            if self.inductive and dataset.scaling is None:
+                trained = dataset.graph.nodes[dataset.splits["train"]]
+                dataset = replace(dataset, scaling=common_scale(trained))
             dataset = transforms.rescaled(dataset)
         return transforms.standardised(dataset) if self.standardize else dataset
 

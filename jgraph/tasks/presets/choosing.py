@@ -17,9 +17,6 @@ Preset = dict[str, dict[str, Any]]
 Those under "unnamed" hold only if the user names no model.
 """
 
-_ADDED = ("propagations",)
-"""What presets gained after their release. A run that began without it goes on without it."""
-
 
 def from_preset(
     kind: Any,
@@ -37,15 +34,12 @@ def from_preset(
     else:
         variant: str = given.get(by, preset["*"].get(by, getattr(kind, by)))
         chosen = preset["*"] | preset.get(variant, {})
-
-    def beside_given(settings: dict[str, Any]) -> Any:
-        config = kind(**settings | given)
-        pointless = set(without_effect(config)) - set(given)
-        return replace(config, **{name: getattr(kind, name) for name in pointless})
-
-    at_first = {} if name == DEFAULT else {k: v for k, v in chosen.items() if k not in _ADDED}
-    config, former = beside_given(chosen), beside_given(at_first)
-    return former if config != former and _began_with(former, config) else config
+    config = kind(**chosen | given)
+    pointless = set(without_effect(config)) - set(given)
+    config = replace(config, **{name: getattr(kind, name) for name in pointless})
+    if name == DEFAULT and _began_without_preset(config, kind(**given)):
+        return kind(**given)
+    return config
 
 
 def differences(preset: Preset) -> dict[str, dict[str, Any]]:
@@ -57,14 +51,14 @@ def differences(preset: Preset) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _began_with(former: Any, config: Any) -> bool:
-    """Whether the folder's run has the `former` settings wherever those of `config` differ."""
+def _began_without_preset(config: Any, plain: Any) -> bool:
+    """Whether the folder's run has the `plain` settings wherever the preset's differ."""
     folder = StoredRun(config.out)
     if not folder.settings.is_file():
         return False
     stored = folder.record()["settings"]
-    for field in dataclasses.fields(former):
-        value = getattr(former, field.name)
+    for field in dataclasses.fields(plain):
+        value = getattr(plain, field.name)
         if value == getattr(config, field.name) or field.metadata.get("free"):
             continue
         if value is not None and stored.get(field.name, as_stored(value)) != as_stored(value):

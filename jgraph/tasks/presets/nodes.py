@@ -18,9 +18,7 @@ def _planetoid(dropout: float, weight_decay: float) -> Preset:
 
 
 def _deep(**settings: Any) -> Preset:
-    return {
-        "*": {"residual": True, "norm": "batch", "rescale": True, "undirected": True} | settings
-    }
+    return {"*": {"residual": True, "norm": "batch", "rescale": True} | settings}
 
 
 def _spmm(**settings: Any) -> Preset:
@@ -53,7 +51,7 @@ PRESETS: dict[str, Preset] = {
     "citeseer": _planetoid(0.8, 5e-4),
     "pubmed": _planetoid(0.5, 1e-3),
     "minesweeper": _deep(layers=12, dropout=0.2, weight_decay=0.0, epochs=600, eval_every=10),
-    "squirrel": _deep(layers=4, hidden=256, dropout=0.7, epochs=100),
+    "squirrel": _deep(layers=4, hidden=256, dropout=0.6, epochs=60),
     "cagnet": _spmm(hidden=16),
     "hetu": _spmm(hidden=128, split=(0.6, 0.2, 0.2)),
     "hetu-narrow": _spmm(hidden=64, split=(0.6, 0.2, 0.2)),
