@@ -44,7 +44,7 @@ def main(
     """Print, for each candidate and set, the worst validation score of the three scalings.
 
     Args:
-        data: a folder with planetoid, heterophilous, cora-text, tu and ogb.
+        data: a folder with planetoid, heterophilous, facebook, cora-text, tu and ogb.
         tasks: only these commands.
         models: only these models or objectives.
         scores: each run's score is added to this table, and runs that are in it are not repeated.

@@ -2,4 +2,4 @@
 
 from jgraph.tasks.presets.choosing import Preset
 
-LINK_PRESETS: dict[str, Preset] = {"default": {"*": {"rescale": True}}}
+LINK_PRESETS: dict[str, Preset] = {"default": {"*": {"rescale": True}, "gcn": {"lr": 0.003}}}

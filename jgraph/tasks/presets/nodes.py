@@ -45,7 +45,7 @@ _GRAPHSAINT = {"inductive": True, "standardize": True, "layers": 4, "dropout": 0
 PRESETS: dict[str, Preset] = {
     "default": {
         "*": {"rescale": True},
-        "unnamed": {"residual": True, "layers": 3, "norm": "layer"},
+        "unnamed": {"residual": True, "layers": 3},
     },
     "cora": _planetoid(0.8, 1e-3),
     "citeseer": _planetoid(0.8, 5e-4),
