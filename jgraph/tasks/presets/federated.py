@@ -12,7 +12,7 @@ DEFAULT_BY_LEVEL: dict[str, Preset] = {
     "nodes": {
         "*": {"optimizer": "adam"},
         "adam": _ADAM
-        | {"rescale": True, "aggregation": "weighted", "weight_decay": 5e-3, "fed_epochs": 3},
+        | {"rescale": True, "aggregation": "weighted", "weight_decay": 5e-3},
     },
     "graphs": {"*": {"optimizer": "adam"}, "adam": _ADAM},
     "images": {"*": {}, "adam": _ADAM | {"lr": 1e-3, "end_lr": 0.0}},
