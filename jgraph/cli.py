@@ -138,12 +138,16 @@ def main(arguments: Sequence[str]) -> int:
         defaults = differences(named.get(DEFAULT, {}))
         print(help_text(program, task.Config, example, common.split(), named, defaults))
         raise SystemExit(0)
-    if COMMANDS[name].presets:
-        config = parse_with_preset(program, flags, task.Config, task.preset, COMMANDS[name].presets)
-    else:
-        config = tyro.cli(task.Config, prog=program, args=flags)
-    if isinstance(config, ClusterSettings):
+
+    def parse() -> Any:
+        if presets := COMMANDS[name].presets:
+            return parse_with_preset(program, flags, task.Config, task.preset, presets)
+        return tyro.cli(task.Config, prog=program, args=flags)
+
+    if isinstance(config := parse(), ClusterSettings):
         join_processes(config)
+    if coordination.count() > 1:
+        config = parse()  # The defaults depend on the run's folder, which only the first may have.
     if not coordination.is_first():
         config = dataclasses.replace(config, progress=False)
     result = task.run(config)

@@ -11,7 +11,7 @@ from flax import nnx
 from jgraph.config.parallel import LayoutName
 from jgraph.config.validate import check_full_attention
 from jgraph.data import Dataset
-from jgraph.data.datasets.cifar import Images
+from jgraph.data.images import Images
 from jgraph.data.io.sources import only_graphs
 from jgraph.data.schema import DataSchema
 from jgraph.data.transforms.pipeline import GraphSetPipeline, NodePipeline

@@ -32,7 +32,7 @@ class Experts(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         if not 1 <= mixture.top_k <= mixture.experts:
-            raise InputError(f"top-k {mixture.top_k} is not among {mixture.experts} experts")
+            raise InputError(f"`top_k` {mixture.top_k} is not among {mixture.experts} experts")
 
         def each_by_glorot(key: Array, _: Any, dtype: Any = jnp.float32) -> Array:
             start = nnx.initializers.glorot_uniform(in_axis=0, out_axis=2, batch_axis=(1,))

@@ -15,7 +15,6 @@ from jgraph.graph import Graph
 from jgraph.layers import BatchNorm, Dropout, GATLayer, GCNLayer
 from jgraph.layers.dot_gat import DotGATLayer
 from jgraph.layers.experts import Experts, Mixture
-from jgraph.layers.gcn import gcn_propagate
 from jgraph.layers.order import Order
 from jgraph.models.stack import Norm
 from jgraph.ops.aggregate import aggregate
@@ -43,7 +42,6 @@ class Design:
     expert_layers: tuple[int, ...]
     dtype: str
     feature_share: float = 0.0
-    propagations: int = 0
 
 
 def unit_rows(x: Array) -> Array:
@@ -125,7 +123,7 @@ class EncoderLayer(nnx.Module):
 class Encoder(nnx.Module):
     def __init__(self, in_width: int, design: Design, rngs: nnx.Rngs) -> None:
         self.in_width = in_width
-        self.feature_share, self.propagations = design.feature_share, design.propagations
+        self.feature_share = design.feature_share
         self.layers = nnx.List(
             EncoderLayer(
                 design.hidden if depth else in_width,
@@ -151,13 +149,10 @@ class Encoder(nnx.Module):
         """The rows that users get, in float32. The objectives train the layers' output alone.
 
         The features, if they have a share, stand before that output, and a row's mean square is
-        then 1. The result is the mean of those rows after 0, 1, ... `propagations`.
+        then 1.
         """
         rows = self(graph, x).astype(jnp.float32)
         if share := self.feature_share:
             rows = jnp.hstack([share**0.5 * unit_rows(x), (1 - share) ** 0.5 * unit_rows(rows)])
             rows *= rows.shape[1] ** 0.5
-        total = rows
-        for _ in range(self.propagations):
-            total = rows + gcn_propagate(graph, total)
-        return total / (self.propagations + 1)
+        return rows

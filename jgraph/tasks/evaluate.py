@@ -46,6 +46,9 @@ class Config(EvaluationSettings, PlacementSettings, CorpusSettings):
     centre: bool = option(True, run=[None])
     unit_rows: bool = option(False, run=[None])
     rescale: bool = option(False, run=[None])
+    feature_share: float | None = option(None, minimum=0, below=1)
+    """Put a node's features before its embedding, as this share of the squared length. By default
+    that of the --run."""
     seed: int = option(0, minimum=0, below=2**32)
     """Seeds the probes and the episodes."""
     out: Path | None = None
@@ -94,6 +97,8 @@ def run(config: Config) -> Result:
             graphs = align(with_text_encoder(config, corpus), corpus, config.progress)
         else:
             encoder = pretrain.stored_encoder(saved, trained)
+            if config.feature_share is not None:
+                encoder.feature_share = config.feature_share
             embed = make_embedder(trained, encoder, layout, config.progress)
             graphs = align(trained, corpus, config.progress, encoder.in_width)
         scores = {}
@@ -115,8 +120,9 @@ def run(config: Config) -> Result:
 def _checked(config: Config, trained: pretrain.Config | None) -> Config:
     placed = on_this_machine(config, "halo" if trained is None else sharded_layout(trained))
     reasons = fields.without_effect(placed)
-    if config.khop is not None and trained is None:
-        reasons["khop"] = "--khop needs --run"
+    for name in "khop", "feature_share":
+        if getattr(config, name) is not None and trained is None:
+            reasons[name] = f"{fields.flag(name)} needs --run"
     if config.embeddings and config.out is None:
         reasons["embeddings"] = "--embeddings needs --out"
     fields.refuse(reasons)

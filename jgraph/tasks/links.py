@@ -15,7 +15,7 @@ from jgraph.config.fields import changed, naming_flags, option
 from jgraph.config.model import TRANSFORMERS
 from jgraph.config.parallel import use_kernels
 from jgraph.data import Dataset, to_scipy, transforms
-from jgraph.data.datasets.cifar import Images
+from jgraph.data.images import Images
 from jgraph.data.io.sources import only_graphs
 from jgraph.data.schema import DataSchema
 from jgraph.data.transforms.pairs import Pairs

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,10 @@ class Config(DeviceSettings, ModelSettings, NodeDataSettings):
         fields.check_values(self)
         self.check_data_settings()
         if self.seq_len is not None:
-            raise InputError("plan estimates a step on the whole graph, not one with --seq-len")
+            raise InputError(
+                "plan estimates a step on the whole graph, not one with --seq-len, which a preset "
+                "may have set"
+            )
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ def preset(name: str, /, **settings: Any) -> Config:
     """The model and data settings of a preset of `nodes`, overridden by those given."""
     shared = {key: value for key, value in settings.items() if key in _OF_NODES}
     training = nodes.preset(name, **shared, out=Path(os.devnull))
+    if training.use_pp:
+        warnings.warn(f"the plan leaves out the --use-pp of the preset {name}", stacklevel=1)
     return Config(**settings | {key: getattr(training, key) for key in _OF_NODES})
 
 

@@ -15,7 +15,7 @@ from jgraph.config.fields import flag
 from jgraph.config.parallel import Placed, PlacementSettings
 from jgraph.data import Dataset, transforms
 from jgraph.data.dataset import Level
-from jgraph.data.datasets.cifar import Images
+from jgraph.data.images import Images
 from jgraph.data.io.parts import Outline, PartitionFolder
 from jgraph.data.io.sources import only_graphs, read_source
 from jgraph.distributed import coordination

@@ -148,3 +148,17 @@ def test_a_graph_with_pictures_beside_it_is_no_set_of_images(tmp_path):
     assert read(tmp_path) is None and read(tmp_path / "friends.csv") is None
     (save(tmp_path, "photos/me.png") / "friends.csv").rename(tmp_path / "edges.csv")
     assert read(tmp_path) is None
+
+
+def test_a_side_file_does_not_silently_replace_the_folders_of_classes(tmp_path):
+    names = "a/1.png", "a/2.png", "b/3.png", "b/4.png"
+    table = save(tmp_path, *names) / "sizes.csv"
+    table.write_text("file,width\n" + "".join(f"{n},{9 + i % 2}\n" for i, n in enumerate(names)))
+    with pytest.raises(InputError, match="its column width, or the images' folders"):
+        read(tmp_path)
+    assert read(tmp_path, label_column="width").labels.tolist() == [0, 1, 0, 1]
+    table.write_text("file,kind\n" + "".join(f"{name},{name[0] * 2}\n" for name in names))
+    assert "classes: aa, bb" in read(tmp_path).notes
+    (tmp_path / "links.txt").write_text("where the pictures are from")
+    with pytest.warns(UserWarning, match="not as images, because of links.txt"):
+        assert read(tmp_path) is None

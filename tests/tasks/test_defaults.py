@@ -68,7 +68,8 @@ def test_a_named_model_keeps_its_network_and_flags_override_the_recipe():
     recipe, named = (nodes.preset("default", data="x", **own) for own in ({}, {"model": "gcn"}))
     assert recipe.residual and recipe.rescale and named.rescale
     assert (named.residual, named.layers, named.hidden, named.norm) == (False, 2, 64, "none")
-    assert not nodes.preset("default", data="x", use_pp=True).residual
+    precomputed = nodes.preset("default", data="x", use_pp=True)
+    assert (precomputed.residual, precomputed.layers) == (False, 2)
     assert not nodes.preset("default", data="x", standardize=True).rescale
     assert plan.preset("default", data="x").layers == recipe.layers
     with pytest.raises(InputError, match="--residual cannot go with --use-pp"):
@@ -92,3 +93,7 @@ def test_the_help_gives_the_defaults_that_a_command_takes(capsys):
     text = " ".join(capsys.readouterr().out.split())
     assert "Default: off; on without --model." in text
     assert "unit does not matter. Default: on." in text
+    with pytest.raises(SystemExit):
+        main(["federated", "--help"])
+    text = " ".join(capsys.readouterr().out.split())
+    assert "Default: sgd; adam for one graph, sets of graphs." in text

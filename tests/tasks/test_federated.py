@@ -153,8 +153,9 @@ def test_the_defaults_follow_the_data_and_leave_tuned_sgd_alone(tmp_path):
 
     graph, graphs = save_npz(tmp_path / "graph.npz"), save_graphs(tmp_path / "set.npz")
     save_cifar(images := tmp_path / "cifar")
-    assert chosen(graph) == ("adam", 0.01, 3, True)
-    assert chosen(graph, fed_epochs=1, rescale=False) == ("adam", 0.01, 1, False)
+    assert chosen(graph) == ("adam", 0.01, 1, True)
+    assert chosen(graph, fed_epochs=3, rescale=False) == ("adam", 0.01, 3, False)
+    assert chosen(graph, optimizer="adam", lr=5e-5) == ("adam", 5e-5, 1, True)
     assert chosen(graph, optimizer="adam", lr=0.1, local_steps=2) == ("adam", 0.1, 1, True)
     assert chosen(graphs, batch_size=2) == ("adam", 0.01, 1, False)
     assert chosen(images, batch_size=2, optimizer="adam") == ("adam", 1e-3, 1, False)

@@ -269,20 +269,20 @@ def test_every_preset_suits_every_objective(name):
         )
 
 
-def test_stored_embeddings_keep_the_features_and_are_propagated(data, tmp_path):
-    settings = {"epochs": 1, "probe": False, "few_shot": False, "model": "gcn"}
-    rows = []
-    for name, own in {"plain": {}, "kept": {"feature_share": 0.64, "propagations": 2}}.items():
-        pretrain.run(pretrain.Config(data=data[0], out=tmp_path / name, **SMALL | settings | own))
-        rows.append(jgraph.predict(tmp_path / name, devices=1).to_numpy()[:, 1:])
+def test_embeddings_keep_a_share_of_the_features(data, tmp_path):
+    run, unscored = tmp_path / "run", {"probe": False, "few_shot": False}
+    pretrain.run(
+        pretrain.Config(data=data[0], out=run, epochs=1, feature_share=0.64, **SMALL | unscored)
+    )
+    asked = {"embeddings": True, "feature_share": 0.0, "out": tmp_path / "plain", "devices": 1}
+    evaluate.run(evaluate.Config(run=run, data=data[0], **asked | unscored))
+    with np.load(tmp_path / "plain" / "embeddings-0.npz") as saved:
+        learned = saved["embeddings"]
 
-    graph = jgraph.load(data[0]).graph
-    links = np.eye(len(graph.nodes))
-    links[graph.senders, graph.receivers] = links[graph.receivers, graph.senders] = 1
-    step = links / np.sqrt(np.outer(links.sum(1), links.sum(1)))
+    features = jgraph.load(data[0]).graph.nodes
     x, h = (
         one / np.linalg.norm(one, axis=1, keepdims=True)
-        for one in (graph.nodes - graph.nodes.mean(0), rows[0])
+        for one in (features - features.mean(0), learned)
     )
-    joined = np.hstack([0.8 * x, 0.6 * h]) * np.sqrt(x.shape[1] + h.shape[1])
-    assert_close(rows[1], (joined + step @ joined + step @ step @ joined) / 3, 1e-4)
+    expected = np.hstack([0.8 * x, 0.6 * h]) * np.sqrt(x.shape[1] + 8)
+    assert_close(jgraph.predict(run, devices=1).to_numpy()[:, 1:], expected, 1e-4)

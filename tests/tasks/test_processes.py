@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from jgraph.__main__ import main
+from jgraph.tasks import nodes
 from jgraph.training.checkpoints import Checkpoints
 from tests.support import assert_close, endings, save_graphs, save_npz, start_processes
 
@@ -81,6 +82,16 @@ def test_processes_resume_a_lossy_run_on_a_partition_exactly_and_predict(data, t
     assert_close(
         *(pd.read_csv(out / "predictions.csv").to_numpy() for out in (broken, whole)), 1e-3
     )
+
+
+def test_a_run_with_plain_settings_resumes_when_only_the_first_has_its_folder(data, tmp_path):
+    out = tmp_path / "0"
+    nodes.run(nodes.Config(data=str(data["nodes"]), epochs=1, devices=1, out=out, progress=False))
+    command = f"-m jgraph nodes --data {data['nodes']} --epochs 2 --layout halo --devices 2"
+    started = start_processes(2, *command.split(), own=lambda id: ("--out", tmp_path / str(id)))
+    first, second = endings(started, 200)
+    assert (first[0], second[0]) == (0, 0), first[2]
+    assert len(curve(out)) == 2
 
 
 def test_differing_settings_end_both_with_the_cause(data, tmp_path):

@@ -29,8 +29,8 @@ from jgraph.data.datasets import (
     tu,
     zinc,
 )
-from jgraph.data.datasets.cifar import Images
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs, set_of_one
+from jgraph.data.images import Images
 from jgraph.data.io import archives, npz
 from jgraph.data.io.matrices import Archive
 from jgraph.data.io.parts import PartitionFolder
@@ -74,7 +74,7 @@ _COMMON_NAMES: dict[Reader, tuple[str, ...]] = {
     ),
     cifar.read: ("data_batch", "test_batch", "batches", "train", "test", "meta"),
 }
-_OF_A_RUN = "settings.json", "*/settings.json", "result.json"
+_OF_A_RUN = "settings.json", "result.json"
 _NO_SET = ".", "__MACOSX", "split_info"
 
 
@@ -219,13 +219,17 @@ def _check_no_tables(source: object, given: Collection[str]) -> None:
 
 
 def _is_own(path: Path, options: TableOptions) -> bool:
-    """Whether `path` wins over a set of that name. An empty folder, or a run's, does not."""
+    """Whether `path` wins over a set of that name. A folder with nothing but runs does not."""
     if not os.path.isdir(path):
         return os.path.isfile(path)
     if _has_tables(path) or path.name.lower() in planetoid.NAMES:
         return _has_tables(path)
-    is_run = any(any(path.glob(pattern)) for pattern in _OF_A_RUN)
-    return bool(options.edges) or (any(path.glob("[!.]*")) and not is_run)
+    holds_data = not _is_a_run(path) and not all(map(_is_a_run, path.glob("[!.]*")))
+    return bool(options.edges) or holds_data
+
+
+def _is_a_run(path: Path) -> bool:
+    return any((path / name).is_file() for name in _OF_A_RUN)
 
 
 def _has_tables(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """Training one model on simulated clients, by FedAvg or FedDCT."""
 
 import sys
+import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,11 +11,12 @@ from flax import nnx
 
 from jgraph.config.data import FileSettings
 from jgraph.config.fields import naming_flags
+from jgraph.config.model import READING_EDGES
 from jgraph.config.parallel import (
     device_count,
     use_kernels,
 )
-from jgraph.data import Dataset, transforms
+from jgraph.data import Dataset
 from jgraph.data.images import Images
 from jgraph.data.schema import DataSchema, Signature
 from jgraph.data.transforms.pipeline import GraphSetPipeline, NodePipeline
@@ -122,21 +124,21 @@ def _examples(source: Dataset | Images, config: Config, is_resumed: bool) -> Exa
         _pipeline(config, source.level),
     )
     if isinstance(steps, GraphSetPipeline):
+        if config.model in READING_EDGES and dataset.graph.edges is not None:
+            message = f"in federated training, {config.model} does not read the edge features"
+            warnings.warn(message, stacklevel=1)
         return GraphExamples(steps(sources.with_stored_scaling(dataset, config.out)), config)
     return NodeExamples(steps.transform(dataset), config)
-
-
-class _RescalingPipeline(NodePipeline):
-    def transform(self, dataset: Dataset) -> Dataset:
-        dataset = super().transform(dataset)
-        return transforms.rescaled(dataset) if dataset.width else dataset
 
 
 def _pipeline(config: Config, level: str) -> GraphSetPipeline | NodePipeline:
     if level == "graphs":
         return GraphSetPipeline(undirected=config.undirected)
-    return (_RescalingPipeline if config.rescale else NodePipeline)(
-        without_features="degrees", undirected=config.undirected, unit_rows=config.unit_rows
+    return NodePipeline(
+        without_features="degrees",
+        undirected=config.undirected,
+        unit_rows=config.unit_rows,
+        rescale=config.rescale,
     )
 
 

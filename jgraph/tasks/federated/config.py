@@ -13,7 +13,7 @@ from jgraph.config import fields
 from jgraph.config.data import SourceSettings
 from jgraph.config.fields import changed, flag, option
 from jgraph.config.model import (
-    MESSAGE_PASSING,
+    POOLING,
     TRANSFORMERS,
     ModelName,
     ModelSettings,
@@ -180,7 +180,7 @@ class Config(
     """The type of the activations. Parameters stay float32, and float16 has a loss scale."""
     attention: Literal["sparse", "full", "flash"] = option("sparse", model=TRANSFORMERS)
     """graphormer, gt: sparse follows the edges; full and flash take all pairs."""
-    pool: Pooling = option("mean", model=MESSAGE_PASSING)
+    pool: Pooling = option("mean", model=POOLING)
     """How the nodes' outputs become their graph's."""
     unit_rows: bool = False
     """On one graph, scale each node's features so that their absolute values sum to 1."""

@@ -32,5 +32,7 @@ def for_level(config: Config, level: str) -> Config:
         return Config(**given)
     if config.weights is not None:
         given.setdefault("optimizer", "adam")
+    if config.lr < Config.end_lr:
+        given.setdefault("end_lr", 0.0)
     presets = {DEFAULT: DEFAULT_BY_LEVEL[level]}
     return from_preset(Config, without_effect, presets, DEFAULT, given, by="optimizer")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from jgraph.errors import check_option
-from jgraph.training.run_folder import StoredRun, as_stored
+from jgraph.training.run_folder import StoredRun, agreed, as_stored
 
 DEFAULT = "default"
 """The preset that a command takes when none is named. A `Config`'s own defaults never change."""
@@ -14,7 +14,7 @@ DEFAULT = "default"
 Preset = dict[str, dict[str, Any]]
 """Settings for any model under "*", and under a model's or objective's name what differs for it.
 
-Those under "unnamed" hold only if the user names no model.
+Those under "unnamed" hold only if the user names no model, and rules none of them out.
 """
 
 
@@ -26,18 +26,20 @@ def from_preset(
     given: dict[str, Any],
     by: str = "model",
 ) -> Any:
-    """A `kind` of settings. The preset's are dropped where the `given` ones make them pointless."""
+    """A `kind` of settings. The preset's are dropped where the `given` ones make them pointless.
+
+    Joined processes must take the default preset together, as only the first has the run's folder.
+    """
     check_option("--preset", name, presets)
     preset = presets[name]
-    if by not in given and "unnamed" in preset:
-        chosen = preset["*"] | preset["unnamed"]
-    else:
-        variant: str = given.get(by, preset["*"].get(by, getattr(kind, by)))
-        chosen = preset["*"] | preset.get(variant, {})
-    config = kind(**chosen | given)
+    variant: str = given.get(by, preset["*"].get(by, getattr(kind, by)))
+    config = kind(**preset["*"] | preset.get(variant, {}) | given)
+    if by not in given and (unnamed := preset.get("unnamed")):
+        recipe = kind(**preset["*"] | unnamed | given)
+        config = config if unnamed.keys() & without_effect(recipe).keys() - given else recipe
     pointless = set(without_effect(config)) - set(given)
     config = replace(config, **{name: getattr(kind, name) for name in pointless})
-    if name == DEFAULT and _began_without_preset(config, kind(**given)):
+    if name == DEFAULT and agreed(lambda: _began_without_preset(config, kind(**given))):
         return kind(**given)
     return config
 

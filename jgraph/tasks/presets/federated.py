@@ -11,8 +11,7 @@ _ADAM = {"lr": 0.01, "slow_start": 0, "slow_start_lr": 0.0}
 DEFAULT_BY_LEVEL: dict[str, Preset] = {
     "nodes": {
         "*": {"optimizer": "adam"},
-        "adam": _ADAM
-        | {"rescale": True, "aggregation": "weighted", "weight_decay": 5e-3},
+        "adam": _ADAM | {"rescale": True, "aggregation": "weighted", "weight_decay": 5e-3},
     },
     "graphs": {"*": {"optimizer": "adam"}, "adam": _ADAM},
     "images": {"*": {}, "adam": _ADAM | {"lr": 1e-3, "end_lr": 0.0}},
@@ -20,7 +19,10 @@ DEFAULT_BY_LEVEL: dict[str, Preset] = {
 """What `default` stands for on each kind of data, with an entry for each optimiser."""
 
 FEDERATED_PRESETS: dict[str, Preset] = {
-    "default": {"*": {}},
+    "default": {  # As --help shows it.
+        kind: DEFAULT_BY_LEVEL[level]["*"] | DEFAULT_BY_LEVEL[level]["adam"]
+        for kind, level in {"one graph": "nodes", "sets of graphs": "graphs"}.items()
+    },
     "cifar10-fedavg": {"*": _CIFAR10},
     "cifar10-feddct": {"*": _CIFAR10 | _DCT},
     "cifar100-fedavg": {"*": _CIFAR100},

@@ -21,26 +21,24 @@ _CORA_MASKING: dict[str, Any] = {
 _CORA_MASKING |= {"mask_rate": 0.7, "replace_rate": 0.05, "gamma": 3.0}
 _CORA_MASKING |= {"probe_lr": 0.01, "probe_weight_decay": 1e-4}
 _CORA_VIEWS = {"model": "gcn", "dropout": 0.0, "weight_decay": 1e-5, "probe_lr": 0.01}
-_CORA: Preset = {
-    "*": {"sampling": "whole", "residual": "never", "epochs": 80, "lr": 0.003}
-    | {"eval_every": 20, "probe_epochs": 300},
-    "graphmae": _CORA_MASKING | {"weight_decay": 6e-4, "epochs": 120},
-    "graphmae2": _CORA_MASKING
-    | {"hidden": 384, "dropout": 0.5, "mask_rate": 0.6, "latent_weight": 0.1}
-    | {"weight_decay": 1.8e-3, "epochs": 120},
-    "grace": _CORA_VIEWS
-    | {"layers": 3, "norm": "none", "head_width": 64, "temperature": 0.4, "lr": 0.002}
-    | {"drop_feature_rate": (0.4,), "probe_weight_decay": 0.0},
-    "bgrl": _CORA_VIEWS
-    | {"norm": "batch", "optimizer": "adam", "weight_decay": 7e-4, "lr": 0.005, "epochs": 140}
-    | {"drop_edge_rate": (0.6,), "drop_feature_rate": (0.7,), "momentum": 0.9}
-    | {"probe_weight_decay": 0.03},
-}
 
 PRETRAIN_PRESETS: dict[str, Preset] = {
     "default": {"*": {}},
-    "cora": _CORA,
-    "cora-wide": {name: own | {"hidden": 512, "propagations": 4} for name, own in _CORA.items()},
+    "cora": {
+        "*": {"sampling": "whole", "residual": "never", "epochs": 80, "lr": 0.003}
+        | {"eval_every": 20, "probe_epochs": 300},
+        "graphmae": _CORA_MASKING | {"weight_decay": 6e-4, "epochs": 120},
+        "graphmae2": _CORA_MASKING
+        | {"hidden": 384, "dropout": 0.5, "mask_rate": 0.6, "latent_weight": 0.1}
+        | {"weight_decay": 1.8e-3, "epochs": 120},
+        "grace": _CORA_VIEWS
+        | {"layers": 3, "norm": "none", "head_width": 64, "temperature": 0.4, "lr": 0.002}
+        | {"drop_feature_rate": (0.4,), "probe_weight_decay": 0.0},
+        "bgrl": _CORA_VIEWS
+        | {"norm": "batch", "optimizer": "adam", "weight_decay": 7e-4, "lr": 0.005, "epochs": 140}
+        | {"drop_edge_rate": (0.6,), "drop_feature_rate": (0.7,), "momentum": 0.9}
+        | {"probe_weight_decay": 0.03},
+    },
     "small-joint": {"*": _SMALL_JOINT},
     "transfer": {"*": _SMALL_JOINT | {"feature_share": 0.85, "top_k": 4}},
     "graphalign": {

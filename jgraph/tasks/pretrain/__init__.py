@@ -17,7 +17,7 @@ from jgraph.config.parallel import (
     use_kernels,
 )
 from jgraph.data import Dataset
-from jgraph.data.datasets.cifar import Images
+from jgraph.data.images import Images
 from jgraph.data.io.sources import only_graphs
 from jgraph.data.schema import DataSchema
 from jgraph.errors import InputError

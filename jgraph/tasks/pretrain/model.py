@@ -48,8 +48,6 @@ class EncoderSettings:
     feature_share: float = option(0.0, minimum=0, below=1)
     """Put a node's features before its embedding, as this share of the squared length, so that
     what the encoder did not learn to keep is not lost on other graphs."""
-    propagations: int = option(0, minimum=0, below=65)
-    """Average the embeddings over 0 to so many steps of GCN's propagation."""
     experts: int | None = option(None, minimum=1, model=[*_ATTENDING, "gcn"])
     """The feature experts. 1 is a plain layer. By default 4 for several graphs, and else 1."""
     top_k: int = option(1, minimum=1)
@@ -125,7 +123,7 @@ def design(settings: EncoderSettings, graphs: int) -> Design:
     if not settings.expert_layers or set(settings.expert_layers) - set(range(settings.layers)):
         raise InputError(f"--expert-layers must be among 0 to {settings.layers - 1}")
     shared = "hidden layers heads norm residual dropout attention_dropout expert_layers dtype"
-    shared += " feature_share propagations"
+    shared += " feature_share"
     chosen = {name: getattr(settings, name) for name in shared.split()}
     return Design(convolution=settings.model, mixture=_mixture(settings, graphs), **chosen)
 

@@ -60,7 +60,12 @@ def _read(path: Path, options: TableOptions, labelled: bool) -> Images | None:
         return None
     files = list(filter(listing.is_image, everything))
     others = [file for file in everything if not listing.is_image(file)]
-    if not files or (labelled and path.is_dir() and any(map(_is_of_a_graph, others))):
+    if not files:
+        return None
+    if labelled and path.is_dir() and (edges := list(filter(_is_of_a_graph, others))):
+        if _has_class_folders(files):
+            message = f"{path} is read as a graph and not as images, because of {edges[0]}"
+            warnings.warn(message, stacklevel=1)
         return None
     index = Index(folder, files)
     tables = [ImageTable(given, index, options)] if given else _tables(index, others, options)
@@ -69,6 +74,8 @@ def _read(path: Path, options: TableOptions, labelled: bool) -> Images | None:
     entries = _with_folders_splits([one for table in tables for one in table.entries(labelled)])
     if repeated := [file for file, n in Counter(one.file for one in entries).items() if n > 1]:
         raise in_file(path, f"more than one row names {usual.listed(repeated)}")
+    if not given and (guess := next((one for one in tables if one.guessed_label), None)):
+        _check_against_folders(guess, entries)
     is_by_folder = not given and not any(entry.label for entry in entries)
     if labelled and is_by_folder:
         entries = listing.by_folder(files)
@@ -94,6 +101,22 @@ def _with_folders_splits(entries: list[Entry]) -> list[Entry]:
     if None in splits or len({entry.split for entry in entries}) > 1:
         return entries
     return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
+
+
+def _has_class_folders(files: list[str]) -> bool:
+    return len({entry.label for entry in listing.by_folder(files)} - {None}) > 1
+
+
+def _check_against_folders(table: ImageTable, entries: list[Entry]) -> None:
+    """A column that is not named like labels must not silently replace folders of classes."""
+    labels = {entry.file: entry.label for entry in entries if entry.label is not None}
+    pairs = {(one.label, labels[one.file]) for one in listing.by_folder(list(labels))}
+    agree = len(pairs) == len({folder for folder, _ in pairs}) == len(set(labels.values()))
+    if _has_class_folders(list(labels)) and not agree:
+        raise table.sheet.error(
+            f"the classes may be its column {table.guessed_label}, or the images' folders. Pass "
+            "--label-column for the first, or move this table away for the second"
+        )
 
 
 def _is_of_a_graph(file: str) -> bool:
@@ -144,6 +167,7 @@ def _assembled(
             )
         names, labels = ids.number([pa.array([entry.label for entry in entries])])
         classes = tuple(names.to_pylist())
+        notes.append(f"classes: {usual.listed([str(name) for name in classes])}")
         splits = _splits(path, entries, labels)
     files = ImageFiles(folder, [entry.file for entry in entries])
     name = path.resolve().name.partition(".")[0]

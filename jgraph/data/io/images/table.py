@@ -50,6 +50,8 @@ class ImageTable:
         self.sheet = sheet.settled(lambda cell, _: bool(index.find(cell)), told)
         self.id_name = self._id_column()
         """None if no column names the images."""
+        self.guessed_label: str | None = None
+        """The column that `entries` took for the labels only because there is no other."""
 
     def entries(self, labelled: bool) -> list[Entry]:
         sheet, name = self.sheet, self.id_name
@@ -71,6 +73,7 @@ class ImageTable:
         label = given or self._label_column([one for one in sheet.names if one not in taken])
         if label is None:
             return list(map(Entry, files, ids))
+        self.guessed_label = None if given or usual.matching(_LABEL, [label]) else label
         sheet.notes.append(f"{sheet.path.name}: images in {name}, labels in {label}")
         values, _, classes = labels.read(sheet, label, "classes")
         assert classes is not None
