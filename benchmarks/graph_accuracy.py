@@ -14,7 +14,7 @@ SETS = {
     "proteins": ("tu/PROTEINS.zip", ("gin", "pyg")),
     "nci1": ("tu/NCI1.zip", ("gin", "pyg")),
     "molbace": ("ogb/ogbg_molbace", ("gin", "pyg")),
-    "molesol": ("ogb/ogbg_molesol", ("gin", "gine", "gps", "graphormer")),
+    "molesol": ("ogb/ogbg_molesol", ("gin", "gine", "graphormer")),
     "malnet-tiny": ("malnet-tiny", ("gin", "gin-on-profile", "graphormer")),
 }
 """For each preset, where its data is, and the models that are compared on it.

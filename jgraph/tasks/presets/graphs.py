@@ -14,7 +14,6 @@ def _torchgt_graphs(**settings: Any) -> Preset:
 
 
 _SHORT = {"epochs": 40, "lr": 3e-3, "schedule": "polynomial", "warmup": 50}
-_ESOL_GINE = {"layers": 2, "pool": "sqrt", "dropout": 0.1, "lr": 1e-3, "epochs": 100}
 _MALNET_TRANSFORMER = {"layers": 3, "heads": 2, "node_inputs": "profile"}
 
 GRAPH_PRESETS: dict[str, Preset] = {
@@ -26,8 +25,7 @@ GRAPH_PRESETS: dict[str, Preset] = {
         "*": _SHORT | {"epochs": 60, "warmup": 100, "dropout": 0.0},
         "graphormer": {"heads": 4, "lr": 1e-3, "path_bias": "edge"},
         "gt": {"heads": 4, "lr": 1e-3, "random_walk": 16},
-        "gine": _ESOL_GINE,
-        "gps": _ESOL_GINE | {"heads": 4},
+        "gine": {"layers": 2, "pool": "sqrt", "dropout": 0.1, "lr": 1e-3, "epochs": 100},
     },
     "malnet-tiny": {
         "*": _SHORT | {"epochs": 8, "batch_size": 8, "hidden": 32, "dropout": 0.0},
