@@ -17,7 +17,7 @@ from jgraph.training.run_folder import StoredRun
 
 _TRAIN = shlex.split(
     "-m jgraph nodes --data synthetic:nodes=500 --layout halo --exchange int8 --pipeline"
-    " --checkpoint-every 5 --no-progress"
+    " --model gcn --checkpoint-every 5 --no-progress"
 )
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import tyro
 
-from jgraph.config.cluster import ClusterSettings, join_processes
+from jgraph.config.cluster import ClusterSettings, check_same_settings, join_processes
 from jgraph.config.help import PRESET_HELP, help_text
 from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
@@ -145,9 +145,10 @@ def main(arguments: Sequence[str]) -> int:
         return tyro.cli(task.Config, prog=program, args=flags)
 
     if isinstance(config := parse(), ClusterSettings):
-        join_processes(config)
-    if coordination.count() > 1:
-        config = parse()  # The defaults depend on the run's folder, which only the first may have.
+        join_processes(config, check=False)
+        if coordination.count() > 1:
+            # The defaults depend on the run's folder, which only the first process may have.
+            check_same_settings(config := parse())
     if not coordination.is_first():
         config = dataclasses.replace(config, progress=False)
     result = task.run(config)

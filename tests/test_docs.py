@@ -81,7 +81,7 @@ def test_every_command_has_flags_that_go_together(monkeypatch):
     class Parsed(Exception):
         pass
 
-    def stop(*_):
+    def stop(*_, **__):
         raise Parsed
 
     monkeypatch.setattr(jgraph.cli, "join_processes", stop)

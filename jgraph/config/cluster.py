@@ -32,8 +32,11 @@ class ClusterSettings:
     """Take those three from Slurm or Open MPI. The processes of a node share out its GPUs."""
 
 
-def join_processes(settings: ClusterSettings) -> None:
-    """Connect to the other processes, if there are any and that is not yet done."""
+def join_processes(settings: ClusterSettings, check: bool = True) -> None:
+    """Connect to the other processes, if there are any and that is not yet done.
+
+    Without `check`, the caller makes sure that their settings are the same.
+    """
     given = {name: getattr(settings, name) for name in ("coordinator", "processes", "process_id")}
     missing = [flag(name) for name, value in given.items() if value is None]
     if jax.distributed.is_initialized() or (len(missing) == 3 and not settings.cluster):
@@ -57,6 +60,11 @@ def join_processes(settings: ClusterSettings) -> None:
             f"waiting for {settings.processes} processes at {settings.coordinator}", file=sys.stderr
         )
         coordination.join(settings.coordinator, settings.processes, settings.process_id)
+    if check:
+        check_same_settings(settings)
+
+
+def check_same_settings(settings: ClusterSettings) -> None:
     shared = {
         flag(f.name): getattr(settings, f.name) for f in fields(settings) if f.name not in _OWN
     }

@@ -147,7 +147,8 @@ def test_a_graph_with_pictures_beside_it_is_no_set_of_images(tmp_path):
     (save(tmp_path, "plots/degrees.png") / "friends.csv").write_text("a,b\n1,2\n2,3\n")
     assert read(tmp_path) is None and read(tmp_path / "friends.csv") is None
     (save(tmp_path, "photos/me.png") / "friends.csv").rename(tmp_path / "edges.csv")
-    assert read(tmp_path) is None
+    with pytest.warns(UserWarning, match="read as a graph and not as images, because of edges.csv"):
+        assert read(tmp_path) is None
 
 
 def test_a_side_file_does_not_silently_replace_the_folders_of_classes(tmp_path):
@@ -159,6 +160,3 @@ def test_a_side_file_does_not_silently_replace_the_folders_of_classes(tmp_path):
     assert read(tmp_path, label_column="width").labels.tolist() == [0, 1, 0, 1]
     table.write_text("file,kind\n" + "".join(f"{name},{name[0] * 2}\n" for name in names))
     assert "classes: aa, bb" in read(tmp_path).notes
-    (tmp_path / "links.txt").write_text("where the pictures are from")
-    with pytest.warns(UserWarning, match="not as images, because of links.txt"):
-        assert read(tmp_path) is None

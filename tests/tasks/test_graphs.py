@@ -167,8 +167,8 @@ def test_a_label_that_only_the_bonds_tell_is_learned_and_predicted(tmp_path):
     y = np.arange(40) % 2
     pairs = {"x": np.zeros((80, 1), int), "edge_index": np.arange(80).reshape(40, 2).T, "y": y}
     data = save_graphs(tmp_path / "g.npz", [2] * 40, **pairs, edge_attr=y[:, None])
-    settings = {"model": "gine", "layers": 1, "random_walk": 2, "dropout": 0.0, "lr": 0.03}
-    train(data, tmp_path / "run", **settings, epochs=10, eval_every=10)
+    settings = {"model": "gine", "layers": 1, "random_walk": 2, "dropout": 0.0, "lr": 0.01}
+    train(data, tmp_path / "run", **settings, epochs=60, eval_every=60)
     assert list(predict(tmp_path / "run", data, devices=1).prediction) == list(y)
     bare = save_graphs(tmp_path / "bare.npz", [2] * 40, **pairs, edge_attr=None)
     with pytest.raises(InputError, match="takes 1 integer edge features, but the graph has none"):

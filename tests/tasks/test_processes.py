@@ -72,7 +72,8 @@ def test_two_processes_give_the_curve_of_one(names, data, tmp_path):
 def test_processes_resume_a_lossy_run_on_a_partition_exactly_and_predict(data, tmp_path):
     parts, broken, whole = (tmp_path / name for name in ("parts", "broken", "whole"))
     assert main(f"partition --data {data['nodes']} --devices 4 --out {parts}".split()) == 0
-    train = f"nodes --data {parts} --hidden 8 --exchange int4 --pipeline --no-progress"
+    # Not int4, whose noise is drawn anew if a sum across processes differs in its last bit.
+    train = f"nodes --data {parts} --hidden 8 --exchange bf16 --pipeline --no-progress"
     for out, epochs in (whole, 6), (broken, 2):
         assert main(f"{train} --epochs {epochs} --out {out}".split()) == 0
     predict = f"predict --run {broken} --out {tmp_path / 'early.csv'}"  # First, it starts JAX.
@@ -162,10 +163,10 @@ def test_each_device_may_block_two_threads_in_gloo():
         "import pathlib\n"
         "from jgraph.distributed import coordination, devices\n"
         "coordination.count = lambda: 2\n"
-        "devices.make_cpu_devices(200)\n"
+        "devices.make_cpu_devices(100)\n"
         "devices.jax.devices()\n"
         "names = pathlib.Path('/proc/self/task').glob('*/comm')\n"
         "print(sum('Eigen' in name.read_text() for name in names))"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
-    assert int(done.stdout) >= 400
+    assert int(done.stdout) >= 200

@@ -51,7 +51,7 @@ class ImageTable:
         self.id_name = self._id_column()
         """None if no column names the images."""
         self.guessed_label: str | None = None
-        """The column that `entries` took for the labels only because there is no other."""
+        """The column taken for the labels, if neither its name nor a split shows that it is."""
 
     def entries(self, labelled: bool) -> list[Entry]:
         sheet, name = self.sheet, self.id_name
@@ -73,7 +73,7 @@ class ImageTable:
         label = given or self._label_column([one for one in sheet.names if one not in taken])
         if label is None:
             return list(map(Entry, files, ids))
-        self.guessed_label = None if given or usual.matching(_LABEL, [label]) else label
+        self.guessed_label = None if given or split or usual.matching(_LABEL, [label]) else label
         sheet.notes.append(f"{sheet.path.name}: images in {name}, labels in {label}")
         values, _, classes = labels.read(sheet, label, "classes")
         assert classes is not None
