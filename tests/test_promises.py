@@ -71,7 +71,10 @@ def test_a_format_1_run_of_each_task_predicts_and_resumes(tmp_path, monkeypatch,
     columns = ["epoch", "loss", "val_score", "val_loss"]
     found, expected = pd.read_csv(f"{name}/metrics.csv"), pd.read_csv(f"{name}-continued.csv")
     assert set(expected) <= set(found)
-    pd.testing.assert_frame_equal(found[columns], expected[columns], rtol=1e-4)
+    found, expected = found[columns], expected[columns]
+    pd.testing.assert_frame_equal(found[:3], expected[:3], rtol=1e-4)
+    # The quantiser's noise follows the rows' last bits, which differ between kinds of CPU.
+    pd.testing.assert_frame_equal(found, expected, rtol=2e-3 if "pipelined" in name else 1e-4)
 
 
 @pytest.mark.parametrize("task", FLAGS)
