@@ -10,7 +10,7 @@ import jgraph
 from jgraph import InputError
 from jgraph.__main__ import main
 from jgraph.data import transforms
-from jgraph.tasks import nodes, plan
+from jgraph.tasks import nodes, plan, pretrain
 from tests.support import assert_close, normal, save_npz
 
 WORDS = (normal(0, 60, 90) > 1.5).astype(np.float32)
@@ -74,6 +74,13 @@ def test_a_named_model_keeps_its_network_and_flags_override_the_recipe():
     assert plan.preset("default", data="x").layers == recipe.layers
     with pytest.raises(InputError, match="--residual cannot go with --use-pp"):
         nodes.checked(nodes.preset("default", data="x", use_pp=True, residual=True))
+
+
+def test_bgrl_has_defaults_of_its_own_only_on_a_whole_graph():
+    whole, egos = (
+        pretrain.preset("default", data=data, objective="bgrl") for data in ("a", [*"ab"])
+    )
+    assert (whole.momentum, egos.momentum) == (0.9, 0.996)
 
 
 def test_a_run_goes_on_with_the_defaults_that_it_began_with(tmp_path, capsys):

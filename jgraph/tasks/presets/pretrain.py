@@ -23,7 +23,11 @@ _CORA_MASKING |= {"probe_lr": 0.01, "probe_weight_decay": 1e-4}
 _CORA_VIEWS = {"model": "gcn", "dropout": 0.0, "weight_decay": 1e-5, "probe_lr": 0.01}
 
 PRETRAIN_PRESETS: dict[str, Preset] = {
-    "default": {"*": {}},
+    "default": {
+        "*": {},
+        "bgrl": _HALF
+        | {"drop_feature_rate": (0.5,), "momentum": 0.9, "norm": "batch", "rescale": True},
+    },
     "cora": {
         "*": {"sampling": "whole", "residual": "never", "epochs": 80, "lr": 0.003}
         | {"eval_every": 20, "probe_epochs": 300},

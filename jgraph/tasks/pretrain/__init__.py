@@ -29,12 +29,13 @@ from jgraph.models.encoder import Encoder
 from jgraph.sampling import subgraphs
 from jgraph.sharding import Layout
 from jgraph.tasks.job import Job, Task, learning_rate, over_seeds
-from jgraph.tasks.presets.choosing import from_preset
+from jgraph.tasks.presets.choosing import DEFAULT, from_preset
 from jgraph.tasks.presets.pretrain import PRETRAIN_PRESETS
 from jgraph.tasks.pretrain.config import (
     NEVER,
     Config,
     checked,
+    decided,
     make_embedder,
     root_counts,
     sharded_layout,
@@ -69,7 +70,9 @@ class Result(result.Result):
 
 
 def preset(name: str, /, **settings: Any) -> Config:
-    """A preset's settings, overridden by those given."""
+    """A preset's settings, overridden by those given. `default` has some only for one whole graph."""
+    if name == DEFAULT and decided(plain := Config(**settings)).sampling == "ego":
+        return plain
     return from_preset(Config, without_effect, PRETRAIN_PRESETS, name, settings, "objective")
 
 
