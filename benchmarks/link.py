@@ -70,13 +70,19 @@ def run(module: str, **options: Any) -> None:
     # Gloo listens on the address that the host's name stands for.
     named = "unshare", "--uts", "sh", "-c", 'hostname 127.0.0.1 && exec "$@"', "sh"
     inside = "ip", "netns", "exec", namespace, *named
+    cores = sorted(map(str, os.sched_getaffinity(0)))
+
+    def before(own: int) -> tuple[str, ...]:
+        """As on two hosts, a process that waits leaves its cores idle, and not to the other."""
+        return *inside, "taskset", "--cpu-list", ",".join(cores[own::2] or cores)
+
     _shell(f"ip netns add {namespace}")
     try:
         _shell(f"ip -n {namespace} link set lo up")
         with tempfile.TemporaryDirectory() as folder:
             log, report = Path(folder, "log"), Path(folder, "report")
             command = "-m", "benchmarks.link", module, json.dumps(options), namespace, report
-            hosts.finish(hosts.start(2, command, log, before=lambda _: inside), log)
+            hosts.finish(hosts.start(2, command, log, before), log)
             print(report.read_text())
     finally:
         _shell(f"ip netns delete {namespace}")

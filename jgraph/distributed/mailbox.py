@@ -21,6 +21,8 @@ Tag = tuple[int, int, int, int, int]
 
 _HEADER = struct.Struct("<6q")  # A tag, and the length of what follows.
 _PASSWORD_BYTES, _CONNECT_SECONDS, _GREETING_SECONDS = 16, 60, 5
+_QUEUED_BYTES = 2**17
+"""Few, since the step's own all-reduce waits on the link behind whatever is queued there."""
 
 
 class Mailbox:
@@ -34,6 +36,7 @@ class Mailbox:
         for process, connection in _connect_all().items():
             connection.settimeout(None)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _QUEUED_BYTES)
             self._outgoing[process] = queue.SimpleQueue()
             threading.Thread(target=self._serve, args=(process, connection), daemon=True).start()
 

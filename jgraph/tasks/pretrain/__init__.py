@@ -70,7 +70,7 @@ class Result(result.Result):
 
 
 def preset(name: str, /, **settings: Any) -> Config:
-    """A preset's settings, overridden by those given. `default` has some only for one whole graph."""
+    """A preset's settings, overridden by those given. `default` has none for ego graphs."""
     if name == DEFAULT and decided(plain := Config(**settings)).sampling == "ego":
         return plain
     return from_preset(Config, without_effect, PRETRAIN_PRESETS, name, settings, "objective")
