@@ -31,7 +31,8 @@ class Comparison(NamedTuple):
 def _rescaled(task: str, model: str, sets: tuple[str, ...], **others: Settings) -> Comparison:
     """The `others` rescale too."""
     named = {"objective" if task == "pretrain" else "model": model}
-    changed = {"rescaled": {}} | {name.replace("_", " "): one for name, one in others.items()}
+    changed: dict[str, Settings] = {"rescaled": {}}
+    changed |= {name.replace("_", " "): one for name, one in others.items()}
     rescaled = {name: named | {"rescale": True} | one for name, one in changed.items()}
     return Comparison(task, model, sets, {"plain": named} | rescaled)
 

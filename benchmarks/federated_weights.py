@@ -1,5 +1,6 @@
 """The logits of published weights in our ResNets, beside timm's. This needs `pip install timm`."""
 
+import jax.numpy as jnp
 import numpy as np
 import timm
 import torch
@@ -39,7 +40,7 @@ def main(
         x = (source.squares(np.arange(images), side) / np.float32(255) - mean) / deviation
         with torch.no_grad():
             expected = theirs(torch.from_numpy(x).permute(0, 3, 1, 2)).numpy()
-        found = nnx.jit(ResNet.__call__)(ours, x, np.ones(images, bool))
+        found = nnx.jit(ResNet.__call__)(ours, x, jnp.ones(images, bool))
         difference, largest = np.abs(found - expected).max(), np.abs(expected).max()
         print(f"{side} pixels: logits of up to {largest:.1f} differ by at most {difference:.1e}")
 

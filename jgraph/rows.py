@@ -82,7 +82,8 @@ def _put_sparse(
         raise InputError("a sparse matrix is laid out on the host: call put outside jit")
     if sharding is None:
         block = host_block(matrix, np.asarray(ids), matrix.nnz + 1)
-        return SparseRows(*jax.device_put(block), None)
+        tiles, values, node_ids = jax.device_put(block)
+        return SparseRows(tiles, values, node_ids, None)
     blocks = len(ids) // sharding.shard_shape(ids.shape)[0]
     entries = _put_from_host(np.diff(matrix.indptr).astype(np.int32), ids, sharding)
     slots = int(entries.reshape(blocks, -1).sum(1).max()) + 1
@@ -95,7 +96,8 @@ def _put_sparse(
         shape = blocks, *arrays[0].shape[1:]
         return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
 
-    return SparseRows(*jax.tree.map(joined, *owned), sharding)
+    tiles, values, node_ids = jax.tree.map(joined, *owned)
+    return SparseRows(tiles, values, node_ids, sharding)
 
 
 def _take(leaf: Array, ids: Array) -> Array:

@@ -49,4 +49,5 @@ class JumpingKnowledge(nnx.Module):
 
 
 def _standardised(x: Array) -> Array:
-    return jax.nn.standardize(x.astype(jnp.float32), algorithm="stable").astype(x.dtype)
+    wide = x.astype(jnp.float32)
+    return jax.nn.standardize(wide, variance=wide.var(-1, keepdims=True)).astype(x.dtype)

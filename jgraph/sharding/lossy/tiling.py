@@ -86,6 +86,7 @@ class LossyHaloTiling(HaloTiling):
         send = partial(transfer, self._link, self.routes, self.seed, start)
         if self.delays is None:
             return send(rows).reshape(sent.shape)
+        assert start is not None
         arrived = send(_delay_cotangent(self.delays[1], start, rows))
         used = self.delays[0].swap(jax.lax.stop_gradient(arrived), start)
         return with_slope_of(arrived, used).reshape(sent.shape)

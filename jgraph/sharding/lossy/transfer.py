@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +63,7 @@ transfer.defvjp(
 )
 
 
-def _on_device(link: Link, route: Route | None, seed: Array, start: Array, rows: Array) -> Array:
+def _on_device(link: Link, route: Route | None, seed: Array, start: Any, rows: Array) -> Array:
     axis, width = link.sharding.spec[0], rows.shape[1]
     parts, route = jax.lax.axis_size(axis), jax.tree.map(lambda table: table[0], route)
     seed = mix(seed ^ mix((2 * jax.lax.axis_index(axis) + link.backward).astype(jnp.uint32)))

@@ -13,7 +13,7 @@ import signal
 import subprocess
 import sys
 import threading
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def cut(problem: Problem) -> np.ndarray:
 def _cut_here(problem: Problem) -> np.ndarray:
     import pymetis
 
-    def indices(array: np.ndarray | None) -> np.ndarray | None:
+    def indices(array: np.ndarray | None) -> Any:
         return None if array is None else array.astype(pymetis.zero_copy_dtype())
 
     goal = pymetis.ObjType.VOL if problem.objective == "volume" else pymetis.ObjType.CUT
@@ -90,7 +90,7 @@ def _serve() -> None:
         signal.signal(number, signal.SIG_IGN)
     with os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(2, 1)  # METIS prints its complaints.
-        while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+        while sys.stdin.buffer.peek():  # type: ignore[union-attr]
             pickle.dump(_cut_here(Problem(*pickle.load(sys.stdin.buffer))), answers)
             answers.flush()
 

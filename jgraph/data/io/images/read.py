@@ -167,7 +167,7 @@ def _assembled(
             )
         names, labels = ids.number([pa.array([entry.label for entry in entries])])
         classes = tuple(names.to_pylist())
-        notes.append(f"classes: {usual.listed([str(name) for name in classes])}")
+        notes.append(f"classes: {usual.listed(list(map(str, classes)))}")
         splits = _splits(path, entries, labels)
     files = ImageFiles(folder, [entry.file for entry in entries])
     name = path.resolve().name.partition(".")[0]
