@@ -1,6 +1,5 @@
 """The validation scores by which the tasks' and the models' defaults were chosen."""
 
-import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -78,16 +77,15 @@ def _trials(comparison: Comparison, data: Path) -> Iterator[tuple[Trial, Dataset
             rows = text.encode(source.texts, progress=False).astype(np.float32)
             source = transforms.with_features(source, rows)
         features = source.graph.nodes
-        for (candidate, settings), scaling in itertools.product(
-            comparison.candidates.items(), SCALINGS
-        ):
-            repeats = {
-                "given": False,
-                "unit rows": np.allclose(abs(features).sum(1), 1),
-                "times 100": settings.get("rescale", False),
-            }[scaling]
-            are_categories = np.issubdtype(features.dtype, np.integer)
-            if not (repeats or (are_categories and scaling != "given")):
+        are_real = not np.issubdtype(features.dtype, np.integer)
+        has_unit_rows = np.allclose(abs(features).sum(1), 1)
+        for candidate, settings in comparison.candidates.items():
+            scalings = ["given"]
+            if are_real and not has_unit_rows:
+                scalings.append("unit rows")
+            if are_real and not settings.get("rescale"):
+                scalings.append("times 100")
+            for scaling in scalings:
                 yield Trial(comparison.task, comparison.model, candidate, name, scaling), source
 
 

@@ -333,12 +333,15 @@ def test_a_folder_wins_over_its_name_unless_it_is_a_runs(server, toy):
     server.offer(f"{TU}/MUTAG.zip", write_tu(Path("other"), graph_labels="1\n1\n2\n") / "S")
     shutil.copytree(toy, "MUTAG")
     assert (load("MUTAG").labels.tolist(), server.asked) == ([1, 0, 1], [])
-    write_zinc(Path("zinc"))
-    write(Path("zinc/run"), {"settings.json": "{}"})
-    assert (len(load("zinc").labels), server.asked) == (6, [])
     shutil.rmtree("MUTAG")
     write(Path("MUTAG"), {"settings.json": "{}", "metrics.csv": "epoch,loss\n"})
     assert load("MUTAG").labels.tolist() == [0, 0, 1]
+
+
+def test_a_data_folder_with_a_run_in_it_still_wins_over_its_name(server):
+    write_zinc(Path("zinc"))
+    write(Path("zinc/run"), {"settings.json": "{}"})
+    assert (len(load("zinc").labels), server.asked) == (6, [])
 
 
 def test_a_near_name_is_suggested():

@@ -63,7 +63,7 @@ def _read(path: Path, options: TableOptions, labelled: bool) -> Images | None:
     if not files:
         return None
     if labelled and path.is_dir() and (edges := list(filter(_is_of_a_graph, others))):
-        if _has_class_folders(files):
+        if _has_classes(listing.by_folder(files)):
             message = f"{path} is read as a graph and not as images, because of {edges[0]}"
             warnings.warn(message, stacklevel=1)
         return None
@@ -79,7 +79,7 @@ def _read(path: Path, options: TableOptions, labelled: bool) -> Images | None:
     is_by_folder = not given and not any(entry.label for entry in entries)
     if labelled and is_by_folder:
         entries = listing.by_folder(files)
-        if others and len({entry.label for entry in entries} - {None}) < 2 and not tables:
+        if others and not _has_classes(entries) and not tables:
             return None
     elif path.is_dir() or not tables:
         listed = {entry.file for entry in entries}
@@ -103,16 +103,18 @@ def _with_folders_splits(entries: list[Entry]) -> list[Entry]:
     return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
 
 
-def _has_class_folders(files: list[str]) -> bool:
-    return len({entry.label for entry in listing.by_folder(files)} - {None}) > 1
+def _has_classes(entries: list[Entry]) -> bool:
+    """Whether there are at least two."""
+    return len({entry.label for entry in entries} - {None}) > 1
 
 
 def _check_against_folders(table: ImageTable, entries: list[Entry]) -> None:
     """A column that is not named like labels must not silently replace folders of classes."""
     labels = {entry.file: entry.label for entry in entries if entry.label is not None}
-    pairs = {(one.label, labels[one.file]) for one in listing.by_folder(list(labels))}
+    by_folder = listing.by_folder(list(labels))
+    pairs = {(one.label, labels[one.file]) for one in by_folder}
     agree = len(pairs) == len({folder for folder, _ in pairs}) == len(set(labels.values()))
-    if _has_class_folders(list(labels)) and not agree:
+    if _has_classes(by_folder) and not agree:
         raise table.sheet.error(
             f"the classes may be its column {table.guessed_label}, or the images' folders. Pass "
             "--label-column for the first, or move this table away for the second"
@@ -159,7 +161,7 @@ def _assembled(
                 f"{len(left):,} image(s) without a class or split: {usual.listed(left, 3)}"
             )
         entries = [entry for entry in entries if entry.label is not None]
-        if len({entry.label for entry in entries}) < 2:
+        if not _has_classes(entries):
             raise in_file(
                 path,
                 "its images need at least two classes. Put each class in a folder of its own, or "
