@@ -14,7 +14,8 @@ from jgraph.data.io.tabular.options import ROLES
 from jgraph.distributed import coordination, launchers
 from jgraph.errors import InputError
 
-_OWN = "coordinator", "process_id", "progress", "out", "run", "data", *ROLES
+OWN_SETTINGS = "coordinator", "process_id", "progress", "out", "run", "data", *ROLES
+"""Those in which the processes of one run may differ."""
 """What may differ between processes. The data's content is compared once it is read."""
 
 
@@ -65,9 +66,8 @@ def join_processes(settings: ClusterSettings, check: bool = True) -> None:
 
 
 def check_same_settings(settings: ClusterSettings) -> None:
-    shared = {
-        flag(f.name): getattr(settings, f.name) for f in fields(settings) if f.name not in _OWN
-    }
+    names = [field.name for field in fields(settings) if field.name not in OWN_SETTINGS]
+    shared = {flag(name): getattr(settings, name) for name in names}
     versions = {"the task": type(settings).__module__, "JAX's version": jax.__version__}
     coordination.check_same(versions | shared)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
+from jgraph.config.cluster import OWN_SETTINGS
 from jgraph.config.data import FileSettings
 from jgraph.config.fields import naming_flags
 from jgraph.config.model import READING_EDGES
@@ -63,7 +64,7 @@ def preset(name: str, /, **settings: Any) -> Config:
     Those of `default` depend on the data, so `run` fills them in once it has read that.
     """
     if name == DEFAULT:
-        return AwaitingData(**settings, given=frozenset(settings))
+        return AwaitingData(**settings, given=tuple(sorted(settings.keys() - OWN_SETTINGS)))
     return from_preset(Config, without_effect, FEDERATED_PRESETS, name, settings)
 
 

@@ -15,7 +15,8 @@ _OF_SGD |= {"schedule", "milestones", "slow_start", "slow_start_lr", "end_lr"}
 class AwaitingData(Config):
     """Settings of which all but the `given` ones are still the default preset's to choose."""
 
-    given: frozenset[str] = frozenset()
+    given: tuple[str, ...] = ()
+    """Sorted, and without a process's own settings, since processes compare it."""
 
 
 def for_level(config: Config, level: str) -> Config:
