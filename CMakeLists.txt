@@ -40,8 +40,8 @@ endfunction()
 
 add_instruction_set(plain)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  add_instruction_set(avx2 -mavx2 -mfma)
-  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma)
+  add_instruction_set(avx2 -mavx2 -mfma -mbmi)
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma -mbmi)
   target_compile_definitions(jgraph_cpu PRIVATE JGRAPH_X86)
 endif()
 

@@ -9,7 +9,6 @@ from flax import nnx
 import jgraph
 from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes
 from jgraph.config.parallel import use_kernels
-from jgraph.layers.dense import dense
 from jgraph.tasks import nodes
 from jgraph.tasks.task_model import TaskModel
 
@@ -18,12 +17,12 @@ class AttentionLayer(nnx.Module):
     """What PyG's TransformerConv computes: attention over the in-edges, plus a dense skip."""
 
     def __init__(self, width: int, out_width: int, heads: int, rngs: nnx.Rngs) -> None:
-        linear = partial(nnx.Linear, width, out_width, rngs=rngs)
+        linear = partial(jgraph.layers.Linear, width, out_width, rngs=rngs)
         self.query, self.key, self.value, self.skip = (linear() for _ in range(4))
         self.heads = heads
 
     def __call__(self, graph: jgraph.Graph, x: jax.Array) -> jax.Array:
-        q, k, v, skip = (dense(graph, f, x) for f in (self.query, self.key, self.value, self.skip))
+        q, k, v, skip = jgraph.layers.project(graph, x, self.query, self.key, self.value, self.skip)
         by_head = (rows.reshape(len(x), self.heads, -1) for rows in (q, k, v))
         return jgraph.attend(graph, *by_head).reshape(len(x), -1) + skip
 
@@ -36,7 +35,7 @@ class AttentionNetwork(nnx.Module):
     def __call__(self, graph: jgraph.Graph, *_: None) -> jax.Array:
         h = graph.nodes
         for depth, layer in enumerate(self.layers):
-            h = layer(graph, self.dropout(graph, h, relu=depth > 0))
+            h = layer(graph, self.dropout(graph, h, relu=depth > 0, lazy=True))
         return h
 
 

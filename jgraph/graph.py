@@ -142,6 +142,8 @@ class Graph:
     """The length of the GraphsTuple's node arrays."""
     num_edges: int = field(metadata={"static": True})
     """The length of the GraphsTuple's edge arrays."""
+    hops_to_loss: Int[Array, "rows"] | None = None
+    """In training, if known: no row that the loss reads is fewer edges downstream than this."""
 
     @property
     def node_mask(self) -> Bool[Array, "rows"]:
@@ -203,7 +205,7 @@ class Graph:
         )
 
     def _by_sharding(self, change: Callable[[PyTree, NamedSharding | None], PyTree]) -> Self:
-        shardings = dict.fromkeys(BY_NODE, self.tiling.node_sharding)
+        shardings = dict.fromkeys([*BY_NODE, "hops_to_loss"], self.tiling.node_sharding)
         shardings |= dict.fromkeys(["edges", "edge_ids", "tiling"], self.tiling.edge_sharding)
         shardings |= dict.fromkeys(["globals", "graph_mask"])
         return self.replace(

@@ -60,8 +60,12 @@ class Keep(NamedTuple):
 def attention(tile: Tile, scoring: Scoring, inputs: Inputs, keep: Keep) -> Partials:
     dtype, kernels = sum_type(*inputs), choice.current("attention")
     is_fused = kernels.native is not None and dtype == jnp.float32
-    if is_fused and kernels.native == "cuda":  # It reads bfloat16 rows as they are.
+    if is_fused:  # They read bfloat16 rows as they are.
         inputs = jax.tree.map(native.floats_or_bfloat16, inputs)
+        is_short = all(one.dtype == jnp.bfloat16 for one in inputs[:3]) and not scoring.additive
+        if kernels.native == "cpu" and not is_short:
+            queries, keys = native.floats(inputs.queries), native.floats(inputs.keys)
+            inputs = inputs._replace(queries=queries, keys=keys)
     else:
         inputs = jax.tree.map(lambda x: x.astype(dtype), inputs)
     if kernels.native == "cuda" and inputs.bias is not None:  # Its heads' slopes meet in no warp.

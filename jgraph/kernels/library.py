@@ -13,7 +13,8 @@ Platform = Literal["cpu", "cuda"]
 
 _HERE = Path(__file__).parent
 _SPARSE = "product", "attention", "quantise", "dequantise"
-_HANDLERS = {"cpu": (*_SPARSE, "draw", "mask", "linear", "norm"), "cuda": _SPARSE}
+_DENSE = "draw", "mask", "project", "linear", "norm"
+_HANDLERS = {"cpu": (*_SPARSE, "propagate", *_DENSE), "cuda": _SPARSE}
 
 
 @functools.cache
@@ -32,6 +33,7 @@ def load(platform: Platform) -> ctypes.CDLL | str:
             return f"{found[0]} was built from other sources than those in {_HERE}"
         if platform == "cpu":
             library.jgraph_instruction_set.restype = ctypes.c_char_p
+            library.jgraph_has_bfloat16_instructions.restype = ctypes.c_bool
         # Registered before the backend starts, a refused handler would break all of JAX.
         jax.devices()
         register(library, _HANDLERS[platform], {"cpu": "cpu", "cuda": "CUDA"}[platform])

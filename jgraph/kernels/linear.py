@@ -16,10 +16,7 @@ from jgraph.kernels import choice, native
 from jgraph.varying import vary_together
 
 _NATIVE_PRODUCTS = 2**25
-"""x·w has one thread. xᵀ·g gives each about this many."""
-_NATIVE_WEIGHTS = 2**17
-"""Neither has any blocking for weights that outgrow the cache."""
-_MOST_RUNS = 64
+"""They have one thread. Larger ones are projection.py's."""
 _linear = Primitive("leading_rows_product")
 
 
@@ -27,17 +24,6 @@ def is_worthwhile(x: Array, weights: Array) -> bool:
     is_float32 = x.dtype == weights.dtype == jnp.float32
     is_small = 0 < len(x) * weights.size <= _NATIVE_PRODUCTS
     return x.ndim == 2 and is_float32 and is_small and choice.current().native == "cpu"
-
-
-def has_quicker_gradient(x: Array, weights: Array) -> bool:
-    """Whether x is so tall that the native xᵀ·g beats XLA's, which is slow on a transposed side."""
-    is_float32 = x.dtype == weights.dtype == jnp.float32
-    is_tall = len(x) * weights.size > _NATIVE_PRODUCTS and weights.size <= _NATIVE_WEIGHTS
-    return x.ndim == 2 and is_float32 and is_tall and choice.current().native == "cpu"
-
-
-def transposed_product(x: Float[Array, "rows in"], g: Float[Array, "rows out"]) -> Array:
-    return _bind(jnp.int32(len(x)), x, g, transposed=True, kernels=choice.current())
 
 
 def linear(
@@ -59,9 +45,8 @@ def _portable(rows: Array, x: Array, other: Array, transposed: bool) -> Array:
 
 
 def _native(rows: Array, x: Array, other: Array, transposed: bool) -> Array:
-    runs = min(-(-x.size * other.shape[1] // _NATIVE_PRODUCTS), _MOST_RUNS) if transposed else 1
-    shape = max(runs, 1), x.shape[transposed], other.shape[1]
-    return native.call("jgraph_linear", [shape], x, other, rows, transposed=transposed)[0].sum(0)
+    shape = x.shape[transposed], other.shape[1]
+    return native.call("jgraph_linear", [shape], x, other, rows, transposed=transposed)[0]
 
 
 def _compute(*operands: Array, transposed: bool, kernels: choice.Choice) -> Array:

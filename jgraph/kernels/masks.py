@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array, Float, UInt16, UInt32
+from jaxtyping import Array, Bool, Float, UInt16, UInt32
 
 from jgraph.kernels import choice, native
 from jgraph.kernels.hashing import mix
@@ -24,22 +24,31 @@ _masked = Primitive("masked")
 
 
 def is_worthwhile(x: Array) -> bool:
-    return x.dtype == jnp.float32 and x.size >= _NATIVE_VALUES and choice.current().native == "cpu"
+    return native.can_store(x) and x.size >= _NATIVE_VALUES and choice.current().native == "cpu"
 
 
-def dropped(
+def draw(
     rate: float,
     relu: bool,
     column_seeds: UInt32[Array, "width"],
     row_seeds: UInt32[Array, "rows"],
     x: Float[Array, "rows width"],
-) -> Float[Array, "rows width"]:
+) -> UInt16[Array, "rows words"]:
     """Keeps a value if mix(its row's seed + its column's) is at least rate · 2³²."""
     threshold, signs = np.uint32(int(rate * 2**32)), jax.lax.stop_gradient(x) if relu else None
     ways = partial(_native_draw, threshold), partial(_draw, threshold)
-    bits = choice.current().run(*ways, *vary_together((row_seeds, column_seeds, signs)))
-    # What a ReLU reads is a temporary. In any other x's place XLA would first make a copy.
-    return _masked.bind(*vary_together((bits, x)), gain=1 / (1 - rate), in_place=relu)
+    return choice.current().run(*ways, *vary_together((row_seeds, column_seeds, signs)))
+
+
+def masked(
+    gain: float, in_place: bool, bits: UInt16[Array, "rows words"], x: Float[Array, "rows width"]
+) -> Float[Array, "rows width"]:
+    """`in_place` suits an `x` that is a temporary. In any other's place XLA first makes a copy."""
+    return _masked.bind(*vary_together((bits, x)), gain=gain, in_place=in_place)
+
+
+def unpacked(bits: UInt16[Array, "rows words"], width: int) -> Bool[Array, "rows width"]:
+    return jax.lax.collapse(bits[..., None] >> _SHIFTS & 1, -2)[..., :width] == 1
 
 
 def _draw(threshold: Any, rows: Array, columns: Array, x: Array | None) -> UInt16[Array, "rows _"]:
@@ -49,18 +58,18 @@ def _draw(threshold: Any, rows: Array, columns: Array, x: Array | None) -> UInt1
 
 
 def _native_draw(threshold: Any, rows: Array, columns: Array, x: Array | None) -> Array:
-    shape, arrays = (len(rows), -(-len(columns) // 16)), (rows, columns, native.floats(x))
+    shape = len(rows), -(-len(columns) // 16)
+    arrays = rows, columns, native.floats_or_bfloat16(x)
     return native.call("jgraph_draw", [shape], *arrays, dtype=jnp.uint16, threshold=threshold)[0]
 
 
 def _apply(bits: Array, x: Array, *, gain: float, in_place: bool) -> Array:
-    kept = jax.lax.collapse(bits[..., None] >> _SHIFTS & 1, -2)[..., : x.shape[-1]]
-    return jnp.where(kept == 1, x * gain, 0)
+    return jnp.where(unpacked(bits, x.shape[-1]), x * gain, 0)
 
 
 def _native_apply(bits: Array, x: Array, *, gain: float, in_place: bool) -> Array:
-    aliases = {1: 0} if in_place else None
-    return native.call("jgraph_mask", [x.shape], bits, x, aliases=aliases, gain=np.float32(gain))[0]
+    options: Any = {"dtype": x.dtype, "aliases": {1: 0} if in_place else None}
+    return native.call("jgraph_mask", [x.shape], bits, x, gain=np.float32(gain), **options)[0]
 
 
 def _transpose(cotangent: Any, bits: Array, _: Any, *, gain: float, **__: Any) -> Any:

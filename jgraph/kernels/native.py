@@ -44,6 +44,11 @@ def call(
     return handler(*arrays, **attributes)
 
 
+def can_store(*arrays: Any) -> bool:
+    """Whether they have the types that the kernels read and write."""
+    return all(one.dtype in (jnp.float32, jnp.bfloat16) for one in arrays)
+
+
 def floats(array: Array | None) -> Array:
     """`array` as float32. The handlers take an empty array for an absent one."""
     return jnp.zeros(0, jnp.float32) if array is None else array.astype(jnp.float32)

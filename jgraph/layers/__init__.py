@@ -1,7 +1,7 @@
 """Flax NNX layers. Each is called with a graph and that graph's node rows."""
 
 from jgraph.layers.batch_norm import BatchNorm
-from jgraph.layers.dense import Linear
+from jgraph.layers.dense import Linear, project
 from jgraph.layers.dropout import Dropout
 from jgraph.layers.gat import GATLayer
 from jgraph.layers.gcn import GCNLayer, gcn_propagate
@@ -21,4 +21,5 @@ __all__ = [
     "Linear",
     "SAGELayer",
     "gcn_propagate",
+    "project",
 ]

@@ -24,11 +24,12 @@ class Dropout(nnx.Module):
         *,
         on: Item = "nodes",
         relu: bool = False,
+        lazy: bool = False,
     ) -> Float[Array, "rows ..."]:
-        """`relu` applies one to `x` first, in the same pass."""
+        """`relu` applies one to `x` first, in the same pass. `lazy` is as in `jgraph.dropout`."""
         if (key := self.next_key()) is None:
             return nnx.relu(x) if relu else x
-        return dropout(graph, x, self.rate, key, on=on, relu=relu)
+        return dropout(graph, x, self.rate, key, on=on, relu=relu, lazy=lazy)
 
     def next_key(self) -> PRNGKeyArray | None:
         """A fresh key, or None while nothing is dropped."""

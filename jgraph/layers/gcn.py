@@ -1,7 +1,7 @@
 """The graph convolution of Kipf and Welling."""
 
 from functools import partial
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 import chex
 import jax
@@ -13,10 +13,11 @@ from jaxtyping import Array, Float
 from jgraph.errors import check_option
 from jgraph.graph import Graph, by_row, check_rows
 from jgraph.kernels.operands import sum_type
-from jgraph.layers.dense import dense
-from jgraph.layers.order import Order, in_order
+from jgraph.kernels.propagation import Scales
+from jgraph.layers.dense import dense, dense_sum, with_bias
+from jgraph.layers.order import Order, as_input_of, transforms_first
 from jgraph.layers.precomputed import Aggregated
-from jgraph.ops.aggregate import aggregate, degrees, floating
+from jgraph.ops.aggregate import aggregate, degrees, floating, in_one_pass, is_one_pass
 from jgraph.sharding.shard import AnyGraph, as_graph
 
 SenderDegree = Literal["out", "in"]
@@ -41,14 +42,12 @@ def gcn_propagate(
     return scaled_sum(graph, x, weights, scales, self_loops)
 
 
-class Scales(NamedTuple):
-    sender: Float[Array, "nodes"]
-    receiver: Float[Array, "nodes"]
-
-
 def scaled_sum(
     graph: Graph, x: Array, weights: Array | None, scales: Scales, self_loops: bool = True
 ) -> Array:
+    """Without `weights`, the scales are constants."""
+    if weights is None and is_one_pass(graph, x):
+        return in_one_pass(graph, x, scales, self_loops)
     scaled = (x * by_row(scales.sender, x)).astype(x.dtype)
     total = aggregate(graph, scaled, weights, self_loops=self_loops)
     return (total * by_row(scales.receiver, x)).astype(x.dtype)
@@ -126,6 +125,10 @@ class GCNLayer(nnx.Module):
         chex.assert_shape(
             x.rows if isinstance(x, Aggregated) else x, (None, self.linear.in_features)
         )
-        propagate = partial(self._propagate, graph, weights)
-        y = in_order(self.order, propagate, self.linear, x, partial(dense, graph, self.linear))
-        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+        bias = None if self.bias is None else self.bias[...]
+        if isinstance(x, Aggregated):
+            return dense_sum(graph, [self.linear], [x.rows], bias)
+        if transforms_first(self.order, self.linear, x, graph):
+            return with_bias(self._propagate(graph, weights, dense(graph, self.linear, x)), bias)
+        total = self._propagate(graph, weights, as_input_of(self.linear, x))
+        return dense_sum(graph, [self.linear], [total], bias)

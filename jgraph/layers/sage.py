@@ -11,8 +11,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jgraph.errors import check_option
-from jgraph.layers.dense import dense
-from jgraph.layers.order import Order, in_order
+from jgraph.layers.dense import dense_sum, project
+from jgraph.layers.order import Order, as_input_of, transforms_first
 from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate
 from jgraph.sharding.shard import AnyGraph
@@ -54,12 +54,12 @@ class SAGELayer(nnx.Module):
         x: Float[Array, "nodes in_width"] | Aggregated,
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
+        layers = self.own, self.neighbours
         if isinstance(x, Aggregated):
-            own, mean_rows = jnp.split(x.rows, 2, 1)
-            return self.own(own) + self.neighbours(mean_rows)
+            return dense_sum(graph, layers, jnp.split(x.rows, 2, 1))
         chex.assert_shape(x, (None, self.own.in_features))
-        mean = partial(aggregate, graph, weights=weights, reduce="mean")
-        others = in_order(
-            self.order, mean, self.neighbours, x, partial(dense, graph, self.neighbours)
-        )
-        return dense(graph, self.own, x) + others
+        if transforms_first(self.order, self.neighbours, x, graph):
+            own, others = project(graph, x, *layers)
+            return own + aggregate(graph, others, weights, "mean")
+        rows = as_input_of(self.neighbours, x)
+        return dense_sum(graph, layers, [rows, aggregate(graph, rows, weights, "mean")])

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jgraph.errors import check_heads, check_option, check_positive
+from jgraph.layers.dense import project
 from jgraph.layers.dropout import Dropout
 from jgraph.ops.attend import attend, attend_with_blocks
 from jgraph.ops.dense import attend_dense
@@ -82,7 +83,9 @@ class SelfAttention(nnx.Module):
         """
         check_option("attention", pattern.kind, get_args(Attention))
         graph, shape = as_graph(graph, x), (len(x), self.heads, x.shape[1] // self.heads)
-        q, k, v = (linear(x).reshape(shape) for linear in (self.query, self.key, self.value))
+        q, k, v = (
+            one.reshape(shape) for one in project(graph, x, self.query, self.key, self.value)
+        )
         if pattern.kind != "sparse":
             key = self.dropout.next_key()
             dense = partial(attend_dense, flash=pattern.kind == "flash", longest=pattern.longest)

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from flax import nnx
+from jax.typing import DTypeLike
+from jraph import GraphsTuple
 
 from jgraph.data import Dataset
 from jgraph.data.io.parts import Outline
@@ -16,6 +19,10 @@ from jgraph.loaders.graphs import tokenized_for
 from jgraph.sharding import Layout
 from jgraph.sharding.partition import stored
 from jgraph.sharding.shard import shard
+
+_MOST_LABELLED = 0.5
+"""With a larger share of training nodes, nearly every node is next to one."""
+_PRUNED_HOPS = 3
 
 
 class FullBatchLoader(Loader):
@@ -48,7 +55,9 @@ class FullBatchLoader(Loader):
         return self._batches
 
     def _lay_out(self, dataset: Dataset, model: Any) -> Evaluated:
-        graph = graph_of(dataset, self.layout)
+        graph = with_features_in(
+            getattr(model, "feature_dtype", None), graph_of(dataset, self.layout)
+        )
         masks = graph.put({split: mask for split, mask in dataset.splits.items() if mask.any()})
         mask = masks["train"] if "train" in masks else graph.node_mask & False
         ids = graph.node_ids
@@ -60,6 +69,8 @@ class FullBatchLoader(Loader):
 class NodeLoader(FullBatchLoader):
     """What the commands add: splits on graphs of their own, and a first layer's work done once.
 
+    Their loss reads only the training rows, so the model is told which rows cannot reach those.
+
     Args:
         graphs: the one to train on first. Each has only the splits that are scored on it.
     """
@@ -67,9 +78,18 @@ class NodeLoader(FullBatchLoader):
     def __init__(self, dataset: Dataset, graphs: Sequence[Dataset], precompute: bool) -> None:
         super().__init__(dataset)
         self._graphs, self._precompute = graphs, precompute
+        self._hops_to_loss: jax.Array | None = None
+
+    def epoch(self, epoch: int) -> Iterable[Batch]:
+        (batch,) = super().epoch(epoch)
+        return [batch._replace(graph=batch.graph.replace(hops_to_loss=self._hops_to_loss))]
 
     def _lay_out(self, dataset: Dataset, model: Any) -> Evaluated:
         batch, masks = super()._lay_out(dataset, model)
+        is_trained_on = dataset is self._graphs[0] and not isinstance(dataset, Outline)
+        if is_trained_on and dataset.splits["train"].mean() <= _MOST_LABELLED:
+            hops = hops_to(dataset.graph, dataset.splits["train"], _PRUNED_HOPS)
+            self._hops_to_loss = batch.graph.put(hops)
         if self._precompute:
             graph = model.network.precompute(batch.graph, batch.graph.edges)
             batch = batch._replace(graph=jax.block_until_ready(graph))
@@ -88,3 +108,21 @@ def graph_of(dataset: Dataset, layout: Layout) -> Graph:
     if dataset.scaling is None:
         return graph
     return graph.replace(nodes=graph.nodes / dataset.scaling[1][0])  # As `rescaled` left it to.
+
+
+def with_features_in(dtype: DTypeLike | None, graph: Graph) -> Graph:
+    """Features are stored in the type that a model computes in, if that is a narrower one."""
+    is_wide = isinstance(graph.nodes, jax.Array) and graph.nodes.dtype == np.float32
+    if dtype is None or not is_wide or jax.numpy.dtype(dtype).itemsize >= 4:
+        return graph
+    return graph.replace(nodes=graph.nodes.astype(dtype))
+
+
+def hops_to(graph: GraphsTuple, targets: np.ndarray, most: int) -> np.ndarray:
+    """Each node's distance along the edges to the nearest of the `targets`, or at `most` that."""
+    senders, receivers = np.asarray(graph.senders), np.asarray(graph.receivers)
+    hops = np.where(targets, 0, most).astype(np.int32)
+    for hop in range(1, most):
+        reached = senders[hops[receivers] == hop - 1]
+        hops[reached] = np.minimum(hops[reached], hop)
+    return hops

@@ -1,5 +1,6 @@
 """The frame that GCN, GraphSAGE and GAT share."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
@@ -12,14 +13,18 @@ from jaxtyping import Array, Float
 
 from jgraph.errors import InputError, check_option, check_positive
 from jgraph.graph import Graph
-from jgraph.layers import BatchNorm, Dropout, Linear
+from jgraph.layers import BatchNorm, Dropout, GATLayer, GCNLayer, Linear, SAGELayer
 from jgraph.layers.dense import dense
 from jgraph.layers.precomputed import Aggregated, Overlapped
+from jgraph.ops.masked_rows import MaskedRows
 from jgraph.sharding.layouts.halo_cache import own_rows
 from jgraph.sharding.shard import AnyGraph, as_graph
 
 Norm = Literal["none", "layer", "batch"]
 Activation = Literal["relu", "elu"]
+
+_TAKING_MASKS = GCNLayer, SAGELayer, GATLayer, Linear, nnx.Linear
+"""The layers that take the result of a lazy dropout. A user may have put others in their place."""
 
 
 class Stack(nnx.Module):
@@ -88,6 +93,7 @@ class Stack(nnx.Module):
         self.dropout = Dropout(dropout, rngs=rngs)
         self.activation = activation
         self.input_dropout = input_dropout
+        self.feature_dtype = dtype
 
     def precompute(self, graph: Graph, weights: Float[Array, "edges"] | None = None) -> Graph:
         """A graph for this model with the first aggregation done. Dropout then follows it."""
@@ -112,7 +118,7 @@ class Stack(nnx.Module):
                 h = Aggregated(self.dropout(graph, h.rows))
             on, h = (h.graph, h.graph.nodes) if isinstance(h, Overlapped) else (graph, h)
             if self.input_dropout and not (depth or isinstance(h, Aggregated)):
-                h = self.dropout(on, h)
+                h = self.dropout(on, h, lazy=type(layer) in _TAKING_MASKS)
             h = own_rows(graph, _applied(layer, on, h, weights))
         return h
 
@@ -132,9 +138,20 @@ class Stack(nnx.Module):
             h = norm(graph, h) if isinstance(norm, BatchNorm) else norm(h)
         is_relu = self.activation == "relu"
         h = h if is_relu else jax.nn.elu(h)
-        if self.input_dropout or isinstance(following, nnx.Linear):
-            return self.dropout(graph, h, relu=is_relu)
-        return jax.nn.relu(h) if is_relu else h
+        if not (self.input_dropout or isinstance(following, nnx.Linear)):
+            return jax.nn.relu(h) if is_relu else h
+        h = self.dropout(graph, h, relu=is_relu, lazy=type(following) in _TAKING_MASKS)
+        if isinstance(h, MaskedRows) and graph.hops_to_loss is not None:
+            return h.only(graph.hops_to_loss <= self._reach(depth + 1))
+        return h
+
+    def _reach(self, depth: int) -> float:
+        """Over how many edges the input of the layer at `depth` can change an output."""
+        later = self.layers[depth:]
+        is_local = all(type(layer) in _TAKING_MASKS for layer in later)
+        if not is_local or any(isinstance(norm, BatchNorm) for norm in self.norms[depth:]):
+            return math.inf
+        return sum(not isinstance(layer, nnx.Linear) for layer in later)
 
     def _check_precomputable(self) -> None:
         if self.residual:

@@ -10,9 +10,12 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from jgraph.errors import InputError, check_option
 from jgraph.graph import Graph, check_rows
+from jgraph.kernels import propagation
 from jgraph.kernels.opaque import with_slope_of
 from jgraph.kernels.operands import Factors, Gate, sum_type
 from jgraph.kernels.products import peaks, product
+from jgraph.kernels.propagation import Scales
+from jgraph.sharding.layouts.single import SingleTiling
 from jgraph.sharding.reductions import Add, Rescale
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Tile
@@ -77,14 +80,28 @@ def degrees(graph: Graph, self_loops: bool) -> tuple[Int[Array, "nodes"], Int[Ar
     return graph.in_degree + change, graph.out_degree + change
 
 
+def is_one_pass(graph: Graph, x: Array) -> bool:
+    """Whether a sum without weights, its scales and its loops are one kernel, with no merge."""
+    return isinstance(graph.tiling, SingleTiling) and propagation.is_available(x)
+
+
+def in_one_pass(graph: Graph, x: Array, scales: Scales, self_loops: bool) -> Array:
+    assert isinstance(graph.tiling, SingleTiling)
+    tile = graph.tiling.tile.without_loops() if self_loops else graph.tiling.tile
+    return propagation.propagate(tile, scales, x.reshape(len(x), -1)).reshape(x.shape)
+
+
 @partial(jax.jit, static_argnames=("reduce", "self_loops"))
 def _aggregate(
     graph: Graph, x: Array, weights: Array | None, reduce: Reduce, self_loops: bool
 ) -> Array:
+    count = degrees(graph, self_loops)[0][:, None]
+    if weights is None and reduce != "max" and is_one_pass(graph, x):
+        shares = 1 / jnp.maximum(count[:, 0], 1).astype(jnp.float32) if reduce == "mean" else None
+        return in_one_pass(graph, x, Scales(None, shares), self_loops)
     rows = x.reshape(len(x), prod(x.shape[1:]))
     own = rows.astype(sum_type(rows))
     weights = None if weights is None else weights.astype(own.dtype)[:, None]
-    count = degrees(graph, self_loops)[0][:, None]
 
     def kernel(tile: Tile, senders: Array, _: None, weights: Array | None) -> tuple[PyTree, None]:
         tile = tile.without_loops() if self_loops else tile

@@ -13,6 +13,7 @@ from jgraph.errors import InputError, check_option
 from jgraph.graph import Graph, Item, check_rows
 from jgraph.kernels import masks
 from jgraph.kernels.hashing import column_seeds, mix
+from jgraph.ops.masked_rows import MaskedRows
 from jgraph.sharding.mesh import on_each_block
 from jgraph.sharding.shard import AnyGraph
 from jgraph.sparse_rows import SparseRows
@@ -26,12 +27,14 @@ def dropout(
     *,
     on: Item = "nodes",
     relu: bool = False,
+    lazy: bool = False,
 ) -> Float[Array, "rows ..."]:
     """Zero each value with probability `rate`, and scale the others by 1 / (1 - rate).
 
     The draw depends only on `key`, the node's or edge's original id and the column, so every
     layout and device count drops the same values. `relu` applies one to `x` first, in the same
-    pass.
+    pass. With `lazy`, the result may be a mask beside `x` and not an array. Give it only to
+    `layers.Linear`, `project`, or a GCN, GraphSAGE or GAT layer, whose products skip the zeros.
     """
     check_option("on", on, get_args(Item))
     check_rate(rate)
@@ -40,11 +43,13 @@ def dropout(
         check_rows(graph, x, on, "x")
         ids = graph.node_ids if on == "nodes" else graph.edge_ids
         sharding = graph.tiling.node_sharding if on == "nodes" else graph.tiling.edge_sharding
+    x = x.todense() if isinstance(x, MaskedRows) else x
     if isinstance(x, SparseRows):
         return _of_entries(key, x, float(rate), relu)
     # A bare tuple's rows may be sharded in ways that a native kernel could not follow.
     if rate and isinstance(graph, Graph) and masks.is_worthwhile(x):
-        return _natively(key, ids, x, float(rate), relu, sharding)
+        masked: Any = _drawn(key, ids, x.reshape(len(x), -1), float(rate), relu, sharding)
+        return masked if lazy and x.ndim == 2 else masked.todense().reshape(x.shape)
     x = jax.nn.relu(x) if relu else x
     if rate == 0:
         return x
@@ -52,10 +57,10 @@ def dropout(
 
 
 @jax.jit(static_argnames=("rate", "relu", "sharding"))
-def _natively(key: Array, ids: Array, x: Array, rate: float, relu: bool, sharding: Any) -> Array:
-    rows, columns = _seeds(key, ids, prod(x.shape[1:]))
-    drop, flat = partial(masks.dropped, rate, relu), x.reshape(len(x), -1)
-    return on_each_block(sharding, drop, rows, flat, whole=(columns,)).reshape(x.shape)
+def _drawn(key: Array, ids: Array, x: Array, rate: float, relu: bool, sharding: Any) -> MaskedRows:
+    rows, columns = _seeds(key, ids, x.shape[1])
+    bits = on_each_block(sharding, partial(masks.draw, rate, relu), rows, x, whole=(columns,))
+    return MaskedRows(x, bits, rate, relu, sharding)
 
 
 @jax.jit(static_argnames=("rate", "relu"), inline=True)

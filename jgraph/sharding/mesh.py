@@ -1,6 +1,7 @@
 """Fitting a layout into the caller's mesh."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import jax
@@ -47,6 +48,13 @@ def on_each_block(
         return function(*whole, *arguments)
     specs = (PartitionSpec(),) * len(whole) + (sharding.spec,) * len(arguments)
     return mapped(function, sharding, specs, sharding.spec)(*whole, *arguments)
+
+
+def count_blocks(sharding: NamedSharding | None) -> int:
+    """How many blocks `on_each_block` cuts rows into."""
+    if sharding is None or is_per_device(sharding):
+        return 1
+    return prod(sharding.mesh.shape[axis] for axis in jax.tree.leaves(tuple(sharding.spec)))
 
 
 def mapped(

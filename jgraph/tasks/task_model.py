@@ -66,6 +66,7 @@ class TaskModel(nnx.Module):
             embeddings, width = nnx.Param(rows * hidden**-0.5), hidden
         self.network = make_network(settings, width, signature.outputs, rngs, **options)
         self.encoder, self.embeddings = encoder, embeddings
+        self.feature_dtype = None if is_complete else settings.dtype
         self.reduce = reduce if of_graphs and not is_complete else None
         self.signature, self.is_weighted = signature, not of_graphs
         moments = signature.moments

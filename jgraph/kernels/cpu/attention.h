@@ -40,29 +40,34 @@ struct Run {
   }
 
   // Asks for the row of `table` that a later entry will read.
-  __attribute__((always_inline)) void Prefetch(int i, const float* table, int64_t width) const {
+  template <typename T>
+  __attribute__((always_inline)) void Prefetch(int i, const T* table, int64_t width) const {
     if (i < stored) PrefetchRow(Upcoming(a.rows, start + i + 8), table, width);
   }
   // The same for a later row's own. Amid the scattered reads, the hardware does not see it coming.
-  __attribute__((always_inline)) void PrefetchOwn(const float* table, int64_t width) const {
+  template <typename T>
+  __attribute__((always_inline)) void PrefetchOwn(const T* table, int64_t width) const {
     PrefetchRow(Min(row + 2, a.rows.count - 1), table, width);
   }
-  __attribute__((always_inline)) void PrefetchRow(int64_t index, const float* table,
+  template <typename T>
+  __attribute__((always_inline)) void PrefetchRow(int64_t index, const T* table,
                                                   int64_t width) const {
-    const float* from = table + (index * a.heads + first_head) * width;
+    const T* from = table + (index * a.heads + first_head) * width;
     JGRAPH_ISA::Prefetch(from, heads * width);
     __builtin_prefetch(from + heads * width - 1);
   }
 
   // Each head's dot product of two rows, written to the lanes of `to`.
-  void Dots(Floats& to, const float* own, int64_t own_row, const float* other, int64_t other_row,
+  template <typename Own, typename Other>
+  void Dots(Floats& to, const Own* own, int64_t own_row, const Other* other, int64_t other_row,
             int64_t width) const {
     own += (own_row * a.heads + first_head) * width;
     other += (other_row * a.heads + first_head) * width;
     const int64_t whole = (width - 1) / kLanes * kLanes;
     const auto terms = [&](int head) {
-      const float *x = own + head * width, *y = other + head * width;
-      Floats sum = Load(x + whole, width - whole) * Load(y + whole, width - whole);
+      const Own* x = own + head * width;
+      const Other* y = other + head * width;
+      Floats sum = Get(x + whole, width - whole) * Get(y + whole, width - whole);
       for (int64_t j = 0; j < whole; j += kLanes) sum += Load(x + j) * Load(y + j);
       return sum;
     };
@@ -78,6 +83,9 @@ struct Run {
     if (a.additive) to = Heads(own, row) + Heads(other, Column(i));
     else Dots(to, own, row, other, Column(i), a.key_width);
   }
+  void Raw(Floats& to, int i, const BFloat16* own, const BFloat16* other) const {
+    Dots(to, own, row, other, Column(i), a.key_width);
+  }
 
   // The score of entry i, and in `slope` its derivative by the raw one.
   Floats Score(int i, Floats raw, Floats& slope) const {
@@ -90,14 +98,15 @@ struct Run {
 
   // out[row] = (carried * out[row] + the entries' rows of `table`, weighted) * scale, by head.
   // In a row's first run, out[row] is not read.
-  void Accumulate(float* out, const Floats* weights, const float* table, int64_t width,
+  template <typename T>
+  void Accumulate(float* out, const Floats* weights, const T* table, int64_t width,
                   Floats carried = Splat(1), Floats scale = Splat(1)) const {
     constexpr int kVectors = 4;
     const int64_t stride = a.heads * width, columns = heads * width;
     const bool fresh = start == Begin(a.rows, row);
     for (int64_t j = 0; j < columns; j += kVectors * kLanes) {
       float* to = out + row * stride + first_head * width + j;
-      const float* from = table + first_head * width + j;
+      const T* from = table + first_head * width + j;
       const auto each = [&](auto body) {
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
@@ -112,9 +121,9 @@ struct Run {
         if (!fresh) sums[v] = Pick(carried, head[v]) * Load(to + v * kLanes, lanes);
       });
       for (int i = 0; i < count; ++i) {
-        const float* values = from + Column(i) * stride;
+        const T* values = from + Column(i) * stride;
         each([&](int v, int lanes) {
-          sums[v] += Pick(weights[i], head[v]) * Load(values + v * kLanes, lanes);
+          sums[v] += Pick(weights[i], head[v]) * Get(values + v * kLanes, lanes);
         });
       }
       each([&](int v, int lanes) { Store(to + v * kLanes, sums[v] * Pick(scale, head[v]), lanes); });
@@ -136,14 +145,17 @@ inline void ForEachRun(const Attention& a, int64_t row, int64_t first_head, Body
 
 inline Floats Inverse(Floats total) { return total == 0 ? Floats{} : 1 / total; }
 
-__attribute__((flatten)) inline void Attend(const Attention& attention, int64_t first, int64_t last) {
-  const Attention a = attention;
+// Queries and keys are stored as K, and values as V.
+template <typename K, typename V>
+__attribute__((flatten)) void Forward(const Attention a, int64_t first, int64_t last) {
+  const K *queries = reinterpret_cast<const K*>(a.queries), *keys = reinterpret_cast<const K*>(a.keys);
+  const V* values = reinterpret_cast<const V*>(a.values);
   Floats weights[kRun] = {};
   for (int64_t first_head = 0; first_head < a.heads; first_head += kLanes) {
     for (int64_t row = first; row < last; ++row) {
       Floats peak = Splat(-__FLT_MAX__), total = {};
       ForEachRun(a, row, first_head, [&](const Run& run) {
-        run.PrefetchOwn(a.queries, a.key_width);
+        run.PrefetchOwn(queries, a.key_width);
         run.PrefetchOwn(a.means, a.value_width);
         const Floats earlier_peak = peak;
         const auto score = [&](int i) {
@@ -152,9 +164,9 @@ __attribute__((flatten)) inline void Attend(const Attention& attention, int64_t 
           peak = Larger(weights[i], peak);
         };
         for (int i = 0; i < run.count; ++i) {
-          run.Prefetch(i, a.keys, a.key_width);
-          run.Prefetch(i, a.values, a.value_width);
-          run.Raw(weights[i], i, a.queries, a.keys);
+          run.Prefetch(i, keys, a.key_width);
+          run.Prefetch(i, values, a.value_width);
+          run.Raw(weights[i], i, queries, keys);
           if (a.additive) score(i);
         }
         // Dot products are written lane by lane, and reading them at once would stall.
@@ -166,7 +178,7 @@ __attribute__((flatten)) inline void Attend(const Attention& attention, int64_t 
           total += weight;
           weights[i] = weight * run.Keep(i);
         }
-        run.Accumulate(a.means, weights, a.values, a.value_width, carried, Inverse(total));
+        run.Accumulate(a.means, weights, values, a.value_width, carried, Inverse(total));
         run.SetHeads(a.peaks, row, peak);
         run.SetHeads(a.totals, row, total);
       });
@@ -176,13 +188,16 @@ __attribute__((flatten)) inline void Attend(const Attention& attention, int64_t 
 
 // Gradients belong to both ends of an edge. Each end gets a pass of its own that computes the
 // scores again, so that no two threads write to one row. The receivers' pass comes first.
-template <bool kBySender>
-__attribute__((flatten)) void AttendBack(const Attention& attention, int64_t first, int64_t last) {
-  const Attention a = attention;
-  const float* own_keys = kBySender ? a.keys : a.queries;
-  const float* other_keys = kBySender ? a.queries : a.keys;
-  const float* own_values = kBySender ? a.values : a.by_means;
-  const float* other_values = kBySender ? a.by_means : a.values;
+template <bool kBySender, typename K, typename V>
+__attribute__((flatten)) void Backward(const Attention a, int64_t first, int64_t last) {
+  const auto* own_keys = reinterpret_cast<const K*>(kBySender ? a.keys : a.queries);
+  const auto* other_keys = reinterpret_cast<const K*>(kBySender ? a.queries : a.keys);
+  const auto values_if = [&](auto is_sender) {
+    if constexpr (is_sender.value) return reinterpret_cast<const V*>(a.values);
+    else return a.by_means;
+  };
+  const auto* own_values = values_if(Constant<kBySender>{});
+  const auto* other_values = values_if(Constant<!kBySender>{});
   Floats raws[kRun] = {}, dots[kRun] = {};
   for (int64_t first_head = 0; first_head < a.heads; first_head += kLanes) {
     for (int64_t row = first; row < last; ++row) {
@@ -232,6 +247,20 @@ __attribute__((flatten)) void AttendBack(const Attention& attention, int64_t fir
       });
     }
   }
+}
+
+// attention.py stores keys as bfloat16 only with such values, and additive ones never.
+inline void Attend(const Attention& a, int64_t first, int64_t last) {
+  if (a.bfloat16.keys) Forward<BFloat16, BFloat16>(a, first, last);
+  else if (a.bfloat16.values) Forward<float, BFloat16>(a, first, last);
+  else Forward<float, float>(a, first, last);
+}
+
+template <bool kBySender>
+void AttendBack(const Attention& a, int64_t first, int64_t last) {
+  if (a.bfloat16.keys) Backward<kBySender, BFloat16, BFloat16>(a, first, last);
+  else if (a.bfloat16.values) Backward<kBySender, float, BFloat16>(a, first, last);
+  else Backward<kBySender, float, float>(a, first, last);
 }
 
 }  // namespace jgraph::JGRAPH_ISA

@@ -14,15 +14,16 @@ inline void MultiplyBlock(const Matrices& m, int64_t row, int64_t column, int64_
     return kPartial && vector == kVectors - 1 ? Load(from + vector * kLanes, lanes)
                                               : Load(from + vector * kLanes);
   };
-  const int64_t width = m.width, by_row = m.left_by_row, by_term = m.left_by_term;
+  const int64_t by_row = m.left_by_row, by_term = m.left_by_term, width = m.out_by_row;
+  const bool adds = first || m.adds;
   float* out = m.out + row * width + column;
   Floats sums[kRows][kVectors];
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i)
-    for (int j = 0; j < kVectors; ++j) sums[i][j] = first ? load(out + i * width, j) : Floats{};
+    for (int j = 0; j < kVectors; ++j) sums[i][j] = adds ? load(out + i * width, j) : Floats{};
   const float *left = m.left + row * by_row + first * by_term;
-  const float* right = m.right + first * width + column;
-  for (int64_t term = first; term < last; ++term, left += by_term, right += width) {
+  const float* right = m.right + first * m.right_by_term + column;
+  for (int64_t term = first; term < last; ++term, left += by_term, right += m.right_by_term) {
     Floats factors[kVectors];
     for (int j = 0; j < kVectors; ++j) factors[j] = load(right, j);
 #pragma GCC unroll 8
@@ -36,37 +37,30 @@ inline void MultiplyBlock(const Matrices& m, int64_t row, int64_t column, int64_
             kPartial && j == kVectors - 1 ? lanes : kLanes);
 }
 
-template <int kRows>
-inline void MultiplyRows(const Matrices& m, int64_t row, int64_t first, int64_t last) {
+template <int kRows, typename Between>
+inline void MultiplyRows(const Matrices& m, int64_t row, int64_t first, int64_t last,
+                         Between& between) {
   int64_t column = 0;
-  for (; column + 2 * kLanes <= m.width; column += 2 * kLanes)
+  for (; column + 2 * kLanes <= m.width; column += 2 * kLanes, between())
     MultiplyBlock<kRows, 2, false>(m, row, column, first, last, kLanes);
   for (; column < m.width; column += kLanes)
     MultiplyBlock<kRows, 1, true>(m, row, column, first, last, Min(kLanes, m.width - column));
 }
 
-inline void Multiply(const Matrices& m) {
+// Calls between() after each block.
+template <typename Between>
+__attribute__((flatten)) void Multiply(const Matrices m, Between&& between) {
   constexpr int64_t kTerms = 64;  // So many rows of both factors stay in the first cache.
   for (int64_t first = 0; first < m.terms; first += kTerms) {
     const int64_t last = Min(first + kTerms, m.terms);
     int64_t row = 0;
-    for (; row + 6 <= m.rows; row += 6) MultiplyRows<6>(m, row, first, last);
-    for (; row + 4 <= m.rows; row += 4) MultiplyRows<4>(m, row, first, last);
-    for (; row < m.rows; ++row) MultiplyRows<1>(m, row, first, last);
+    for (; row + 6 <= m.rows; row += 6) MultiplyRows<6>(m, row, first, last, between);
+    for (; row + 4 <= m.rows; row += 4) MultiplyRows<4>(m, row, first, last, between);
+    for (; row < m.rows; ++row) MultiplyRows<1>(m, row, first, last, between);
   }
 }
 
-// Runs body(column, lanes) over a row.
-template <typename Body>
-inline void OverColumns(int64_t width, Body body) {
-  int64_t column = 0;
-  for (; column + kLanes <= width; column += kLanes) body(column, kLanes);
-  if (column < width) body(column, int(width - column));
-}
-
-inline Floats Get(const float* from, int lanes) {
-  return lanes == kLanes ? Load(from) : Load(from, lanes);
-}
+inline void MultiplyInCache(const Matrices& m) { Multiply(m, [] {}); }
 
 // Sums two terms(offset, column, lanes) over the real rows, in runs, which keeps the rounding small.
 template <typename Terms>

@@ -1,6 +1,10 @@
 // The FFI handlers on a CPU.
 #include <cstdlib>
 
+#if defined(JGRAPH_X86)
+#include <cpuid.h>
+#endif
+
 #include "calls.h"
 #include "pages.h"
 #include "threads.h"
@@ -13,7 +17,7 @@ const Loops& ChooseLoops() {
 #if defined(JGRAPH_X86)
   const char* variable = std::getenv("JGRAPH_CPU_ISA");
   const std::string_view limit = variable ? variable : "";
-  if (limit == "plain") return plain::kLoops;
+  if (limit == "plain" || !__builtin_cpu_supports("bmi")) return plain::kLoops;
   if (limit != "avx2" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq"))
     return avx512::kLoops;
@@ -70,35 +74,76 @@ struct Cpu {
 using Seeds = ffi::Buffer<ffi::U32>;
 using Bits = ffi::Buffer<ffi::U16>;
 
-ffi::Future RunDraw(ffi::ThreadPool pool, Seeds rows, Seeds columns, Floats x,
+using AnyOut = ffi::Result<ffi::AnyBuffer>;
+
+void* Prepared(AnyOut& result) {
+  PreferHugePages(result->untyped_data(), result->size_bytes());
+  return result->untyped_data();
+}
+
+ffi::Future RunDraw(ffi::ThreadPool pool, Seeds rows, Seeds columns, ffi::AnyBuffer x,
                     ffi::Result<Bits> bits, uint32_t threshold) {
-  const Mask mask = {columns.dimensions()[0], bits->typed_data(), OrNull(x), nullptr, 0,
+  const Mask mask = {columns.dimensions()[0], bits->typed_data(),
+                     x.element_count() ? x.untyped_data() : nullptr, nullptr, IsBfloat16(x), 0,
                      rows.typed_data(), columns.typed_data(), threshold};
   return OverDenseRows(pool, TheLoops().draw_mask, mask, rows.dimensions()[0]);
 }
 
-ffi::Future RunMask(ffi::ThreadPool pool, Bits bits, Floats x, FloatsOut out, float gain) {
-  Cpu::Prepare(pool, out, false);
-  const Mask mask = {x.dimensions()[1], bits.typed_data(), x.typed_data(), out->typed_data(), gain};
+ffi::Future RunMask(ffi::ThreadPool pool, Bits bits, ffi::AnyBuffer x, AnyOut out, float gain) {
+  const Mask mask = {x.dimensions()[1], bits.typed_data(), x.untyped_data(), Prepared(out),
+                     IsBfloat16(x), gain};
   return OverDenseRows(pool, TheLoops().apply_mask, mask, x.dimensions()[0]);
 }
 
-// The transposed product has a result for each of several runs of rows, which threads share out.
-ffi::Future RunLinear(ffi::ThreadPool pool, Floats x, Floats other, Ints leading, FloatsOut out,
-                      bool transposed) {
+ffi::Future RunPropagate(ffi::ThreadPool pool, Ints bounds, Ints columns, Floats sender_scales,
+                         Floats receiver_scales, ffi::AnyBuffer x, AnyOut out, bool loops) {
+  const Rows rows = {bounds.typed_data(), columns.typed_data(), nullptr, x.dimensions()[0],
+                     loops ? 2 : 1};
+  const Propagation job = {rows, x.dimensions()[1], OrNull(sender_scales), OrNull(receiver_scales),
+                           x.untyped_data(), Prepared(out), IsBfloat16(x)};
+  return OverRows(pool, rows, job.width,
+                  [=](int64_t first, int64_t last) { TheLoops().propagate(job, first, last); });
+}
+
+// `given` are the parts of x, and then those of y that are not results. The rows are cut into
+// `runs`, each of which has its own copy of the weights, or its own result for their gradient.
+ffi::Future RunProject(ffi::ThreadPool pool, Bits bits, Floats weights, Floats bias,
+                       ffi::RemainingArgs given, ffi::RemainingRets results,
+                       std::string_view onto, int64_t x_parts, int64_t runs) {
+  Projection job = {{}, {}, OrNull(bits), weights.typed_data(), OrNull(bias)};
+  const auto append = [](Side& side, ffi::AnyBuffer part) {
+    side.parts[side.count++] = {part.untyped_data(), part.dimensions()[1], IsBfloat16(part)};
+    side.width += part.dimensions()[1];
+  };
+  for (size_t i = 0; i < given.size(); ++i)
+    append(int64_t(i) < x_parts ? job.x : job.y, given.get<ffi::AnyBuffer>(i).value());
+  for (size_t i = 0; onto != "weights" && i < results.size(); ++i) {
+    AnyOut part = results.get<ffi::AnyBuffer>(i).value();
+    Prepared(part);
+    append(onto == "x" ? job.x : job.y, *part);
+  }
+  const int64_t rows = given.get<ffi::AnyBuffer>(0)->dimensions()[0];
+  auto* gradients = static_cast<float*>(results.get<ffi::AnyBuffer>(0).value()->untyped_data());
+  const auto loop = onto == "y" ? TheLoops().project
+                    : onto == "x" ? TheLoops().masked_input_gradient : nullptr;
+  return InChunks(pool, runs * kChunkWork, [=](int64_t run, int64_t) {
+    const int64_t first = rows * run / runs, last = rows * (run + 1) / runs;
+    if (loop) return loop(job, first, last);
+    TheLoops().weight_gradient(job, first, last, gradients + run * (job.x.width + 1) * job.y.width);
+  });
+}
+
+ffi::Error RunLinear(Floats x, Floats other, Ints leading, FloatsOut out, bool transposed) {
   const int64_t rows = std::clamp<int64_t>(*leading.typed_data(), 0, x.dimensions()[0]);
   const int64_t columns = x.dimensions()[1], width = other.dimensions()[1];
-  const int64_t runs = out->dimensions()[0], size = out->element_count() / runs;
+  const int64_t written = transposed ? (rows ? columns : 0) : rows;
   const float *left = x.typed_data(), *right = other.typed_data();
-  return InChunks(pool, runs * kChunkWork, [=, results = out->typed_data()](int64_t run, int64_t) {
-    const int64_t first = rows * run / runs, terms = rows * (run + 1) / runs - first;
-    const int64_t written = transposed ? (terms ? columns : 0) : rows;
-    float* result = results + run * size;
-    std::fill(result + written * width, result + size, 0.0f);
-    TheLoops().multiply(transposed ? Matrices{columns, terms, width, 1, columns,
-                                              left + first * columns, right + first * width, result}
-                                   : Matrices{rows, columns, width, columns, 1, left, right, result});
-  });
+  float* result = out->typed_data();
+  std::fill(result + written * width, result + out->element_count(), 0.0f);
+  TheLoops().multiply(
+      transposed ? Matrices{columns, rows, width, 1, columns, left, right, result, width, width}
+                 : Matrices{rows, columns, width, columns, 1, left, right, result, width, width});
+  return ffi::Error::Success();
 }
 
 ffi::Error RunNorm(Floats x, Floats scale, Floats shift, ffi::Buffer<ffi::PRED> real,
@@ -115,16 +160,33 @@ ffi::Error RunNorm(Floats x, Floats scale, Floats shift, ffi::Buffer<ffi::PRED> 
 
 JGRAPH_EXPORT const char* jgraph_instruction_set() { return TheLoops().name; }
 
+JGRAPH_EXPORT bool jgraph_has_bfloat16_instructions() {
+#if defined(JGRAPH_X86)
+  unsigned eax = 0, unused;
+  __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused);
+  return &TheLoops() == &avx512::kLoops && (eax & bit_AVX512BF16);
+#else
+  return false;
+#endif
+}
+
 JGRAPH_SPARSE_HANDLERS(Cpu);
 JGRAPH_HANDLER(jgraph_draw, RunDraw,
-               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Seeds>().Arg<Seeds>().Arg<Floats>()
-                   .Ret<Bits>().Attr<uint32_t>("threshold"));
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Seeds>().Arg<Seeds>()
+                   .Arg<ffi::AnyBuffer>().Ret<Bits>().Attr<uint32_t>("threshold"));
 JGRAPH_HANDLER(jgraph_mask, RunMask,
-               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Bits>().Arg<Floats>().Ret<Floats>()
-                   .Attr<float>("gain"));
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Bits>().Arg<ffi::AnyBuffer>()
+                   .Ret<ffi::AnyBuffer>().Attr<float>("gain"));
+JGRAPH_HANDLER(jgraph_propagate, RunPropagate,
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Ints>().Arg<Ints>().Arg<Floats>()
+                   .Arg<Floats>().Arg<ffi::AnyBuffer>().Ret<ffi::AnyBuffer>().Attr<bool>("loops"));
+JGRAPH_HANDLER(jgraph_project, RunProject,
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Bits>().Arg<Floats>().Arg<Floats>()
+                   .RemainingArgs().RemainingRets().Attr<std::string_view>("onto")
+                   .Attr<int64_t>("x_parts").Attr<int64_t>("runs"));
 JGRAPH_HANDLER(jgraph_linear, RunLinear,
-               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Floats>().Arg<Floats>().Arg<Ints>()
-                   .Ret<Floats>().Attr<bool>("transposed"));
+               ffi::Ffi::Bind().Arg<Floats>().Arg<Floats>().Arg<Ints>().Ret<Floats>()
+                   .Attr<bool>("transposed"));
 JGRAPH_HANDLER(jgraph_norm, RunNorm,
                ffi::Ffi::Bind().Arg<Floats>().Arg<Floats>().Arg<Floats>()
                    .Arg<ffi::Buffer<ffi::PRED>>().Arg<Floats>().Arg<Floats>()

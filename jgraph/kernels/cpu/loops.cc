@@ -3,6 +3,7 @@
 #include "batches.h"
 #include "masks.h"
 #include "products.h"
+#include "projection.h"
 #include "quantiser.h"
 
 #define JGRAPH_QUOTE(name) #name
@@ -13,6 +14,7 @@ namespace jgraph::JGRAPH_ISA {
 const Loops kLoops = {JGRAPH_NAME(JGRAPH_ISA), Sums, Peaks, Dots,
                       Attend, AttendBack<false>, AttendBack<true>,
                       Quantise, Dequantise, DrawMask, ApplyMask,
-                      Multiply, Normalise, NormaliseBack};
+                      Propagate, Project, MaskedInputGradient, WeightGradient,
+                      MultiplyInCache, Normalise, NormaliseBack};
 
 }  // namespace jgraph::JGRAPH_ISA

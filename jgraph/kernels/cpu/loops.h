@@ -61,7 +61,7 @@ struct Attention {
   const float *by_means, *by_totals;   // Their cotangents.
   float* notes;  // [receivers, 3, heads]: what the receivers' pass leaves for the senders'.
   float *own_gradient, *other_gradient;  // By receiver: queries, bias. By sender: keys, values.
-  struct { bool queries, keys, values; } bfloat16;  // Those that are not float. Only on a GPU.
+  struct { bool queries, keys, values; } bfloat16;  // Those that are not float.
 };
 
 // A packed row is ceil(width * bits / 8) bytes of levels, low bits first, then two floats: the
@@ -73,11 +73,39 @@ struct Packing {
   uint8_t* bytes;
 };
 
-// out[rows, width] = left[rows, terms] right[terms, width]. `left` has any strides.
+// out[rows, width] = left[rows, terms] right[terms, width], with these strides.
 struct Matrices {
   int64_t rows, terms, width, left_by_row, left_by_term;
   const float *left, *right;
   float* out;
+  int64_t right_by_term, out_by_row;
+  bool adds;  // To what `out` holds.
+};
+
+// Row-major matrices that stand side by side as one, `width` columns in all.
+struct Side {
+  static constexpr int kMostParts = 4;
+  struct { void* data; int64_t width; bool bfloat16; } parts[kMostParts];
+  int count;
+  int64_t width;
+};
+
+// y = x weights + bias. For the gradients, y holds the cotangents.
+struct Projection {
+  Side x, y;
+  const uint16_t* bits;  // As in Mask: the values of x that count. Null for all.
+  const float *weights, *bias;
+};
+
+// out[r] = receiver_scales[r] Σ sender_scales[c] x[c], over row r's columns. Without the rows' own
+// loops, r itself is one of them.
+struct Propagation {
+  Rows rows;
+  int64_t width;
+  const float *sender_scales, *receiver_scales;  // Null for ones.
+  const void* x;
+  void* out;
+  bool bfloat16;  // The type of both.
 };
 
 // See norm.py. Forward, `columns` gets the mean, the variance and the gain, which are the
@@ -95,8 +123,9 @@ struct Norm {
 struct Mask {
   int64_t width;
   uint16_t* bits;
-  const float* x;  // When drawing, null if there is no ReLU.
-  float* out;
+  const void* x;  // When drawing, null if there is no ReLU.
+  void* out;
+  bool bfloat16;  // The type of both.
   float gain;
   const uint32_t *row_seeds, *column_seeds;
   uint32_t threshold;
@@ -116,6 +145,10 @@ struct Loops {
   void (*dequantise)(const Packing&, int64_t first, int64_t last);
   void (*draw_mask)(const Mask&, int64_t first, int64_t last);
   void (*apply_mask)(const Mask&, int64_t first, int64_t last);
+  void (*propagate)(const Propagation&, int64_t first, int64_t last);
+  void (*project)(const Projection&, int64_t first, int64_t last);
+  void (*masked_input_gradient)(const Projection&, int64_t first, int64_t last);
+  void (*weight_gradient)(const Projection&, int64_t first, int64_t last, float* out);
   void (*multiply)(const Matrices&);
   void (*normalise)(const Norm&);
   void (*normalise_back)(const Norm&);

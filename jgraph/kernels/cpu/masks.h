@@ -16,34 +16,48 @@ inline uint32_t AsBits(Ints truths) {
 #endif
 }
 
-inline void DrawMask(const Mask& given, int64_t first, int64_t last) {
-  const Mask m = given;
+template <typename T>
+__attribute__((flatten)) void DrawRows(const Mask m, int64_t first, int64_t last) {
   const int64_t words = (m.width + 15) / 16;
+  const float* column_seeds = reinterpret_cast<const float*>(m.column_seeds);
   for (int64_t row = first; row < last; ++row) {
-    for (int64_t word = 0; word < words; ++word) {
+    const T* x = static_cast<const T*>(m.x) + row * m.width;
+    const uint32_t row_seed = m.row_seeds[row];
+    const auto draw = [&](int64_t start, int64_t columns) {
       uint32_t bits = 0;
-      for (int64_t i = 0, c = 16 * word; i < 16 && c < m.width; i += kLanes, c += kLanes) {
-        const int count = Min(kLanes, m.width - c);
-        const Words seeds = Words(Load(reinterpret_cast<const float*>(m.column_seeds) + c, count));
-        Ints kept = (Mix(m.row_seeds[row] + seeds) >= m.threshold) & (LaneNumbers() < count);
-        if (m.x) kept &= ~(Load(m.x + row * m.width + c, count) <= 0);  // NaN stays NaN.
-        bits |= AsBits(kept) << i;
-      }
-      m.bits[row * words + word] = bits;
-    }
+      OverColumns(columns, [&](int64_t i, int count) {
+        Ints kept = Mix(row_seed + Words(Get(column_seeds + start + i, count))) >= m.threshold;
+        if (m.x) kept &= ~(Get(x + start + i, count) <= 0);  // NaN stays NaN.
+        bits |= (AsBits(kept) & ((1u << count) - 1)) << i;
+      });
+      m.bits[row * words + start / 16] = bits;
+    };
+    int64_t start = 0;
+    for (; start + 16 <= m.width; start += 16) draw(start, 16);
+    if (start < m.width) draw(start, m.width - start);
   }
 }
 
-inline void ApplyMask(const Mask& given, int64_t first, int64_t last) {
-  const Mask m = given;
+template <typename T>
+__attribute__((flatten)) void ApplyToRows(const Mask m, int64_t first, int64_t last) {
   const int64_t words = (m.width + 15) / 16;
   for (int64_t row = first; row < last; ++row) {
-    for (int64_t c = 0, at = row * m.width; c < m.width; c += kLanes, at += kLanes) {
-      const int count = Min(kLanes, m.width - c), bits = m.bits[row * words + c / 16] >> c % 16;
-      const Floats scaled = Load(m.x + at, count) * m.gain;
-      Store(m.out + at, (bits & (1 << LaneNumbers())) != 0 ? scaled : Floats{}, count);
-    }
+    const T* x = static_cast<const T*>(m.x) + row * m.width;
+    T* out = static_cast<T*>(m.out) + row * m.width;
+    OverColumns(m.width, [&](int64_t c, int count) {
+      const int bits = m.bits[row * words + c / 16] >> c % 16;
+      const Floats scaled = Get(x + c, count) * m.gain;
+      Store(out + c, (bits & (1 << LaneNumbers())) != 0 ? scaled : Floats{}, count);
+    });
   }
+}
+
+inline void DrawMask(const Mask& m, int64_t first, int64_t last) {
+  (m.bfloat16 ? DrawRows<BFloat16> : DrawRows<float>)(m, first, last);
+}
+
+inline void ApplyMask(const Mask& m, int64_t first, int64_t last) {
+  (m.bfloat16 ? ApplyToRows<BFloat16> : ApplyToRows<float>)(m, first, last);
 }
 
 }  // namespace jgraph::JGRAPH_ISA

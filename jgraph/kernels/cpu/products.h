@@ -20,35 +20,69 @@ inline Floats Gated(const Product& p, int64_t row, int64_t entry, int64_t start,
   return message == Load(gate.peaks + receiver * p.width + start, count) ? values : Floats{};
 }
 
-// Sums `count` columns from `start` in kVectors registers, of which the last may be part full.
-template <typename T, int kVectors>
-void SumBlock(const Product& product, int64_t first, int64_t last, int64_t head, int64_t start,
-              int count) {
+// What a row sums, and what is made of its sum: for a Product, and for a Propagation.
+struct ByEdge {
+  Product p;
+  int64_t head;
+  float Factor(int64_t entry) const { return Weight(p, entry, head); }
+  float OwnFactor(int64_t) const { return 0; }
+  float Scale(int64_t) const { return 1; }
+  bool AddsOwn() const { return false; }
+};
+
+struct ByNode {
+  Propagation p;
+  float OwnFactor(int64_t row) const { return p.sender_scales ? p.sender_scales[row] : 1.0f; }
+  float Factor(int64_t entry) const { return OwnFactor(p.rows.columns[entry]); }
+  float Scale(int64_t row) const { return p.receiver_scales ? p.receiver_scales[row] : 1.0f; }
+  bool AddsOwn() const { return p.rows.span == 1; }
+};
+
+// Sums `count` columns in kVectors registers, of which the last may be part full. `terms` is a copy,
+// which cannot alias the output and so stays in registers.
+template <int kVectors, typename Terms, typename In, typename Out>
+void SumBlock(const Terms terms, const In* dense, Out* out, int64_t first, int64_t last, int count) {
   if constexpr (kVectors > 1) {
     if (count <= (kVectors - 1) * kLanes)
-      return SumBlock<T, kVectors - 1>(product, first, last, head, start, count);
+      return SumBlock<kVectors - 1>(terms, dense, out, first, last, count);
   }
-  const Product p = product;  // A local copy cannot alias the output, so it stays in registers.
-  const T* dense = static_cast<const T*>(p.by_column) + start;
+  const Rows rows = terms.p.rows;
   constexpr int kWhole = kVectors - 1;
+  const int64_t width = terms.p.width;
   const int tail = count - kWhole * kLanes;
   for (int64_t row = first; row < last; ++row) {
     Floats sums[kVectors];
 #pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) sums[v] = Floats{};
-    for (int64_t entry = Begin(p.rows, row), end = End(p.rows, row); entry < end; ++entry) {
-      Prefetch(dense + Upcoming(p.rows, entry) * p.width, kVectors * kLanes);
-      const T* from = dense + p.rows.columns[entry] * p.width;
-      const float weight = Weight(p, entry, head);
+    const auto add = [&](float factor, const In* from) __attribute__((always_inline)) {
 #pragma GCC unroll 16
-      for (int v = 0; v < kWhole; ++v) sums[v] += weight * Load(from + v * kLanes);
-      sums[kWhole] += weight * Load(from + kWhole * kLanes, tail);
+      for (int v = 0; v < kWhole; ++v) sums[v] += factor * Load(from + v * kLanes);
+      sums[kWhole] += factor * Get(from + kWhole * kLanes, tail);
+    };
+    for (int64_t entry = Begin(rows, row), end = End(rows, row); entry < end; ++entry) {
+      Prefetch(dense + Upcoming(rows, entry) * width, kVectors * kLanes);
+      add(terms.Factor(entry), dense + rows.columns[entry] * width);
     }
-    float* to = p.out + row * p.width + start;
+    if (terms.AddsOwn()) add(terms.OwnFactor(row), dense + row * width);
+    Out* to = out + row * width;
+    const float scale = terms.Scale(row);
 #pragma GCC unroll 16
-    for (int v = 0; v < kWhole; ++v) Store(to + v * kLanes, sums[v]);
-    Store(to + kWhole * kLanes, sums[kWhole], tail);
+    for (int v = 0; v < kWhole; ++v) Store(to + v * kLanes, sums[v] * scale);
+    Store(to + kWhole * kLanes, sums[kWhole] * scale, tail);
   }
+}
+
+template <typename In, typename Out, typename Terms>
+void SumColumns(const Terms& terms, const void* dense, void* out, int64_t first, int64_t last,
+                int64_t start, int64_t stop) {
+  for (; start < stop; start += kBlock * kLanes)
+    SumBlock<kBlock>(terms, static_cast<const In*>(dense) + start, static_cast<Out*>(out) + start,
+                     first, last, Min(kBlock * kLanes, stop - start));
+}
+
+inline void Propagate(const Propagation& p, int64_t first, int64_t last) {
+  const auto sum = p.bfloat16 ? SumColumns<BFloat16, BFloat16, ByNode> : SumColumns<float, float, ByNode>;
+  sum(ByNode{p}, p.x, p.out, first, last, 0, p.width);
 }
 
 // Folds each entry's weighted message into its output row, which starts as `initial`.
@@ -78,11 +112,9 @@ inline void Sums(const Product& p, int64_t first, int64_t last) {
     });
   }
   const int64_t head_width = p.width / p.heads;
-  const auto block = p.bfloat16 ? SumBlock<BFloat16, kBlock> : SumBlock<float, kBlock>;
-  for (int64_t head = 0; head < p.heads; ++head) {
-    for (int64_t i = 0; i < head_width; i += kBlock * kLanes)
-      block(p, first, last, head, head * head_width + i, Min(kBlock * kLanes, head_width - i));
-  }
+  const auto sum = p.bfloat16 ? SumColumns<BFloat16, float, ByEdge> : SumColumns<float, float, ByEdge>;
+  for (int64_t head = 0; head < p.heads; ++head)
+    sum(ByEdge{p, head}, p.by_column, p.out, first, last, head * head_width, (head + 1) * head_width);
 }
 
 inline void Peaks(const Product& p, int64_t first, int64_t last) {

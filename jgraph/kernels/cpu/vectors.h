@@ -29,6 +29,8 @@ using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
 using Bytes = uint8_t __attribute__((vector_size(kLanes)));
 using BFloat16 = uint16_t;
 
+template <int kValue> struct Constant { static constexpr int value = kValue; };
+
 inline int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 inline Floats Splat(float value) { return value - Floats{}; }
@@ -78,6 +80,23 @@ inline Floats Load(const BFloat16* from) {
 
 inline void Store(float* to, Floats values) { std::memcpy(to, &values, sizeof values); }
 
+// To the nearest bfloat16, and on a tie to the even one.
+inline Halves Narrow(Floats values) {
+  const Words bits = Words(values);
+  const Words rounded = (values == values ? bits + 0x7fff + (bits >> 16 & 1) : bits | 1 << 22) >> 16;
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const __m256i wide = __m256i(rounded);
+  return Halves(_mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1)));
+#else
+  return __builtin_convertvector(rounded, Halves);
+#endif
+}
+
+inline void Store(BFloat16* to, Floats values) {
+  const Halves halves = Narrow(values);
+  std::memcpy(to, &halves, sizeof halves);
+}
+
 // With a count, only that many lanes (1 to kLanes) touch memory, and the others load as zero.
 #if defined(__AVX512F__)
 
@@ -115,6 +134,26 @@ inline void Store(float* to, Floats values, int count) {
 }
 
 #endif
+
+inline void Store(BFloat16* to, Floats values, int count) {
+  if (count == kLanes) return Store(to, values);
+  const Halves halves = Narrow(values);
+  for (int i = 0; i < count; ++i) to[i] = halves[i];
+}
+
+// The same as Load, but a whole vector takes no mask.
+template <typename T>
+inline Floats Get(const T* from, int count) {
+  return count == kLanes ? Load(from) : Load(from, count);
+}
+
+// Runs body(column, lanes) over a row.
+template <typename Body>
+inline void OverColumns(int64_t width, Body body) {
+  int64_t column = 0;
+  for (; column + kLanes <= width; column += kLanes) body(column, kLanes);
+  if (column < width) body(column, int(width - column));
+}
 
 // For rows much shorter than a vector. A masked access waits for every cache line that the whole
 // vector spans, so the usual head counts get an access of their own size.
