@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jraph import GraphsTuple
 
-from jgraph.data.checks import check_ids, check_size, finite_floats
+from jgraph.data import sparse
+from jgraph.data.checks import check_features_fit, check_ids, check_size, finite_floats
 from jgraph.data.dataset import Dataset, Target
 from jgraph.data.labels import checked_labels, checked_names, checked_splits, named_classes
 from jgraph.data.transforms import stratified_split
@@ -19,7 +20,8 @@ class Arrays(NamedTuple):
     """A reader's result, in whatever types the files have."""
 
     name: str
-    features: np.ndarray | None
+    features: Any
+    """A NumPy array, a SciPy sparse matrix or None."""
     senders: np.ndarray
     receivers: np.ndarray
     labels: np.ndarray
@@ -38,13 +40,15 @@ class Arrays(NamedTuple):
     metric: str | None = None
 
 
-def assemble(arrays: Arrays, target: Target | None = None, split_index: int = 0) -> Dataset:
+def assemble(
+    arrays: Arrays, target: Target | None = None, split_index: int = 0, keeps_sparse: bool = False
+) -> Dataset:
     features = arrays.features
     if features is not None:
         features = features[:, None] if features.ndim == 1 else features
         if features.ndim != 2:
             raise InputError(f"the features must be [nodes, width], not {list(features.shape)}")
-    nodes = len(np.atleast_1d(arrays.labels) if features is None else features)
+    nodes = (np.atleast_1d(arrays.labels) if features is None else features).shape[0]
     if arrays.texts is not None:
         if arrays.pairs is None and len(arrays.texts) != nodes:
             raise InputError(f"there are {nodes} nodes but {len(arrays.texts)} texts")
@@ -54,9 +58,8 @@ def assemble(arrays: Arrays, target: Target | None = None, split_index: int = 0)
         raise InputError("the graph has no nodes")
     check_size(nodes, edges)
     check_ids(arrays.senders, arrays.receivers, nodes)
-    has_features = features is not None and features.size
     graph = GraphsTuple(
-        nodes=finite_floats(np.asarray(features), "features", "node") if has_features else None,
+        nodes=_features(features, keeps_sparse),
         edges=None if arrays.weights is None else _weights(arrays.weights, edges),
         senders=arrays.senders.astype(np.int32, copy=False),
         receivers=arrays.receivers.astype(np.int32, copy=False),
@@ -84,6 +87,17 @@ def assemble(arrays: Arrays, target: Target | None = None, split_index: int = 0)
         metric=arrays.metric,
         encodings=arrays.encodings,
     )
+
+
+def _features(features: Any, keeps_sparse: bool) -> sparse.Features | None:
+    if features is None or not features.shape[1]:
+        return None
+    if not sparse.is_sparse(features):
+        return finite_floats(np.asarray(features), "features", "node")
+    if keeps_sparse:
+        return sparse.compact(sparse.checked(features))
+    check_features_fit(*features.shape)
+    return sparse.dense(sparse.checked(features))
 
 
 def _weights(weights: np.ndarray, edges: int) -> np.ndarray:

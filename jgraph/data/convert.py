@@ -15,6 +15,7 @@ from jgraph.data.graph_sets import GraphArrays, assemble_graphs
 from jgraph.data.io import npz
 from jgraph.data.io.matrices import NamedArrays, links_of
 from jgraph.data.labels import SPLIT_WORDS
+from jgraph.data.transforms import with_dense_features
 from jgraph.errors import InputError
 
 
@@ -128,7 +129,7 @@ def to_networkx(dataset: Dataset) -> Any:
 
     if dataset.level != "nodes":
         raise InputError(f"to_networkx takes one graph with labels for its nodes, not {dataset}")
-    own = dataset.graph
+    own = with_dense_features(dataset).graph
     graph, nodes = (
         networkx.MultiDiGraph(name=dataset.name, target=dataset.target),
         dataset.ids or range(own.n_node[0]),
@@ -215,7 +216,7 @@ def _with_warnings(dataset: Dataset) -> Dataset:
 
 
 def save(dataset: Dataset, path: str | os.PathLike[str]) -> None:
-    """As a new .npz file, which `load` and `--data` take."""
-    arrays: dict[str, Any] = npz.to_arrays(dataset)
+    """As a new .npz file, which `load` and `--data` take. Sparse features stay sparse."""
+    arrays: dict[str, Any] = npz.to_arrays(dataset, keeps_sparse=True)
     with open(path, "xb") as file:
         np.savez(file, **arrays)

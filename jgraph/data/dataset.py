@@ -30,7 +30,8 @@ class Dataset:
     name: str
     graph: GraphsTuple
     """`nodes` holds the features. `edges` holds a node set's edge weights, or a graph set's edge
-    features. Either may be None. Integer features are categories."""
+    features. Either may be None. Integer features are categories. One graph's features may be a
+    SciPy CSR array."""
     labels: np.ndarray
     """A row for each node or graph. By `target`: int32, -1 for none; bool [rows, labels], or int8
     with -1 if some are missing; or float32 [rows, values], NaN for none."""
@@ -80,7 +81,7 @@ class Dataset:
             digest.update(f"{len(text)} {text}".encode(errors="replace"))
         for array in jax.tree.leaves((self.graph, self.labels, dict(self.splits), self.pairs)):
             digest.update(f"{array.shape}{array.dtype}".encode())
-            for block in sparse.dense_blocks(array) if sparse.is_sparse(array) else [array]:
+            for block in sparse.hashed_arrays(array) if sparse.is_sparse(array) else [array]:
                 digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 

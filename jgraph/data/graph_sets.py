@@ -10,6 +10,7 @@ from jraph import GraphsTuple
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import check_ids, check_size, finite_floats
 from jgraph.data.dataset import Dataset, Target, labelled
+from jgraph.data.io.matrices import dense
 from jgraph.data.labels import checked_labels, checked_names, checked_splits, named_classes
 from jgraph.data.transforms import stratified_split
 from jgraph.errors import InputError
@@ -49,7 +50,14 @@ def set_of_one(arrays: Arrays) -> GraphArrays | Arrays:
         warnings.warn("a set of graphs has no edge weights, so these are unused", stacklevel=1)
     sizes, ends = np.array([len(arrays.labels)]), (arrays.senders, arrays.receivers)
     return GraphArrays(
-        arrays.name, sizes, arrays.features, *ends, None, np.full(1, -1), {}, notes=arrays.notes
+        arrays.name,
+        sizes,
+        dense(arrays.features),
+        *ends,
+        None,
+        np.full(1, -1),
+        {},
+        notes=arrays.notes,
     )
 
 

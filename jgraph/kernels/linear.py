@@ -16,7 +16,7 @@ from jgraph.kernels import choice, native
 from jgraph.varying import vary_together
 
 _NATIVE_PRODUCTS = 2**25
-"""They have one thread. Larger ones are projection.py's."""
+"""Their factors stay in the cache. Larger ones are projection.py's."""
 _linear = Primitive("leading_rows_product")
 
 

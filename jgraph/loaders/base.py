@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, PyTree
@@ -32,6 +33,16 @@ Evaluated = tuple[Batch, dict[str, Any]]
 """A batch, and a mask for each split that is scored on it."""
 
 
+class Steps(NamedTuple):
+    """Consecutive batches of one shape, which a compiled loop makes on the device."""
+
+    make: jax.tree_util.Partial
+    """From a row of `keys` to a batch."""
+    keys: np.ndarray
+    count: int
+    """How many of the rows are meant."""
+
+
 class Loader(ABC):
     """A data set as batches. A subclass gives `epoch`, and `evaluation` if it is to be scored.
 
@@ -57,6 +68,10 @@ class Loader(ABC):
     def evaluation(self) -> Iterable[Evaluated]:
         """Pairs of a batch and a dict of masks, which select its rows of train, val and test."""
         return ()
+
+    def _epoch_on_device(self, epoch: int) -> Iterable[Steps] | None:
+        """The same batches as `epoch`, if they can be made without the host."""
+        return None
 
     def forward(self, model: Any, batch: Batch) -> PyTree:
         """The outputs that the default loss and the metrics are given: `model(batch.graph)`."""

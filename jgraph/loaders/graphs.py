@@ -16,18 +16,20 @@ from jgraph.data.transforms.tokens import Tokens
 from jgraph.errors import InputError, check_positive
 from jgraph.graph import Graph
 from jgraph.layers.self_attention import Attention
-from jgraph.loaders.base import Batch, Evaluated, Loader, node_ids, put_ids
+from jgraph.loaders.base import Batch, Evaluated, Loader, Steps, node_ids, put_ids
 from jgraph.loaders.padding import SAMPLE, PaddingBudgets
 from jgraph.loaders.prefetch import prefetched
+from jgraph.loaders.resident import ResidentSet
 from jgraph.models.token_model import token_model_in
-from jgraph.sharding import Layout
+from jgraph.sharding import Layout, Single
 from jgraph.sharding.layout import Edges
 from jgraph.sharding.shard import place
 from jgraph.tile import pad_to
 
 BATCH_SIZE = 32
 _KEPT_BYTES = 2**28
-"""Up to this much data, the batches that are scored stay on the devices."""
+"""Up to this much data, the batches that are scored stay on the devices, and on one device
+the training batches are made there."""
 
 
 class GraphLoader(Loader):
@@ -71,12 +73,25 @@ class GraphLoader(Loader):
         size = sum(leaf.nbytes for leaf in jax.tree.leaves(dataset.graph))
         self._keeps_scored = self._is_by_node or (size < _KEPT_BYTES and self._paths is None)
         self._kept: dict[Any, Evaluated] = {}
-        epochs = -(-SAMPLE // max(len(self), 1))
-        sample = [members for epoch in range(epochs) for members in self._shuffled(epoch)]
-        sample = [members for members in sample[:SAMPLE] + self._scored[:SAMPLE] if len(members)]
-        self._budgets = PaddingBudgets(
-            graphs.n_node, graphs.n_edge, self._size, layout, sample, is_dense=self._is_ever_dense()
+        # All splits and seeds of a set get the same shapes, so that folds share their compilations.
+        everything = np.concatenate([np.zeros(0, np.int64), *self._scored])
+        epochs = -(-SAMPLE // max(len(self._scored), 1))
+        orders = (np.random.default_rng(epoch).permutation(everything) for epoch in range(epochs))
+        shuffled = [members for order in orders for members in in_batches(order, self._size)]
+        self._budgets, self._scored_budgets = (
+            PaddingBudgets(
+                graphs.n_node,
+                graphs.n_edge,
+                self._size,
+                layout,
+                [members for members in sample if len(members)],
+                is_dense=self._is_ever_dense(),
+            )
+            for sample in (shuffled[:SAMPLE], self._scored[:: -(-len(self._scored) // SAMPLE) or 1])
         )
+        is_plain = network is None and not self._is_by_node and size < _KEPT_BYTES
+        self._may_stay_on_device = is_plain and isinstance(layout, Single)
+        self._on_device: ResidentSet | None = None
 
     def epoch(self, epoch: int) -> Iterable[Batch]:
         def make(members: np.ndarray) -> Batch:
@@ -84,9 +99,18 @@ class GraphLoader(Loader):
 
         return prefetched(make, self._shuffled(epoch))
 
+    def _epoch_on_device(self, epoch: int) -> Iterable[Steps] | None:
+        if not self._may_stay_on_device or type(self).epoch is not GraphLoader.epoch:
+            return None
+        if self._on_device is None:
+            self._on_device = ResidentSet.of(self._prepared)
+        batches = self._shuffled(epoch)
+        budgets = [self._budgets.budget(members)[0] for members in batches]
+        return self._on_device.in_runs(batches, budgets)
+
     def evaluation(self) -> Iterable[Evaluated]:
         def make(members: np.ndarray) -> Evaluated:
-            return self._batch(members, self._attention, self._keeps_scored)
+            return self._batch(members, self._attention, self._keeps_scored, is_scored=True)
 
         return prefetched(make, self._scored)
 
@@ -110,19 +134,26 @@ class GraphLoader(Loader):
         return np.unique(np.repeat(np.arange(len(n_node)), n_node)[mask])
 
     def _batch(
-        self, members: np.ndarray, attention: Attention, keep: bool, reformed: bool = False
+        self,
+        members: np.ndarray,
+        attention: Attention,
+        keep: bool,
+        reformed: bool = False,
+        is_scored: bool = False,
     ) -> Evaluated:
         key = members.tobytes(), attention, reformed
         if key in self._kept:
             return self._kept[key]
-        made = self._make(members, attention, reformed)
+        made = self._make(members, attention, reformed, is_scored)
         if keep:
             self._kept[key] = made
         return made
 
-    def _make(self, members: np.ndarray, attention: Attention, reformed: bool) -> Evaluated:
+    def _make(
+        self, members: np.ndarray, attention: Attention, reformed: bool, is_scored: bool
+    ) -> Evaluated:
         taken = self._graphs.take(members)
-        budget, longest = self._budgets.budget(members)
+        budget, longest = (self._scored_budgets if is_scored else self._budgets).budget(members)
         if isinstance(taken.nodes, Tokens):
             is_packed = attention != "sparse" and (self._size > 1 or self._paths is not None)
             taken = taken._replace(

@@ -32,11 +32,16 @@ class OnDeviceGraphs(NamedTuple):
         return cls(whole, jnp.asarray(sizes, jnp.int32), jnp.asarray(firsts, jnp.int32))
 
     def take(
-        self, members: Int[Array, "size"], mask: Bool[Array, "size"], budget: tuple[int, int]
+        self,
+        members: Int[Array, "size"],
+        mask: Bool[Array, "size"],
+        budget: tuple[int, int],
+        as_listed: bool = False,
     ) -> tuple[Graph, Int[Array, "rows"]]:
         """The batch, padded to `budget` nodes and edges, and each of its rows' place in the set.
 
-        Nothing is sorted: the set's tables are cut and shifted.
+        Nothing is sorted: the set's tables are cut and shifted. Edges are numbered by their slots,
+        or with `as_listed` as in a batch that is made on the host.
         """
         sizes = jnp.where(mask[:, None], self.sizes[members], 0)
         ends = sizes.cumsum(0)
@@ -62,13 +67,14 @@ class OnDeviceGraphs(NamedTuple):
             return Rows(bounds, columns, places)
 
         tile = _tile_of(whole)
+        edge_ids = whole.edge_ids[from_slot] - slot_shift[:, 1] if as_listed else slots
         # Padding repeats the set's first row, which is finite and which no result depends on.
         batch = replace(
             whole,
             nodes=jax.tree.map(lambda values: values[from_row], whole.nodes),
             edges=jax.tree.map(lambda values: values[from_slot], whole.edges),
             node_ids=jnp.where(is_node, rows, -1),
-            edge_ids=jnp.where(is_edge, slots, -1),
+            edge_ids=jnp.where(is_edge, edge_ids, -1),
             graph_ids=jnp.where(is_node, graph_of_row, -1),
             graph_mask=mask,
             num_nodes=budget[0],

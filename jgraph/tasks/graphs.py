@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
-from flax import nnx
 
 from jgraph.config import validate
 from jgraph.config.data import GraphDataSettings
@@ -27,7 +26,7 @@ from jgraph.tasks import sources, supervised
 from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
 from jgraph.tasks.presets.choosing import from_preset
 from jgraph.tasks.presets.graphs import GRAPH_PRESETS
-from jgraph.tasks.task_model import TaskModel
+from jgraph.tasks.task_model import new_model
 from jgraph.training import metrics
 from jgraph.training.optimizer import Optimizer
 from jgraph.training.result import Result, repeat
@@ -160,7 +159,7 @@ def make_job(source: Dataset, given: Config, metric: str | None = None) -> Job:
         reason := validate.unused_by_model(given).get("hidden")
     ):
         raise InputError(reason)
-    model = TaskModel(signature, given, nnx.Rngs(given.seed), **_model_options(given))
+    model = new_model(signature, given, given.seed, **_model_options(given))
     at_once = min(given.batch_size, int(np.any(list(dataset.splits.values()), 0).sum()))
     (tokens,), config = supervised.with_attention(model, [dataset], given, at_once)
     loader, options["hooks"] = supervised.graph_loader(tokens, config.batch_size, config)

@@ -92,7 +92,7 @@ def run(config: Config) -> Result:
     """Train, or resume, the run in `config.out`. Each of several seeds has a folder in it."""
     chooses_layout, config = config.layout == "auto", checked(config)
     with use_kernels(config), naming_flags(config):
-        source = only_graphs(sources.read_for_run(config, config.out))
+        source = only_graphs(sources.read_for_run(config, config.out, keeps_sparse=True))
         if source.level == "graphs":
             raise InputError(f"links takes one graph, and {config.data} is a set of many")
         task = Task("links", source, Result)

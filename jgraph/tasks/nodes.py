@@ -81,7 +81,7 @@ def checked(config: Config) -> Config:
 
 
 def load(config: Config) -> Dataset:
-    return sources.read_labelled(config, "nodes", config.out)
+    return sources.read_labelled(config, "nodes", config.out, keeps_sparse=True)
 
 
 def pipeline(config: Config) -> NodePipeline:

@@ -17,6 +17,7 @@ from jgraph.data import Dataset
 from jgraph.data.images import Images
 from jgraph.data.io.tabular.options import ROLES, TableOptions
 from jgraph.data.schema import DataSchema
+from jgraph.data.transforms.pipeline import NodePipeline
 from jgraph.distributed import coordination
 from jgraph.errors import InputError
 from jgraph.inference import tables
@@ -129,6 +130,7 @@ def table(
             encodings=schema.encodings or [],
             level=level,
             given=flags,
+            keeps_sparse=isinstance(inference.pipeline, NodePipeline),
         )
         if trained and isinstance(source, Dataset):
             source = sources.as_first_read(source, config.run)

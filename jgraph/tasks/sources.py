@@ -18,6 +18,7 @@ from jgraph.data.dataset import Level
 from jgraph.data.images import Images
 from jgraph.data.io.parts import Outline, PartitionFolder
 from jgraph.data.io.sources import only_graphs, read_source
+from jgraph.data.sparse import is_sparse
 from jgraph.distributed import coordination
 from jgraph.errors import InputError, TrainingWarning
 from jgraph.training.run_folder import StoredRun, agreed, read_json
@@ -54,6 +55,7 @@ def read_for_run(settings: FileSettings, out: Path, **how: Any) -> Dataset | Ima
     if not _is_older(out):
         return read(settings, **how)
     digest = run.record()["data_digest"]
+    how.pop("keeps_sparse", None)  # Its digest is that of dense features, however large.
     encodings = read_json(run.model)["encodings"] if run.model.exists() else None
     if encodings is not None:
         with contextlib.suppress(InputError):  # Then they are other tables.
@@ -108,7 +110,12 @@ def fitted_on_training(dataset: Dataset, settings: SourceSettings, out: Path) ->
     with warnings.catch_warnings():
         if PartitionFolder.at(settings.data) is None:
             warnings.simplefilter("ignore")  # The first reading has given them.
-        again = read_labelled(settings, "nodes", fit_on=dataset.splits["train"])
+        again = read_labelled(
+            settings,
+            "nodes",
+            fit_on=dataset.splits["train"],
+            keeps_sparse=is_sparse(dataset.graph.nodes),
+        )
     return replace(again, splits=dataset.splits)
 
 

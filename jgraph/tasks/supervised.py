@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
-from flax import nnx
-
 from jgraph.config import validate
 from jgraph.config.data import InputSettings
 from jgraph.config.fields import refuse
@@ -24,7 +22,7 @@ from jgraph.loaders.graphs import tokenized_for
 from jgraph.loaders.torchgt import Sparsity, TorchGTLoader
 from jgraph.models.token_model import token_model_in
 from jgraph.planner import search
-from jgraph.tasks.task_model import TaskModel
+from jgraph.tasks.task_model import TaskModel, new_model
 from jgraph.training.auto_tuner import AutoTuner
 from jgraph.training.hooks import Hook
 from jgraph.training.lossy_halos import LossyHalos
@@ -79,7 +77,7 @@ def node_model(
     """The model, the `graphs` as it takes them, and the settings once the pattern is checked."""
     signature = Signature.of(transforms.with_features(dataset, graphs[0].graph.nodes))
     signature = replace(signature, outputs=outputs or signature.outputs)
-    model = TaskModel(signature, config, nnx.Rngs(config.seed))
+    model = new_model(signature, config, config.seed)
     if config.reform != "none" and dataset.graph.edges is not None:
         raise InputError("--reform replaces edges, so it cannot keep the data's edge weights")
     if len(graphs) > 1 and is_torchgt(config):
@@ -162,6 +160,6 @@ def with_planned_layout(config: Whole, given: Whole, problem: search.Problem | N
 def restored_model(saved: SavedRun, trained: ModelSettings, **options: Any) -> TaskModel:
     signature, attention = saved.schema.signature, saved.schema.attention
     assert signature is not None
-    model = TaskModel(signature, trained, nnx.Rngs(0), attention=attention, **options)
+    model = new_model(signature, trained, 0, attention=attention, **options)
     saved.restore(model)
     return model

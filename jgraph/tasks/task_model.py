@@ -1,5 +1,6 @@
 """What a task trains: a built-in network, with what its data needs before and after it."""
 
+import functools
 from dataclasses import fields
 from typing import Any
 
@@ -13,6 +14,9 @@ from jgraph.data.schema import Signature
 from jgraph.graph import Graph
 from jgraph.layers.features import FeatureEncoder, InWidth
 from jgraph.ops.pool import Pooling, pool
+
+_UNOPTIMISED_VALUES = 2**22
+"""Unoptimised code draws so many in less time than optimising it would take."""
 
 
 def make_network(
@@ -78,3 +82,22 @@ class TaskModel(nnx.Module):
         outputs = self.network(graph, x, graph.edges if self.is_weighted else None)
         outputs = outputs if self.reduce is None else pool(graph, outputs, self.reduce)
         return outputs if self.target is None else self.target[0] + self.target[1] * outputs
+
+
+def new_model(
+    signature: Signature, settings: ModelSettings, seed: int, **options: Any
+) -> TaskModel:
+    """`TaskModel(...)` in one compiled call, where each of its arrays would need several."""
+    own = {field.name: getattr(settings, field.name) for field in fields(ModelSettings)}
+    return _initialiser(signature, ModelSettings(**own), **options)(jax.random.key(seed))
+
+
+@functools.lru_cache(2)
+def _initialiser(signature: Signature, settings: ModelSettings, **options: Any) -> Any:
+    def make(key: Array) -> TaskModel:
+        return TaskModel(signature, settings, nnx.Rngs(key), **options)
+
+    lowered = jax.jit(make).lower(jax.random.key(0))
+    values = sum(leaf.size for leaf in jax.tree.leaves(lowered.out_info))
+    is_small = values <= _UNOPTIMISED_VALUES
+    return lowered.compile({"xla_backend_optimization_level": 0} if is_small else None)

@@ -1,12 +1,36 @@
-"""A step, compiled once for each shape of its inputs."""
+"""Compiling once: for each shape of a step's inputs, and for all of a user's runs."""
 
+import os
+import warnings
 from typing import Any
 
 import jax
 from jaxtyping import PyTree
 
+from jgraph.data.io.cache import cache_folder
+from jgraph.errors import InputError
 from jgraph.kernels.targets import peak_bytes
 from jgraph.sharding import bytes_sent
+
+_CACHE_BYTES = 2**29
+
+
+def keep_compilations() -> None:
+    """Switch JAX's persistent cache on, unless its own variables say otherwise."""
+    if not jax.config.values["jax_enable_compilation_cache"]:
+        return
+    settings: dict[str, Any] = {"jax_persistent_cache_min_compile_time_secs": 0}
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        try:
+            folder = cache_folder("compiled")
+        except InputError as error:
+            warnings.warn(f"compiled steps are not kept: {error}", stacklevel=1)
+            return
+        settings["jax_compilation_cache_dir"] = str(folder)
+        settings["jax_compilation_cache_max_size"] = _CACHE_BYTES
+    for name, value in settings.items():
+        if name.upper() not in os.environ:
+            jax.config.update(name, value)
 
 
 class Compilations:
@@ -27,4 +51,4 @@ class Compilations:
 
     def peak_bytes(self) -> int:
         """Those of the largest step so far."""
-        return max(peak_bytes(step) for step, _ in self._made.values())
+        return max((peak_bytes(step) for step, _ in self._made.values()), default=0)

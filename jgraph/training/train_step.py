@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jaxtyping import Array
@@ -14,6 +15,7 @@ from jgraph.distributed.arrays import to_devices
 from jgraph.errors import InputError
 from jgraph.kernels.targets import compiler_options
 from jgraph.loaders import Batch
+from jgraph.loaders.base import Steps
 from jgraph.training.compiled import Compilations
 from jgraph.training.train_state import State, TrainState
 
@@ -50,6 +52,7 @@ class TrainStep:
         train_state.state = to_devices(train_state.state._replace(optimizer=moments), everywhere)
         self.jitted = jax.jit(self.update, out_shardings=everywhere)
         self._steps = Compilations(self.jitted)
+        self._runs = Compilations(jax.jit(self._update_in_turn, out_shardings=everywhere))
 
     def compiled(self, batch: Batch) -> tuple[jax.stages.Compiled, int]:
         """The step for batches of this shape, and the bytes that its graph operations send."""
@@ -58,7 +61,7 @@ class TrainStep:
 
     def peak_bytes(self) -> int:
         """XLA's figure for one device's arguments, results and temporaries, in the largest step."""
-        return self._steps.peak_bytes()
+        return max(self._steps.peak_bytes(), self._runs.peak_bytes())
 
     def __call__(self, batch: Batch) -> Step:
         step, sent = self.compiled(batch)
@@ -68,6 +71,36 @@ class TrainStep:
         self.train_state.state = state
         floats = {name: float(value) for name, value in values.items()}
         return Step(floats, float(rows), time.perf_counter() - start, sent)
+
+    def run(self, steps: Steps) -> list[Step]:
+        """All of them in one compiled call."""
+        inputs = steps.make, steps.keys, np.int32(steps.count)
+        compiled, sent = self._runs.get((self.train_state.state,), inputs)
+        start = time.perf_counter()
+        self.train_state.state, *figures = compiled(self.train_state.state, *inputs)
+        values, rows = jax.device_get(figures)
+        seconds = (time.perf_counter() - start) / steps.count
+        return [
+            Step({name: float(values[name][i]) for name in values}, float(rows[i]), seconds, sent)
+            for i in range(steps.count)
+        ]
+
+    def _update_in_turn(
+        self, state: State, make: Callable[[Array], Batch], keys: Array, count: Array
+    ) -> tuple[State, dict[str, Array], Array]:
+        update = jax.jit(lambda state, key: self.update(state, make(key)))  # It is traced once.
+        after, *figures = jax.eval_shape(update, state, keys[0])
+
+        def step(index: Array, carried: Any) -> Any:
+            state, *own = update(carried[0], keys[index])
+            return state, *jax.tree.map(
+                lambda all, one: all.at[index].set(one), [*carried[1:]], own
+            )
+
+        # A variable that starts as an integer may be a float after a step.
+        state = jax.tree.map(_in_type_of, state, after)
+        empty = jax.tree.map(lambda one: jnp.zeros(len(keys), one.dtype), figures)
+        return jax.lax.fori_loop(0, count, step, (state, *empty))
 
     def update(self, state: State, batch: Batch) -> tuple[State, dict[str, Array], Array]:
         def loss(params: dict[str, Array]) -> tuple[Array, Any]:
@@ -90,6 +123,10 @@ class TrainStep:
             moved.after_step()
             params, buffers = self.train_state.arrays_of(moved)
         return State(params, buffers, moments), values, rows_in(batch.mask)
+
+
+def _in_type_of(array: Array, like: jax.ShapeDtypeStruct) -> Array:
+    return array if array.dtype == like.dtype else array.astype(like.dtype)
 
 
 def rows_in(mask: Array | None) -> Array:

@@ -14,6 +14,7 @@ from jgraph.data.dataset import SPLITS
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.loaders import Batch, Loader
+from jgraph.loaders.base import Steps
 from jgraph.sharding.mesh import everywhere
 from jgraph.training import diagnostics
 from jgraph.training.evaluation import Evaluator
@@ -63,11 +64,16 @@ class LoaderTrainer:
 
     def train(self, epoch: int) -> Row:
         steps, waiting, asked = [], 0.0, time.perf_counter()
-        for batch in self.batches(epoch):
+        is_watched = any(map(_watches_steps, self.hooks))
+        on_device = None if is_watched else self.loader._epoch_on_device(epoch)
+        for work in self.batches(epoch) if on_device is None else on_device:
             waiting += time.perf_counter() - asked
-            steps.append(step := self.step(batch))
-            for hook in self.hooks:
-                hook.on_step(batch, step.values)
+            if isinstance(work, Steps):
+                steps += self.step.run(work)
+            else:
+                steps.append(step := self.step(work))
+                for hook in self.hooks:
+                    hook.on_step(work, step.values)
             asked = time.perf_counter()
         if not any(step.rows for step in steps):
             raise InputError(f"`data` has no rows to train on in epoch {epoch}")
@@ -100,6 +106,11 @@ class LoaderTrainer:
         outputs = self.loader.forward(model, batch)
         self.objective.check_outputs(outputs, batch.mask, self.loader.dataset.level)
         return loss.measure(outputs, batch.labels, batch.mask)
+
+
+def _watches_steps(hook: Hook) -> bool:
+    names = "on_batch", "on_step"
+    return any(getattr(hook, name) != getattr(Hook, name).__get__(hook) for name in names)
 
 
 def _check_batch(batch: object, source: str) -> None:

@@ -45,8 +45,9 @@ def read(path: Path) -> Arrays:
         receivers = np.array([node for row in neighbours.values() for node in row], np.int64)
 
         # Citeseer has nodes among its test ids that are in neither table.
-        features = np.zeros((nodes, allx.shape[1]), np.float32)
-        features[:known], features[test] = allx.toarray(), tx.toarray()
+        listed = scipy.sparse.vstack([allx, tx], "coo")
+        rows = np.concatenate([np.arange(known), test])[listed.row]
+        features = scipy.sparse.coo_array((listed.data, (rows, listed.col)), (nodes, allx.shape[1]))
         one_hot = np.zeros((nodes, ally.shape[1]))
         one_hot[:known], one_hot[test] = ally, ty
         labels = np.where(one_hot.any(1), one_hot.argmax(1), -1)

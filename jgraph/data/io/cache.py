@@ -3,14 +3,15 @@
 import os
 from pathlib import Path
 
+import platformdirs
+
 from jgraph.errors import InputError
 
 
 def cache_folder(name: str) -> Path:
     """A folder under $JGRAPH_CACHE, or else under the user's cache folder."""
-    import pooch
-
-    folder = Path(os.environ.get("JGRAPH_CACHE") or pooch.os_cache("jgraph")).expanduser() / name
+    root = os.environ.get("JGRAPH_CACHE") or platformdirs.user_cache_dir("jgraph")
+    folder = Path(root).expanduser() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

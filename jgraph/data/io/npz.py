@@ -14,6 +14,7 @@ from jgraph.data.dataset import SPLITS, Dataset, Level, Target
 from jgraph.data.graph_sets import GraphArrays
 from jgraph.data.io.matrices import Archive, NamedArrays, dense, edge_ends, links_of
 from jgraph.data.labels import SPLIT_WORDS, mask_of
+from jgraph.data.sparse import is_sparse
 from jgraph.data.transforms import undirected
 from jgraph.errors import InputError, check_option
 
@@ -38,6 +39,9 @@ def from_arrays(
     """From arrays under PyG's names. `level` says what a lone graph is wanted as."""
     senders, receivers = edge_ends(archive["edge_index"], "edge_index")
     features, labels = archive.get("x"), archive.get("y")
+    if features is None and isinstance(archive, Archive):
+        features = archive.matrix("x_")
+        nodes = nodes if features is None else features.shape[0]
     kind = str(archive["y_kind"].flat[0]) if "y_kind" in archive else None
     check_option("y_kind", kind, (None, *get_args(Target)))
     known: dict[str, Any] = {"class_names": _strings(archive.get("class_names")), "target": kind}
@@ -62,7 +66,7 @@ def from_arrays(
         by_edge, splits = archive.get("edge_attr"), _splits(archive, len(sizes), "graph")
         known["notes"] = archive.left_out()
         return GraphArrays(
-            name, sizes, features, senders, receivers, by_edge, labels, splits, **known
+            name, sizes, dense(features), senders, receivers, by_edge, labels, splits, **known
         )
     texts, ids = (_strings(archive.get(key)) for key in ("text", "ids"))
     if labels is None:
@@ -75,12 +79,12 @@ def from_arrays(
     return Arrays(name, features, senders, receivers, labels, splits, weights, texts, ids, **known)
 
 
-def to_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
+def to_arrays(dataset: Dataset, keeps_sparse: bool = False) -> dict[str, np.ndarray]:
     if dataset.level == "links":
         raise InputError(f"PyG's names have no place for the relations of {dataset.name}")
     graph = dataset.graph
     arrays = {
-        "x": graph.nodes,
+        "x": None if keeps_sparse and is_sparse(graph.nodes) else dense(graph.nodes),
         "y": dataset.labels,
         "edge_index": np.stack([graph.senders, graph.receivers]),
         "edge_attr" if dataset.level == "graphs" else "edge_weight": graph.edges,
@@ -90,6 +94,9 @@ def to_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
         "y_kind": [dataset.target],
         "y_metric": dataset.metric and [dataset.metric],
     }
+    if keeps_sparse and is_sparse(graph.nodes):
+        parts = "data", "indices", "indptr", "shape"
+        arrays |= {f"x_{part}": getattr(graph.nodes, part) for part in parts}
     if dataset.level == "graphs":
         arrays["ptr"] = np.cumsum([0, *graph.n_node])
         arrays["batch"] = np.repeat(np.arange(len(graph.n_node)), graph.n_node)
@@ -142,7 +149,7 @@ def _splits(archive: NamedArrays, count: int, item: str) -> dict[str, np.ndarray
 def _of_matrices(name: str, archive: Archive, adjacency: Any) -> Arrays:
     def rows(prefixes: tuple[str, ...], *names: str) -> Any:
         if (matrix := archive.matrix(*prefixes)) is not None:
-            return dense(matrix)
+            return matrix
         return next((archive[one] for one in names if one in archive), None)
 
     def strings(*names: str) -> list[str] | None:
@@ -153,12 +160,12 @@ def _of_matrices(name: str, archive: Archive, adjacency: Any) -> Arrays:
 
     (senders, receivers, weights), nodes = links_of(adjacency), adjacency.shape[0]
     features = rows(_FEATURES, "attr_matrix", "features", "x")
-    labels = rows(("labels_", "labels."), "labels", "label", "node_labels", "y")
+    labels = dense(rows(("labels_", "labels."), "labels", "label", "node_labels", "y"))
     labels = np.broadcast_to(np.int8(-1), nodes) if labels is None else labels
     ids, names = strings("node_names", "ids"), strings("class_names")
     for what, own in ("features", features), ("labels", labels), ("node names", ids):
-        if own is not None and len(own) != nodes:
-            raise InputError(f"the adjacency has {nodes} rows, but there are {len(own)} {what}")
+        if own is not None and (count := np.shape(own)[0]) != nodes:
+            raise InputError(f"the adjacency has {nodes} rows, but there are {count} {what}")
     ends, splits = (senders, receivers), _splits(archive, nodes, "node")
     return Arrays(name, features, *ends, labels, splits, weights, ids=ids, class_names=names)
 

@@ -36,6 +36,7 @@ from jgraph.data.io.matrices import Archive
 from jgraph.data.io.parts import PartitionFolder
 from jgraph.data.io.tabular import files
 from jgraph.data.io.tabular.options import ROLES, TableOptions
+from jgraph.data.transforms import with_compact_features
 from jgraph.errors import InputError, check_option
 
 Reader = Callable[[Path], Arrays | GraphArrays | Images]
@@ -83,6 +84,7 @@ def load(
     *,
     target: Target | None = None,
     split_index: int = 0,
+    sparse: bool = False,
     **tables: Any,
 ) -> Dataset:
     """Read a data set. One without a split gets a stratified one, always the same.
@@ -96,6 +98,8 @@ def load(
         target: what the labels are: `classes`, `multilabel` or `values`. By default whole numbers
             and one-hot rows are classes, other rows of 0 and 1 are multilabel, the rest values.
         split_index: which split to take, if the data has several.
+        sparse: whether one graph's features become a SciPy CSR array if at most an eighth of them
+            are not zero. `fit` then gives the model `SparseRows`.
         tables: `edges`, `features`, `labels`, `id_column`, `label_column`, `edge_columns`,
             `ignore_columns`, `categorical_columns`, `directed`, `header`, `decimal` and
             `missing_values`, as the command's flags of those names.
@@ -107,7 +111,9 @@ def load(
     options.tidy_table_options()
     check_option("header", options.header, ("auto", "yes", "no"))
     check_option("decimal", options.decimal, ("auto", "point", "comma"))
-    return only_graphs(read_source(source, options, target, split_index, texts=False))
+    found = read_source(source, options, target, split_index, texts=False, keeps_sparse=sparse)
+    dataset = only_graphs(found)
+    return with_compact_features(dataset) if sparse and dataset.level != "graphs" else dataset
 
 
 def only_graphs(found: Dataset | Images) -> Dataset:
@@ -127,6 +133,7 @@ def read_source(
     fit_on: np.ndarray | None = None,
     given: Collection[str] = (),
     texts: bool = True,
+    keeps_sparse: bool = False,
 ) -> Dataset | Images:
     """With a model's `encodings`, columns become features as they did in its training data.
 
@@ -140,6 +147,8 @@ def read_source(
 
     `texts` is about those that OGB publishes apart from a graph. If true, they are downloaded with
     a named set, are looked for in and beside a folder, and replace the features.
+
+    With `keeps_sparse`, features that the files hold as mostly zeros are never made dense.
     """
     unused = options.given_for_tables().keys() & (
         vars(options) if encodings is None else {*ROLES, *given}
@@ -210,7 +219,7 @@ def read_source(
                 arrays = arrays._replace(name=published.name)
             if isinstance(arrays, GraphArrays):
                 return assemble_graphs(arrays, target, split_index)
-            return assemble(arrays, target, split_index)
+            return assemble(arrays, target, split_index, keeps_sparse)
 
 
 def _check_no_tables(source: object, given: Collection[str]) -> None:

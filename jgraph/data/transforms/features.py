@@ -21,7 +21,7 @@ def with_compact_features(dataset: Dataset) -> Dataset:
 
 def with_dense_features(dataset: Dataset) -> Dataset:
     features = dataset.graph.nodes
-    return with_features(dataset, features.toarray()) if sparse.is_sparse(features) else dataset
+    return with_features(dataset, sparse.dense(features)) if sparse.is_sparse(features) else dataset
 
 
 def with_unit_rows(dataset: Dataset) -> Dataset:

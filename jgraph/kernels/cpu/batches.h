@@ -1,8 +1,7 @@
 // Dense products and BatchNorm for a batch of small graphs, which fits one core's cache.
 #pragma once
 
-#include "loops.h"
-#include "vectors.h"
+#include "entries.h"
 
 namespace jgraph::JGRAPH_ISA {
 
@@ -60,32 +59,53 @@ __attribute__((flatten)) void Multiply(const Matrices m, Between&& between) {
   }
 }
 
-inline void MultiplyInCache(const Matrices& m) { Multiply(m, [] {}); }
+// A tall xᵀ·g reads both factors down their columns, so their next rows are asked for in order.
+inline void MultiplyInCache(const Matrices& m) {
+  if (m.left_by_term == 1) return Multiply(m, [] {});
+  const int64_t blocks = (m.rows / 6 + 1) * (m.width / (2 * kLanes) + 1);
+  for (int64_t first = 0; first < m.terms; first += 64) {
+    Matrices run = m;
+    run.terms = Min(64, m.terms - first), run.adds = first > 0;
+    run.left += first * m.left_by_term, run.right += first * m.right_by_term;
+    Multiply(run, [&m, count = 64 / blocks + 2, next = first + 64, last = Min(first + 128, m.terms)]() mutable {
+      for (int64_t i = 0; i < count && next < last; ++i, ++next) {
+        Prefetch(m.left + next * m.left_by_term, m.rows);
+        Prefetch(m.right + next * m.right_by_term, m.width);
+      }
+    });
+  }
+}
 
-// Sums two terms(offset, column, lanes) over the real rows, in runs, which keeps the rounding small.
+// Sums two terms(offset, column, lanes) over the real rows. They are taken in runs, which keeps the
+// rounding small, and a few vectors of a row at a time, which keeps the sums in registers.
 template <typename Terms>
 inline void SumRealRows(const Norm& n, float* firsts, float* seconds, Terms terms) {
   for (int64_t column = 0; column < n.width; ++column) firsts[column] = seconds[column] = 0;
-  for (int64_t start = 0; start < n.rows; start += 32)
-    OverColumns(n.width, [&](int64_t column, int lanes) {
-      Floats first = {}, second = {};
+  for (int64_t start = 0; start < n.rows; start += 32) {
+    const auto sum = [&](auto vectors, int64_t column, int lanes) {
+      Floats first[vectors.value] = {}, second[vectors.value] = {};
       for (int64_t row = start; row < Min(start + 32, n.rows); ++row)
-        if (n.real[row]) terms(row * n.width + column, column, lanes, first, second);
-      Store(firsts + column, Get(firsts + column, lanes) + first, lanes);
-      Store(seconds + column, Get(seconds + column, lanes) + second, lanes);
-    });
+        for (int v = 0; v < vectors.value && n.real[row]; ++v)
+          terms(row * n.stride + column + v * kLanes, column + v * kLanes, lanes, first[v], second[v]);
+      for (int v = 0; v < vectors.value; ++v, column += kLanes) {
+        Store(firsts + column, Get(firsts + column, lanes) + first[v], lanes);
+        Store(seconds + column, Get(seconds + column, lanes) + second[v], lanes);
+      }
+    };
+    int64_t column = 0;
+    for (; column + 4 * kLanes <= n.width; column += 4 * kLanes) sum(Constant<4>{}, column, kLanes);
+    for (; column < n.width; column += kLanes)
+      sum(Constant<1>{}, column, Min(kLanes, n.width - column));
+  }
 }
 
 // Stores value(offset, column, lanes) in the real rows, and zeros in the others.
 template <typename Value>
 inline void FillRows(const Norm& n, Value value) {
-  for (int64_t start = 0; start < n.rows; start += 32)
-    OverColumns(n.width, [&](int64_t column, int lanes) {
-      for (int64_t row = start; row < Min(start + 32, n.rows); ++row) {
-        const int64_t at = row * n.width + column;
-        Store(n.out + at, n.real[row] ? value(at, column, lanes) : Floats{}, lanes);
-      }
-    });
+  for (int64_t row = 0, at = 0; row < n.rows; ++row, at += n.stride) {
+    if (!n.real[row]) std::memset(n.out + at, 0, 4 * n.width);
+    else OverColumns(n.width, [&](int64_t c, int lanes) { Store(n.out + at + c, value(at + c, c, lanes), lanes); });
+  }
 }
 
 inline float ShareOfOneRow(const Norm& n) {
@@ -94,10 +114,10 @@ inline float ShareOfOneRow(const Norm& n) {
   return 1.0f / (count ? count : 1);
 }
 
-inline void Normalise(const Norm& given) {
+__attribute__((flatten)) inline void Normalise(const Norm& given) {
   const Norm n = given;  // A copy, which no store can alias.
   const int64_t width = n.width;
-  float *mean = n.columns, *var = mean + width, *gain = var + width;
+  float *mean = n.columns, *var = mean + n.stride, *gain = var + n.stride;
   const float share = ShareOfOneRow(n);
   SumRealRows(n, mean, gain, [=](int64_t at, int64_t, int lanes, Floats& sum, Floats&) {
     sum += Get(n.x + at, lanes);
@@ -116,11 +136,11 @@ inline void Normalise(const Norm& given) {
   });
 }
 
-inline void NormaliseBack(const Norm& given) {
+__attribute__((flatten)) inline void NormaliseBack(const Norm& given) {
   const Norm n = given;
   const int64_t width = n.width;
-  const float *mean = n.moments, *var = mean + width, *gain = var + width;
-  float *by_scale = n.columns, *by_shift = by_scale + width, *tilt = by_shift + width;
+  const float *mean = n.moments, *var = mean + n.stride, *gain = var + n.stride;
+  float *by_scale = n.columns, *by_shift = by_scale + n.stride, *tilt = by_shift + n.stride;
   const float share = ShareOfOneRow(n);
   const auto slope = [=](int64_t at, int64_t c, int lanes, Floats centred) {
     const Floats y = centred * Get(gain + c, lanes) + Get(n.shift + c, lanes);

@@ -133,27 +133,44 @@ ffi::Future RunProject(ffi::ThreadPool pool, Bits bits, Floats weights, Floats b
   });
 }
 
-ffi::Error RunLinear(Floats x, Floats other, Ints leading, FloatsOut out, bool transposed) {
-  const int64_t rows = std::clamp<int64_t>(*leading.typed_data(), 0, x.dimensions()[0]);
+// Threads share out the rows of the result.
+ffi::Future RunLinear(ffi::ThreadPool pool, Floats x, Floats other, Ints leading, FloatsOut out,
+                      bool transposed) {
+  const int64_t real = std::clamp<int64_t>(*leading.typed_data(), 0, x.dimensions()[0]);
   const int64_t columns = x.dimensions()[1], width = other.dimensions()[1];
-  const int64_t written = transposed ? (rows ? columns : 0) : rows;
   const float *left = x.typed_data(), *right = other.typed_data();
   float* result = out->typed_data();
-  std::fill(result + written * width, result + out->element_count(), 0.0f);
-  TheLoops().multiply(
-      transposed ? Matrices{columns, rows, width, 1, columns, left, right, result, width, width}
-                 : Matrices{rows, columns, width, columns, 1, left, right, result, width, width});
-  return ffi::Error::Success();
+  const Matrices all =
+      transposed ? Matrices{columns, real, width, 1, columns, left, right, result, width, width}
+                 : Matrices{real, columns, width, columns, 1, left, right, result, width, width};
+  const int64_t written = all.terms ? all.rows : 0, blocks = (all.rows + 5) / 6;
+  const int64_t shares = std::min<int64_t>({pool.num_threads(), blocks / 4, real * columns * width >> 21});
+  return InChunks(pool, shares * kChunkWork, [=, size = out->element_count()](int64_t i, int64_t n) {
+    if (i == n - 1) std::fill(result + written * width, result + size, 0.0f);
+    const int64_t first = blocks * i / n * 6, last = std::min(blocks * (i + 1) / n * 6, all.rows);
+    Matrices own = all;
+    own.rows = last - first, own.left += first * all.left_by_row, own.out += first * width;
+    TheLoops().multiply(own);
+  });
 }
 
-ffi::Error RunNorm(Floats x, Floats scale, Floats shift, ffi::Buffer<ffi::PRED> real,
-                   Floats moments, Floats by_y, FloatsOut out, FloatsOut columns, float epsilon,
-                   bool relu) {
-  const Norm norm = {x.dimensions()[0], x.dimensions()[1], epsilon, relu, real.typed_data(),
-                     x.typed_data(), scale.typed_data(), shift.typed_data(), OrNull(moments),
-                     OrNull(by_y), out->typed_data(), columns->typed_data()};
-  (norm.by_y ? TheLoops().normalise_back : TheLoops().normalise)(norm);
-  return ffi::Error::Success();
+// Threads share out the columns, in runs of 32.
+ffi::Future RunNorm(ffi::ThreadPool pool, Floats x, Floats scale, Floats shift,
+                    ffi::Buffer<ffi::PRED> real, Floats moments, Floats by_y, FloatsOut out,
+                    FloatsOut columns, float epsilon, bool relu) {
+  const int64_t rows = x.dimensions()[0], width = x.dimensions()[1], runs = (width + 31) / 32;
+  const Norm all = {rows, width, width, epsilon, relu, real.typed_data(),
+                    x.typed_data(), scale.typed_data(), shift.typed_data(), OrNull(moments),
+                    OrNull(by_y), out->typed_data(), columns->typed_data()};
+  const int64_t shares = std::min<int64_t>({pool.num_threads(), runs, rows * width >> 16});
+  return InChunks(pool, shares * kChunkWork, [=](int64_t i, int64_t n) {
+    const int64_t first = runs * i / n * 32;
+    Norm own = all;
+    own.width = std::min(runs * (i + 1) / n * 32, width) - first;
+    own.x += first, own.scale += first, own.shift += first, own.out += first, own.columns += first;
+    if (own.by_y) own.by_y += first, own.moments += first;
+    (own.by_y ? TheLoops().normalise_back : TheLoops().normalise)(own);
+  });
 }
 
 }  // namespace
@@ -185,10 +202,10 @@ JGRAPH_HANDLER(jgraph_project, RunProject,
                    .RemainingArgs().RemainingRets().Attr<std::string_view>("onto")
                    .Attr<int64_t>("x_parts").Attr<int64_t>("runs"));
 JGRAPH_HANDLER(jgraph_linear, RunLinear,
-               ffi::Ffi::Bind().Arg<Floats>().Arg<Floats>().Arg<Ints>().Ret<Floats>()
-                   .Attr<bool>("transposed"));
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Floats>().Arg<Floats>().Arg<Ints>()
+                   .Ret<Floats>().Attr<bool>("transposed"));
 JGRAPH_HANDLER(jgraph_norm, RunNorm,
-               ffi::Ffi::Bind().Arg<Floats>().Arg<Floats>().Arg<Floats>()
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Floats>().Arg<Floats>().Arg<Floats>()
                    .Arg<ffi::Buffer<ffi::PRED>>().Arg<Floats>().Arg<Floats>()
                    .Ret<Floats>().Ret<Floats>().Attr<float>("epsilon").Attr<bool>("relu"));
 

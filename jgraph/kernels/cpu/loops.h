@@ -111,7 +111,7 @@ struct Propagation {
 // See norm.py. Forward, `columns` gets the mean, the variance and the gain, which are the
 // `moments` of the backward pass. There it gets the gradients of the scale and the shift.
 struct Norm {
-  int64_t rows, width;
+  int64_t rows, width, stride;  // A thread takes `width` columns of rows that are `stride` long.
   float epsilon;
   bool relu;
   const bool* real;

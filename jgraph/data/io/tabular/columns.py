@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse
 
+from jgraph.data import sparse
 from jgraph.data.checks import check_features_fit
 from jgraph.data.io.tabular import ids
 from jgraph.data.io.tabular.names import listed
@@ -68,19 +70,19 @@ def choose(
     return {"name": name, "kind": kind, "values": names.take(kept).to_pylist()}
 
 
-def encode(sheet: Sheet, encodings: Sequence[Encoding], notes: list[str]) -> np.ndarray:
+def encode(sheet: Sheet, encodings: Sequence[Encoding], notes: list[str]) -> sparse.Features:
     if lacking := [one["name"] for one in encodings if one["name"] not in sheet.names]:
         raise sheet.error(
             f"the model takes the column(s) {listed(lacking)}, but it has {listed(sheet.names)}"
         )
-    widths = [len(one.get("values", [0])) for one in encodings]
-    check_features_fit(len(sheet), sum(widths))
-    features, gaps = np.zeros((len(sheet), sum(widths)), np.float32), 0
-    for one, block in zip(encodings, np.split(features, np.cumsum(widths), 1), strict=False):
+    blocks: list[Any] = []
+    gaps = 0
+    for one in encodings:
         if one["kind"] == "numbers":
             values = _numbers(sheet, one["name"])
             gaps += int(np.sum(is_missing := np.isnan(values)))
-            block[:, 0] = (np.where(is_missing, one["fill"], values) - one["centre"]) / one["scale"]
+            scaled = (np.where(is_missing, one["fill"], values) - one["centre"]) / one["scale"]
+            blocks.append(scaled.astype(np.float32)[:, None])
             continue
         cells, typed = _cells(sheet, one), sheet.strings(one["name"])
         if len(blanked := typed.filter(pc.not_equal(typed, cells))):
@@ -89,21 +91,37 @@ def encode(sheet: Sheet, encodings: Sequence[Encoding], notes: list[str]) -> np.
                 f"{one['name']}: {words} counts as no value, {len(blanked):,} time(s). If it is a "
                 "name, pass --missing-values ''"
             )
-        new = mark(block, *_tokens(cells, one["kind"]), one)
+        block, new = marked(len(sheet), *_tokens(cells, one["kind"]), one)
+        blocks.append(block)
         if new and one["kind"] == "categories":
             notes.append(f"{one['name']}: {new:,} cell(s) of a rare or new category count as none")
             if 2 * new > len(sheet):
                 warnings.warn(notes[-1], stacklevel=1)
     if gaps:
         notes.append(f"{gaps:,} missing number(s) count as their column's mean")
-    return features
+    return _side_by_side(blocks, len(sheet))
 
 
-def mark(block: np.ndarray, rows: np.ndarray, tokens: Any, encoding: Encoding) -> int:
-    """Set a 1 for each token that the encoding has, and count those that it has not."""
+def _side_by_side(blocks: list[Any], rows: int) -> sparse.Features:
+    """Sparse if few of the columns are numbers. A sparse matrix would lose the sign of a -0."""
+    numbers = [block for block in blocks if isinstance(block, np.ndarray)]
+    width = sum(block.shape[1] for block in blocks)
+    has_negative_zeros = any(np.signbit(block[block == 0]).any() for block in numbers)
+    if len(numbers) < sparse.DENSEST * width and not has_negative_zeros:
+        return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr")
+    check_features_fit(rows, width)
+    return np.hstack([np.zeros((rows, 0), np.float32), *map(sparse.dense, blocks)])
+
+
+def marked(
+    count: int, rows: np.ndarray, tokens: Any, encoding: Encoding
+) -> tuple[scipy.sparse.csr_array, int]:
+    """`count` rows with a 1 for each token that the encoding has, and how many it has not."""
     places = ids.places_in(pa.array(encoding["values"], pa.string()), tokens)
-    block[rows[places >= 0], places[places >= 0]] = 1
-    return int(np.count_nonzero(places < 0))
+    is_known = places >= 0
+    entries = np.ones(is_known.sum(), bool), (rows[is_known], places[is_known])
+    marks = scipy.sparse.csr_array(entries, (count, len(encoding["values"])))
+    return marks.astype(np.float32), int(np.count_nonzero(~is_known))
 
 
 def describe(encodings: Sequence[Encoding]) -> str:

@@ -23,12 +23,13 @@ from jgraph.data.io.tabular.labels import Labels
 from jgraph.data.io.tabular.nodes import NodeTable
 from jgraph.data.io.tabular.options import TableOptions
 from jgraph.data.io.tabular.sheet import Sheet
+from jgraph.data.sparse import is_sparse
 from jgraph.errors import InputError, in_file
 
 
 class _Features(NamedTuple):
     ids: pa.Array
-    rows: np.ndarray | None
+    rows: Any
     encodings: list[Encoding] | None = None
     texts: list[str] | None = None
 
@@ -252,8 +253,9 @@ def _other_features(
 ) -> _Features:
     if plain_suffix(path) != ".json":
         with reading(path):
-            rows = np.atleast_1d(dense(read_array(path)))
-            return _Features(_by_position(listed, len(rows)), rows)
+            rows = read_array(path)
+            rows = rows if is_sparse(rows) and rows.ndim == 2 else np.atleast_1d(dense(rows))
+            return _Features(_by_position(listed, rows.shape[0]), rows)
     if stored and stored[0]["kind"] != memberships.KIND:
         raise in_file(path, f"the model takes a table with {columns.describe(stored)}")
     nodes, rows, encoding = memberships.read(path, stored[0] if stored else None, fit_on, notes)

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from jgraph.data.checks import check_features_fit, reading
+from jgraph.data.checks import reading
 from jgraph.data.io.archives import read_unpacked
 from jgraph.data.io.tabular import columns, ids
 from jgraph.data.io.tabular.columns import Encoding
+from jgraph.data.sparse import Features
 from jgraph.errors import InputError
 
 KIND = "feature ids"
@@ -17,7 +18,7 @@ KIND = "feature ids"
 
 def read(
     path: Path, stored: Encoding | None, fit_on: np.ndarray | None, notes: list[str]
-) -> tuple[pa.Array, np.ndarray, Encoding]:
+) -> tuple[pa.Array, Features, Encoding]:
     """The nodes, a column of 0 and 1 for each id that occurs in `fit_on`, and the encoding."""
     with reading(path):
         text = read_unpacked(path)
@@ -44,8 +45,7 @@ def read(
             "kind": KIND,
             "values": ids.number([seen]).names.to_pylist() if len(seen) else [],
         }
-        check_features_fit(len(nodes), len(encoding["values"]))
-        features = np.zeros((len(nodes), len(encoding["values"])), np.float32)
-        if new := columns.mark(features, rows, tokens, encoding):
+        features, new = columns.marked(len(nodes), rows, tokens, encoding)
+        if new:
             notes.append(f"{path.name}: left out {new:,} feature id(s) that the model never saw")
         return nodes, features, encoding
