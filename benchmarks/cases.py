@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 DROPOUT, LEARNING_RATE = 0.5, 0.01
 SYNTHETIC = {
     "large": (169_343, 2_250_000, 128, 40),
+    "large-few": (169_343, 2_250_000, 128, 40),
     "dense": (50_000, 4_460_000, 128, 40),
     "tiny": (2_000, 20_000, 128, 40),
     "products": (2_400_000, 124_000_000, 100, 47),
     "products-tenth": (240_000, 12_400_000, 100, 47),
 }
 """Nodes, edges, features and classes."""
+TRAINING_SHARES = {"large-few": 0.01}
+"""Of the nodes, where that is not the usual three fifths."""
 REAL = {
     "cora": "planetoid/ind.cora.x",
     "pubmed": "planetoid/ind.pubmed.x",
@@ -45,10 +48,11 @@ CASES = {
     for case in [
         Case("gcn", "large", layers=3, hidden=256),
         Case("graphsage", "large", layers=3, hidden=256),
-        Case("gcn", "dense", layers=3, hidden=128),
-        Case("graphsage", "dense", layers=3, hidden=128),
         Case("gat", "large", layers=2, hidden=64, heads=4),
         Case("attention", "large", layers=2, hidden=64, heads=4),
+        Case("gcn", "large-few", layers=3, hidden=256),
+        Case("gcn", "dense", layers=3, hidden=128),
+        Case("graphsage", "dense", layers=3, hidden=128),
         Case("gcn", "cora", layers=2, hidden=16),
         Case("gcn", "pubmed", layers=2, hidden=16),
         Case("gcn", "facebook", layers=3, hidden=128),
@@ -61,3 +65,13 @@ CASES = {
         Case("graphsage", "tiny", layers=2, hidden=16),
     ]
 }
+
+
+def read_features(arrays: Any) -> Any:
+    """From a benchmark's .npz file: a NumPy array, or a SciPy CSR array of mostly zeros."""
+    if "x" in arrays:
+        return arrays["x"]
+    import scipy.sparse
+
+    parts = tuple(arrays[f"x_{part}"] for part in ("data", "indices", "indptr"))
+    return scipy.sparse.csr_array(parts, tuple(arrays["x_shape"]))

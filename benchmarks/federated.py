@@ -1,15 +1,14 @@
 """A federated round, beside a sequential PyTorch loop over the same clients and batches."""
 
-import statistics
-import subprocess
-import sys
-import time
+import itertools
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 import tyro
 
+from benchmarks.cases import Prepared
+from benchmarks.processes import Allocator, measure_by_turns
 from jgraph.tasks import federated
 from jgraph.tasks.federated.trainer import FederatedTrainer
 
@@ -18,6 +17,7 @@ CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
     "cifar": ("cifar10-small", "cifar10", {"clients": 20, "flip": False}),
 }
 """A preset, its data and its changes. GIN has three graph layers, as it counts its input too."""
+_MOST_ROUNDS = 200
 
 
 def main(
@@ -25,7 +25,7 @@ def main(
     cases: tuple[str, ...] = tuple(CASES),
     devices: int = 2,
     rounds: int = 5,
-    only: Literal["torch", "scan", "vmap"] | None = None,
+    allocator: Allocator = "tuned",
 ) -> None:
     """Print the median seconds of a round, batching included. Each figure has its own process.
 
@@ -33,28 +33,28 @@ def main(
         data: a folder with tu/NCI1.zip and cifar10.
         cases: which of gin and cifar to run.
         devices: jgraph's devices. PyTorch has its usual threads.
-        rounds: how many are timed, after one that is not.
-        only: time this alone, in this process.
+        rounds: at least so many are timed, after two that are not.
+        allocator: glibc's settings, the same for both.
     """
-    if only is not None:
-        for case in cases:
-            print(_seconds(data, case, devices, rounds, only))
-        return
-    rows: list[Any] = []
+    rows = []
     for case in cases:
-        for way in "torch", "scan", "vmap":
-            flags = f"--cases {case} --devices {devices} --rounds {rounds} --only {way}".split()
-            command = [sys.executable, "-m", "benchmarks.federated", "--data", str(data), *flags]
-            seconds = float(subprocess.check_output(command))
-            peer = seconds if way == "torch" else rows[-1][2] * rows[-1][3]
-            rows.append((case, way, seconds, peer / seconds))
+        found = seconds(data, case, ("torch", "scan", "vmap"), devices, rounds, allocator)
+        rows += [(case, way, own, found["torch"] / own) for way, own in found.items()]
     print(pd.DataFrame(rows, columns=["case", "way", "seconds", "speed-up"]).round(3).to_string())
 
 
-def _seconds(data: Path, case: str, devices: int, rounds: int, way: str) -> float:
+def seconds(
+    data: Path, case: str, ways: tuple[str, ...], devices: int, rounds: int, allocator: Allocator
+) -> dict[str, float]:
+    workers = {way: ("federated", case, data, way, devices) for way in ways}
+    found = measure_by_turns(workers, rounds, allocator)
+    return {way: figures["seconds"] for way, figures in found.items()}
+
+
+def prepare(case: str, data: Path, way: str, devices: str) -> Prepared:
     preset, path, changes = CASES[case]
-    changes = changes | ({} if way == "torch" else {"devices": devices, "loop": way})
-    config = federated.preset(preset, data=str(data / path), rounds=rounds + 1, **changes)
+    changes = changes | ({} if way == "torch" else {"devices": int(devices), "loop": way})
+    config = federated.preset(preset, data=str(data / path), rounds=_MOST_ROUNDS, **changes)
     examples = federated.deal(federated.load(config), config)
     train: Any
     if way == "torch":
@@ -63,12 +63,8 @@ def _seconds(data: Path, case: str, devices: int, rounds: int, way: str) -> floa
         train = Sequential(examples).train
     else:
         train = FederatedTrainer(examples).train
-    times = []
-    for epoch in range(1, rounds + 2):
-        start = time.perf_counter()
-        train(epoch)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    rounds = itertools.cycle(range(1, _MOST_ROUNDS + 1))
+    return lambda: (train(next(rounds)) or {}).get("loss"), dict
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The GIN of `python -m jgraph graphs` in PyTorch Geometric, on the same inputs and split."""
 
 import statistics
-import sys
 import time
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -15,11 +15,9 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GINConv
 from torch_geometric.utils import scatter
 
-from jgraph.cli import parse_with_preset
 from jgraph.data.collate import Graphs
 from jgraph.data.dataset import Dataset, input_width
 from jgraph.tasks import graphs
-from jgraph.tasks.presets.graphs import GRAPH_PRESETS
 from jgraph.training.losses import default_loss
 from jgraph.training.metrics import default_metric, named_metric
 from jgraph.training.optimizer import learning_rate
@@ -72,8 +70,8 @@ def as_data(dataset: Dataset) -> list[Any]:
     return [example(index) for index in range(len(everything))]
 
 
-def train(config: graphs.Config) -> tuple[str, float | None, float | None, float | None]:
-    """The metric, its best validation score, that epoch's test score, and an epoch's seconds."""
+def training(config: graphs.Config) -> tuple[str, Callable[[], float], Callable[[str], Any]]:
+    """The metric, an epoch that gives its last loss, and a split's score and negated loss."""
     torch.manual_seed(config.seed)
     dataset = graphs.prepare(graphs.load(config), config)
     metric, every = config.metric or default_metric(dataset), as_data(dataset)
@@ -93,21 +91,25 @@ def train(config: graphs.Config) -> tuple[str, float | None, float | None, float
         arguments = model.eval()(scored[split]).numpy(), labels, labels >= 0
         return float(score_of(*arguments)), -float(loss_of(*arguments))
 
-    results, seconds = [], []
-    for _ in range(config.epochs):
+    def epoch() -> float:
         model.train()
-        start = time.perf_counter()
         for batch in loader:
             optimizer.param_groups[0]["lr"] = next(rates)
             optimizer.zero_grad()
-            functional.cross_entropy(model(batch), batch.y).backward()
+            (loss := functional.cross_entropy(model(batch), batch.y)).backward()
             optimizer.step()
+        return loss.item()
+
+    return metric, epoch, score
+
+
+def train(config: graphs.Config) -> tuple[str, float | None, float | None, float | None]:
+    """The metric, its best validation score, that epoch's test score, and an epoch's seconds."""
+    (metric, epoch, score), results, seconds = training(config), [], []
+    for _ in range(config.epochs):
+        start = time.perf_counter()
+        epoch()
         seconds.append(time.perf_counter() - start)
         results.append((score("val"), score("test")))
     validation, test = max(results, key=lambda pair: pair[0])
     return metric, validation[0], test[0], statistics.median(seconds)
-
-
-if __name__ == "__main__":  # With the flags of `python -m jgraph graphs`: an epoch's seconds.
-    how = graphs.Config, graphs.preset, GRAPH_PRESETS
-    print(train(parse_with_preset("gin_with_pyg", sys.argv[1:], *how))[3])

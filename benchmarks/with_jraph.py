@@ -9,7 +9,8 @@ import jraph
 import numpy as np
 import optax
 
-from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes
+from benchmarks.cases import DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes, read_features
+from jgraph.data.sparse import dense
 
 
 def _convolve(graph: Any, h: jax.Array, kernel: jax.Array, _: jax.Array) -> jax.Array:
@@ -51,8 +52,9 @@ def _softmax_mean(graph: Any, scores: jax.Array, values: jax.Array) -> jax.Array
 
 def prepare(case: Case, data: Path) -> Prepared:
     with np.load(data) as arrays:
-        x, y, mask, (senders, receivers) = (
-            jnp.asarray(arrays[name]) for name in ("x", "y", "train_mask", "edge_index")
+        x = jnp.asarray(dense(read_features(arrays)))
+        y, mask, (senders, receivers) = (
+            jnp.asarray(arrays[name]) for name in ("y", "train_mask", "edge_index")
         )
     if case.model == "gat":
         senders, receivers = (jnp.append(end, jnp.arange(len(x))) for end in (senders, receivers))

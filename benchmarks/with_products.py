@@ -1,4 +1,4 @@
-"""A step's dense products alone, in XLA: what no sparse kernel can speed up."""
+"""A step's dense products alone as XLA computes them, with no zero skipped."""
 
 from pathlib import Path
 from typing import Any
@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.cases import Case, Prepared, layer_sizes
+from benchmarks.cases import Case, Prepared, layer_sizes, read_features
 
 _MATRICES = {"gcn": 1, "gat": 1, "graphsage": 2, "attention": 4}
 
 
 def prepare(case: Case, data: Path) -> Prepared:
     with np.load(data) as arrays:
-        (nodes, features), classes = arrays["x"].shape, int(arrays["y"].max()) + 1
+        (nodes, features), classes = read_features(arrays).shape, int(arrays["y"].max()) + 1
     sizes = layer_sizes(case, features, classes)
     rows = {width: jnp.ones((nodes, width)) for size in sizes for width in size[:2]}
     products = [

@@ -2,10 +2,14 @@
 
 GCN and GraphSAGE have a CSR adjacency, and GCN a cached norm. Attention cannot multiply by a sparse
 matrix, so it has a list of edges, sorted by receiver. For GAT the self-loops are added to it once.
+Features that are mostly zeros are a CSR tensor, of which only the entries are dropped out.
+
+The variants are `narrow`, for layers written by hand; `dense`, for dense features; and `bfloat16`,
+for autocast.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +21,15 @@ from torch_geometric.nn import GATConv, GCNConv, SAGEConv, TransformerConv
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, degree, sort_edge_index, spmm, to_torch_csr_tensor
 
-from benchmarks.cases import CASES, DROPOUT, LEARNING_RATE, Case, Prepared, layer_sizes
+from benchmarks.cases import (
+    CASES,
+    DROPOUT,
+    LEARNING_RATE,
+    Case,
+    Prepared,
+    layer_sizes,
+    read_features,
+)
 
 
 class _Product(torch.autograd.Function):
@@ -26,11 +38,36 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Any, matrix: Any, transposed: Any) -> Any:
         context.transposed = transposed
-        return spmm(matrix, x)
+        with torch.autocast(x.device.type, enabled=False):  # A CPU has no sparse bfloat16 product.
+            return spmm(matrix, x.float())
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
         return spmm(context.transposed, gradient), None, None
+
+
+class _SparseFeatures:
+    """A CSR tensor with its transpose's structure, which the weights' gradient needs."""
+
+    def __init__(self, matrix: Any, device: str) -> None:
+        def tensors(rows: Any) -> list[Any]:
+            return [
+                torch.from_numpy(one).to(device) for one in (rows.indptr, rows.indices, rows.data)
+            ]
+
+        *self.structure, self.values = tensors(matrix)
+        places = type(matrix)((np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
+        *self.transposed, self.order = tensors(places.T.tocsr())
+        self.shape = matrix.shape
+
+    def dropped(self, training: bool, with_transpose: bool) -> Any:
+        values = functional.dropout(self.values, DROPOUT, training)
+        matrix = torch.sparse_csr_tensor(*self.structure, values, self.shape)
+        if not with_transpose:
+            return matrix
+        return matrix, torch.sparse_csr_tensor(
+            *self.transposed, values[self.order], self.shape[::-1]
+        )
 
 
 class Narrow(torch.nn.Module):
@@ -42,7 +79,12 @@ class Narrow(torch.nn.Module):
         self.own = torch.nn.Linear(width, out_width, bias=False) if is_sage else None
 
     def forward(self, x: Any, adjacency: Any) -> Any:
-        if (linear := self.neighbours).out_features < linear.in_features:
+        linear = self.neighbours
+        if isinstance(x, tuple):
+            rows = _Product.apply(linear.weight.T.contiguous(), *x)
+            y = _Product.apply(rows, *adjacency) + linear.bias
+            return y if self.own is None else y + _Product.apply(self.own.weight.T.contiguous(), *x)
+        if linear.out_features < linear.in_features:
             y = _Product.apply(functional.linear(x, linear.weight), *adjacency) + linear.bias
         else:
             y = linear(_Product.apply(x, *adjacency))
@@ -69,26 +111,37 @@ def _network(case: Case, index: Any, shape: Any, classes: int, narrow: bool) -> 
     return [layer(width, out_width) for width, out_width, _ in sizes], adjacency
 
 
-def _training(case: Case, data: Path, narrow: bool) -> tuple[Callable[[], float], Any]:
+def _training(case: Case, data: Path, variants: Sequence[str]) -> tuple[Callable[[], float], Any]:
     """A step, and an evaluation that gives the accuracy of each split."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cuda":
         torch.set_float32_matmul_precision("high")  # TF32, as JAX has it.
     with np.load(data) as arrays:
-        x, y, index, *masks = (
+        x = read_features(arrays)
+        y, index, *masks = (
             torch.from_numpy(arrays[name]).to(device)
-            for name in ("x", "y", "edge_index", "train_mask", "val_mask", "test_mask")
+            for name in ("y", "edge_index", "train_mask", "val_mask", "test_mask")
         )
+    narrow = "narrow" in variants
+    x = x.toarray() if "dense" in variants and not isinstance(x, np.ndarray) else x
+    x = torch.from_numpy(x).to(device) if isinstance(x, np.ndarray) else _SparseFeatures(x, device)
     train = masks[0].nonzero()[:, 0]
     labels = y[train].long()
     modules, adjacency = _network(case, index.long(), x.shape, int(y.max()) + 1, narrow)
     layers = torch.nn.ModuleList(modules).to(device)
     optimizer = torch.optim.Adam(layers.parameters(), LEARNING_RATE, fused=True)
 
+    @torch.autocast(device, torch.bfloat16, enabled="bfloat16" in variants)
     def logits(training: bool) -> Any:
         h = x
         for layer in layers:
-            h = layer(functional.dropout(h, DROPOUT, training), adjacency)
+            is_sparse = isinstance(h, _SparseFeatures)
+            h = (
+                h.dropped(training, narrow)
+                if is_sparse
+                else functional.dropout(h, DROPOUT, training)
+            )
+            h = layer(h, adjacency)
             h = h if layer is layers[-1] else h.relu_()
         return h
 
@@ -107,17 +160,17 @@ def _training(case: Case, data: Path, narrow: bool) -> tuple[Callable[[], float]
     return step, evaluate
 
 
-def prepare(case: Case, data: Path, variant: str = "") -> Prepared:
+def prepare(case: Case, data: Path, *variants: str) -> Prepared:
     def device_peak() -> dict[str, float]:
         on_gpu = torch.cuda.is_available()
         return {"device_peak": torch.cuda.max_memory_allocated() / 2**20} if on_gpu else {}
 
-    return _training(case, data, variant == "narrow")[0], device_peak
+    return _training(case, data, variants)[0], device_peak
 
 
-def script(case: str, data: str, epochs: str) -> None:
+def script(case: str, data: str, epochs: str, *variants: str) -> None:
     """A user's whole script: train, score each epoch, and print the best one's test accuracy."""
-    step, evaluate = _training(CASES[case], Path(data), False)
+    step, evaluate = _training(CASES[case], Path(data), variants)
     scores = [(step(), evaluate())[1] for _ in range(int(epochs))]
     print(max(scores, key=lambda one: one[1])[2])
 

@@ -1,4 +1,4 @@
-"""Time one library on one case, in a process that imports no other."""
+"""Time one library on one case, in a process that imports no other, as its input asks."""
 
 import importlib
 import json
@@ -7,30 +7,43 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from benchmarks.cases import CASES
 
+_SECONDS_A_TURN = 0.5
+_COMPARED_STEP = 6
+"""After the first. By default every library gets so far."""
 
-def main(library: str, case: str, data: str, steps: str) -> None:
-    """A `library` such as pyg-narrow names a module, and a variant for its `prepare`."""
-    module, *variant = library.split("-")
-    prepare = importlib.import_module(f"benchmarks.with_{module.replace('halo', 'jgraph')}").prepare
-    start = time.perf_counter()
-    step, more_figures = prepare(CASES[case], Path(data), *variant)
-    step()
-    setup = time.perf_counter() - start
-    step()  # The allocator settles in the second step.
+
+def main(module: str, case: str, data: str, *variants: str) -> None:
+    """`module` has `prepare(case, data, *variants)`, which gives a `Prepared`."""
+    prepare = importlib.import_module(f"benchmarks.{module}").prepare
     seconds: list[float] = []
-    while len(seconds) < int(steps) or sum(seconds) < 1:
-        start = time.perf_counter()
-        loss = step()
-        seconds.append(time.perf_counter() - start)
-        if len(seconds) == int(steps):
-            compared_loss = loss
+    for request in map(str.strip, sys.stdin):
+        start, figures = time.perf_counter(), {}
+        if request == "prepare":
+            step, more_figures = prepare(CASES.get(case, case), Path(data), *variants)
+            step()
+            setup = time.perf_counter() - start
+            losses = [step()]  # The allocator settles in the second step.
+        while request == "time" and time.perf_counter() - start < _SECONDS_A_TURN:
+            before = time.perf_counter()
+            losses.append(step())
+            seconds.append(time.perf_counter() - before)
+        if request == "report":
+            figures = (
+                _figures(seconds)
+                | {"setup": setup, "loss": losses[:_COMPARED_STEP][-1]}
+                | more_figures()
+            )
+        print(json.dumps(figures), flush=True)
+
+
+def _figures(seconds: list[float]) -> dict[str, Any]:
     # Unlike getrusage, this peak does not start from the parent's.
     (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    figures = {"step": statistics.median(seconds), "peak": int(peak_kib) / 1024, "setup": setup}
-    print(json.dumps(figures | {"loss": compared_loss} | more_figures()))
+    return {"seconds": statistics.median(seconds), "peak": int(peak_kib) / 1024}
 
 
 if __name__ == "__main__":

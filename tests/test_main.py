@@ -1,8 +1,10 @@
 import json
+import os
 import tomllib
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from jgraph.__main__ import main
@@ -173,3 +175,21 @@ def test_seeds_patience_weights_and_metrics_as_flags(tmp_path, capsys, task, fla
     assert ("fold 2 (3 of 3): roc_auc: validation" in said) == (task == "graphs")
     assert main(command.split()) == 0
     assert json.loads(capsys.readouterr().out) == result
+
+
+def test_a_second_run_compiles_nothing_unless_the_cache_is_switched_off(tmp_path):
+    data, cache = save_npz(tmp_path / "graph.npz"), tmp_path / "cache"
+
+    def kept_after(out, **variables):
+        flags = "--data", data, "--model", "gcn", "--epochs", 2, "--out", tmp_path / out
+        variables |= {"JGRAPH_CACHE": str(cache), "XLA_FLAGS": os.environ["XLA_FLAGS"]}
+        done = python("-m", "jgraph", "nodes", *flags, "--no-progress", **variables)
+        assert done.returncode == 0, done.stderr
+        return {path.name: path.stat().st_mtime_ns for path in cache.glob("compiled/*-cache")}
+
+    assert not kept_after("off", JAX_ENABLE_COMPILATION_CACHE="false")
+    first = kept_after("first")
+    assert any(name.startswith("jit_update") for name in first)
+    assert kept_after("second") == first
+    curves = [pd.read_csv(tmp_path / out / "metrics.csv").loss for out in ("off", "second")]
+    assert curves[0].equals(curves[1])

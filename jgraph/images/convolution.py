@@ -11,6 +11,7 @@ from jax.custom_batching import sequential_vmap
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
+from jgraph.kernels import patches
 from jgraph.layers import BatchNorm
 
 Pixels = Float[Array, "images height width channels"]
@@ -73,7 +74,8 @@ def _group_norm(width: int, rngs: nnx.Rngs) -> nnx.GroupNorm:
 def convolve(x: Pixels, kernel: Array, stride: int) -> Pixels:
     """Padded with zeros, by half the kernel on each side."""
     same = partial(_plain, stride=stride, padding=(len(kernel) // 2,) * 2)
-    return jax.lax.platform_dependent(x, kernel, cpu=sequential_vmap(same), default=same)
+    on_cpu = partial(patches.convolve, stride) if patches.is_available(x, kernel) else same
+    return jax.lax.platform_dependent(x, kernel, cpu=sequential_vmap(on_cpu), default=same)
 
 
 def _backward(stride: int, saved: tuple[Pixels, Array], slope: Pixels) -> tuple[Pixels, Array]:
@@ -99,7 +101,8 @@ def _backward(stride: int, saved: tuple[Pixels, Array], slope: Pixels) -> tuple[
         )
         return by_x, jnp.moveaxis(jax.lax.optimization_barrier(by_kernel), 0, 2)
 
-    return jax.lax.platform_dependent(*saved, slope, cpu=sequential_vmap(in_order), default=by_jax)
+    on_cpu = partial(patches.gradients, stride) if patches.is_available(*saved) else in_order
+    return jax.lax.platform_dependent(*saved, slope, cpu=sequential_vmap(on_cpu), default=by_jax)
 
 
 convolve.defvjp(lambda x, kernel, stride: (convolve(x, kernel, stride), (x, kernel)), _backward)

@@ -13,7 +13,7 @@ Platform = Literal["cpu", "cuda"]
 
 _HERE = Path(__file__).parent
 _SPARSE = "product", "attention", "quantise", "dequantise"
-_DENSE = "draw", "mask", "project", "linear", "norm"
+_DENSE = "draw", "mask", "project", "convolve", "linear", "norm"
 _HANDLERS = {"cpu": (*_SPARSE, "propagate", *_DENSE), "cuda": _SPARSE}
 
 

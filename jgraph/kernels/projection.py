@@ -22,7 +22,7 @@ MOST_PARTS = 4
 _PRODUCTS_A_RUN = 2**25
 """A thread takes about this many at a time."""
 _MOST_RUNS = 64
-_MOST_WEIGHTS = 2**19
+MOST_WEIGHTS = 2**19
 """Each run has a copy of the weights, which should not be far beyond its core's cache."""
 
 
@@ -42,7 +42,7 @@ class Outputs(NamedTuple):
 
 def is_worthwhile(rows: int, weights: int, dtype: Any, is_masked: bool) -> bool:
     """For so many `weights` in all, and a computation in `dtype`."""
-    is_tall = rows * weights > _PRODUCTS_A_RUN and weights <= _MOST_WEIGHTS
+    is_tall = rows * weights > _PRODUCTS_A_RUN and weights <= MOST_WEIGHTS
     if not (is_tall and choice.current().native == "cpu"):
         return False
     if dtype == jnp.bfloat16:
@@ -86,10 +86,8 @@ def _native(outputs: Outputs, bits: Array | None, inputs: Inputs) -> tuple[Array
 def _native_backward(_: Outputs, bits: Array | None, inputs: Inputs, by_y: Any) -> Inputs:
     """Two calls, so that XLA drops the second where the input needs no gradient."""
     parts, weights, bias = inputs
-    shape = _runs(len(parts[0]), weights), len(weights) + 1, weights.shape[1]
-    (by_run,) = _call("weights", [shape], jnp.float32, bits, inputs, by_y)
-    # XLA sums over a leading axis many times more slowly than it multiplies.
-    by_weights = jnp.tensordot(np.ones(len(by_run), np.float32), by_run, 1, precision="highest")
+    shape = count_runs(len(parts[0]), weights), len(weights) + 1, weights.shape[1]
+    by_weights = sum_of_runs(_call("weights", [shape], jnp.float32, bits, inputs, by_y)[0])
     of_x = Outputs(tuple(part.shape[1] for part in parts), parts[0].dtype)
     if bits is None:
         by_x = _native(of_x, None, Inputs(by_y, weights.T, None))
@@ -113,12 +111,17 @@ def _call(
         dtype=dtype,
         onto=onto,
         x_parts=np.int64(len(inputs.parts)),
-        runs=np.int64(_runs(len(parts[0]), inputs.weights)),
+        runs=np.int64(count_runs(len(parts[0]), inputs.weights)),
     )
     return tuple(results)
 
 
-def _runs(rows: int, weights: Array) -> int:
+def sum_of_runs(by_run: Array) -> Array:
+    """XLA sums over a leading axis many times more slowly than it multiplies."""
+    return jnp.tensordot(np.ones(len(by_run), np.float32), by_run, 1, precision="highest")
+
+
+def count_runs(rows: int, weights: Array) -> int:
     return int(np.clip(rows * weights.size // _PRODUCTS_A_RUN, 2, _MOST_RUNS))
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jgraph.graph import Graph
 from jgraph.kernels import linear, projection
+from jgraph.kernels.operands import sum_type
 from jgraph.ops.masked_rows import MaskedRows
 from jgraph.ops.sparse_product import sparse_product
 from jgraph.sharding.mesh import count_blocks, on_each_block
@@ -88,7 +89,8 @@ def as_dense(x: Any) -> Array:
 
 
 def with_bias(y: Array, bias: Array | None) -> Array:
-    return y if bias is None else y + bias.astype(y.dtype)
+    """Added in float32, which its gradient is then summed in."""
+    return y if bias is None else (y + bias.astype(sum_type(y))).astype(y.dtype)
 
 
 def _apply(graph: AnyGraph, layer: nnx.Linear, x: Any) -> Array:

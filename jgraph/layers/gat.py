@@ -6,7 +6,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jgraph.layers.dense import dense
+from jgraph.layers.dense import dense, with_bias
 from jgraph.layers.dropout import Dropout
 from jgraph.ops.attend import attend_additive
 from jgraph.sharding.shard import AnyGraph
@@ -63,4 +63,4 @@ class GATLayer(nnx.Module):
             self_loops=True,
         )
         y = y.reshape(len(x), -1) if self.concat else y.mean(1)
-        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+        return with_bias(y, None if self.bias is None else self.bias[...])

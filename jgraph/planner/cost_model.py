@@ -20,6 +20,8 @@ _FREE = {"reshape", "broadcast_in_dim", "squeeze", "transpose", "convert_element
 _FREE |= {"pvary", "stop_gradient", "relabel", "sharding_constraint", "device_put"}
 _FUSED_SHARE = 0.5
 """Of the values that elementwise operations give, the share that reaches memory."""
+_MASKED_SHARE = 0.45
+"""The time of a product that skips dropped values, over that of a dense one."""
 _LEAST_COLUMNS = 32
 """Following an edge takes about as long as reading so many of its columns."""
 _CACHE_BYTES = 2**23
@@ -84,12 +86,25 @@ def _seconds(equation: Any, speeds: Speeds, is_clustered: bool) -> float:
         return written + 2 * terms * equation.outvars[0].aval.size / speeds.flops
     if name == "leading_rows_product":
         return 2 * inputs[1].size * inputs[2].shape[1] / speeds.flops
-    if name not in ("sparse_product", "opaque") or inputs[0].dtype != np.int32:
+    if name == "opaque" and (weights := _projected_by(inputs)) is not None:
+        products = 1 + any(one.aval.shape == weights.shape for one in equation.outvars)
+        share = _MASKED_SHARE if inputs[0].dtype == np.uint16 else 1
+        return written + share * products * 2 * inputs[0].shape[0] * weights.size / speeds.flops
+    if name not in ("sparse_product", "propagated", "opaque") or inputs[0].dtype != np.int32:
         is_fused = name not in ("gather", "scatter-add", "concatenate", "masked")
         return written * (_FUSED_SHARE if is_fused else 1)
     # A sparse kernel's first inputs are a tile's bounds and columns. It gathers the other rows.
     rows = [one for one in inputs if one.ndim > 1 and one.shape[0] != inputs[1].size]
-    columns = sum(prod(one.shape[1:]) for one in rows) * (1 if name == "sparse_product" else 2 / 3)
+    columns = sum(prod(one.shape[1:]) for one in rows) * (2 / 3 if name == "opaque" else 1)
     is_near = is_clustered or 4 * sum(one.size for one in rows) < _CACHE_BYTES
     gathered = 4 * inputs[1].size * (columns + _LEAST_COLUMNS) * (0.25 if is_near else 0.5)
     return written + gathered / speeds.memory
+
+
+def _projected_by(inputs: list[Any]) -> Any:
+    """A projection's weights: its one matrix that has not the rows of the first input."""
+    if inputs[0].ndim != 2 or any(one.dtype == bool for one in inputs):  # A norm has a mask.
+        return None
+    return next(
+        (one for one in inputs if one.ndim == 2 and one.shape[0] != inputs[0].shape[0]), None
+    )

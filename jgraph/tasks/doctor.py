@@ -21,7 +21,18 @@ from jgraph.config.fields import option
 from jgraph.data import community_graph, to_scipy
 from jgraph.errors import InputError
 from jgraph.graph import Graph
-from jgraph.kernels import atomics, choice, dense, gpu, linear, norm, plugins, quantiser
+from jgraph.kernels import (
+    atomics,
+    choice,
+    dense,
+    gpu,
+    linear,
+    masks,
+    norm,
+    plugins,
+    projection,
+    quantiser,
+)
 from jgraph.kernels.sampler import Sampler
 from jgraph.ops.aggregate import aggregate
 from jgraph.ops.attend import attend, attend_additive
@@ -148,6 +159,14 @@ def _checks(nodes: int) -> Iterator[tuple[str, Callable[[], Any], Callable[[], A
     def normalise(on: Graph, *inputs: jax.Array) -> jax.Array:
         return norm.normalise(norm.How(1e-5, False), norm.Inputs(*inputs), on.node_mask, True)[0]
 
+    def project_masked(on: Graph, x: jax.Array, weights: jax.Array) -> jax.Array:
+        seeds = jnp.arange(_WIDTH, dtype=jnp.uint32), on.node_ids.astype(jnp.uint32)
+        outputs, inputs = (
+            projection.Outputs((_WIDTH,), x.dtype),
+            projection.Inputs((x,), weights, None),
+        )
+        return projection.project(outputs, masks.draw(0.5, True, *seeds, x), inputs)[0]
+
     @jax.jit
     def round_trip(rows: jax.Array) -> jax.Array:
         return quantiser.dequantise(quantiser.quantise(rows, 8, jnp.uint32(1)), 8, _WIDTH)
@@ -156,6 +175,7 @@ def _checks(nodes: int) -> Iterator[tuple[str, Callable[[], Any], Callable[[], A
     few, head = x[: len(small.node_ids)], (_HEADS, _WIDTH // _HEADS)
     qkv = [normal(len(x), *head) for _ in range(3)]
     same: dict[str, Any] = {
+        "mean": trained(partial(aggregate, reduce="mean"), graph, x),
         "weighted sum": trained(aggregate, graph, x, weights),
         "maximum": trained(partial(aggregate, reduce="max"), graph, x),
         "attention": trained(attend, graph, *qkv),
@@ -165,6 +185,7 @@ def _checks(nodes: int) -> Iterator[tuple[str, Callable[[], Any], Callable[[], A
             lambda on, *own: linear.linear(on.node_mask.sum(), *own), small, few, x[:_WIDTH]
         ),
         "dropout": trained(partial(dropout, rate=0.3, key=jax.random.key(0), relu=True), graph, x),
+        "dense layer after dropout": trained(project_masked, graph, x, x[:_WIDTH]),
         "quantiser": partial(round_trip, x),
         "sampler": partial(_ego_graphs, to_scipy(dataset)),
     }

@@ -34,15 +34,15 @@ def baseline(dataset: Dataset, metric: Metric) -> Row:
         answer = transforms.moments(trained)[0]
 
     @jax.jit
-    def scores(answer: jax.Array, labels: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        return {
-            name: metric.measure(jnp.tile(answer, (len(own), 1)), own, jnp.ones(len(own), bool))
-            for name, own in labels.items()
-        }
+    def scores(answer: jax.Array, labels: jax.Array, masks: dict[str, jax.Array]) -> Any:
+        outputs = jnp.tile(answer, (len(labels), 1))
+        return {name: metric.measure(outputs, labels, mask) for name, mask in masks.items()}
 
     masks = {f"{split}_score": dataset.splits[split] for split in ("val", "test")}
-    labels = {name: dataset.labels[mask] for name, mask in masks.items() if mask.any()}
-    found = jax.device_get(scores(answer.astype(np.float32), labels))
+    # All graphs of a set are taken, so that its folds share one compilation.
+    rows = np.any(list(masks.values()), 0) | (dataset.level == "graphs")
+    scored = {name: mask[rows] for name, mask in masks.items() if mask.any()}
+    found = jax.device_get(scores(answer.astype(np.float32), dataset.labels[rows], scored))
     return {name: as_float(found[name]) if name in found else None for name in masks}
 
 

@@ -11,7 +11,9 @@ def plot_curves(rows: Sequence[Row], metric: str, path: Path | BinaryIO) -> None
     # A bare Figure needs no display and leaves a notebook's pyplot state alone.
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 3.5), layout="constrained")
+    figure = Figure(figsize=(9, 3.5))
+    # An automatic layout would draw everything twice.
+    figure.subplots_adjust(left=0.1, right=0.98, bottom=0.14, top=0.93, wspace=0.27)
     panels = [
         ("loss", {"loss": "training step", "val_loss": "validation"}),
         (metric, {"train_score": "training", "val_score": "validation"}),

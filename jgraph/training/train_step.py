@@ -89,7 +89,7 @@ class TrainStep:
         self, state: State, make: Callable[[Array], Batch], keys: Array, count: Array
     ) -> tuple[State, dict[str, Array], Array]:
         update = jax.jit(lambda state, key: self.update(state, make(key)))  # It is traced once.
-        after, *figures = jax.eval_shape(update, state, keys[0])
+        _, *figures = jax.eval_shape(update, state, keys[0])
 
         def step(index: Array, carried: Any) -> Any:
             state, *own = update(carried[0], keys[index])
@@ -97,8 +97,6 @@ class TrainStep:
                 lambda all, one: all.at[index].set(one), [*carried[1:]], own
             )
 
-        # A variable that starts as an integer may be a float after a step.
-        state = jax.tree.map(_in_type_of, state, after)
         empty = jax.tree.map(lambda one: jnp.zeros(len(keys), one.dtype), figures)
         return jax.lax.fori_loop(0, count, step, (state, *empty))
 
@@ -123,10 +121,6 @@ class TrainStep:
             moved.after_step()
             params, buffers = self.train_state.arrays_of(moved)
         return State(params, buffers, moments), values, rows_in(batch.mask)
-
-
-def _in_type_of(array: Array, like: jax.ShapeDtypeStruct) -> Array:
-    return array if array.dtype == like.dtype else array.astype(like.dtype)
 
 
 def rows_in(mask: Array | None) -> Array:

@@ -23,18 +23,23 @@ def test_members_have_the_published_sizes(family, sizes, widths, counts):
         assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param))) == count
 
 
-@pytest.mark.parametrize("stride", [1, 2])
-def test_the_convolution_and_its_gradients_are_those_of_jax(stride):
+@pytest.mark.parametrize(
+    ("stride", "size", "shape"), [(1, 3, (6, 6, 4)), (2, 3, (6, 6, 11)), (2, 7, (9, 9, 3))]
+)
+def test_native_loops_convolve_with_the_gradients_of_jax(stride, size, shape, kernels):
     def reference(x, kernel, stride):
         axes = "NHWC", "HWIO", "NHWC"
-        return jax.lax.conv_general_dilated(x, kernel, [stride] * 2, [(1, 1)] * 2, None, None, axes)
+        padding = [(size // 2,) * 2] * 2
+        return jax.lax.conv_general_dilated(x, kernel, [stride] * 2, padding, None, None, axes)
 
     def with_gradients(way):
         def one(x, kernel):
             y, back = jax.vjp(lambda *inputs: way(*inputs, stride), x, kernel)
             return y, back(normal(2, *y.shape))
 
-        return jax.jit(jax.vmap(one))(normal(0, 2, 3, 6, 6, 4), normal(1, 2, 3, 3, 4, 5))
+        return jax.jit(jax.vmap(one))(
+            normal(0, 2, 3, *shape), normal(1, 2, size, size, shape[2], 5)
+        )
 
     assert_close(with_gradients(convolve), with_gradients(reference))
 

@@ -42,7 +42,7 @@ def test_narrower_instruction_sets(limit):
     report = "from jgraph.kernels.library import load; print(load('cpu').jgraph_instruction_set())"
     assert limit in python("-c", report, JGRAPH_CPU_ISA=limit).stdout
     chosen = "(native_loops and not portable) or (tied_maxima and single and native)"
-    places = "tests/kernels", "tests/ops", "-k", chosen
+    places = "tests/kernels", "tests/ops", "tests/images", "-k", chosen
     flags = os.environ["XLA_FLAGS"]
     done = python("-m", "pytest", "-q", *places, JGRAPH_CPU_ISA=limit, XLA_FLAGS=flags)
     assert done.returncode == 0, done.stdout

@@ -13,8 +13,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
-import pyarrow as pa
-
 from jgraph.data.checks import check_unpacked, reading
 from jgraph.errors import InputError
 
@@ -110,10 +108,16 @@ def _only_member(path: Path) -> IO[bytes]:
         return zipped.open(names[0])
 
 
+def _open_zstd(path: Path) -> Any:
+    import pyarrow as pa
+
+    return pa.input_stream(path)
+
+
 _STREAMS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": pa.input_stream,
+    ".zst": _open_zstd,
     ".zip": _only_member,
 }

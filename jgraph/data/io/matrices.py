@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
 import scipy.sparse
 
 from jgraph.data.checks import check_features_fit, check_size, check_unpacked, reading
@@ -108,11 +107,13 @@ def read_array(path: Path) -> Any:
         raise InputError("NumPy's files are mapped into memory, so unpack it first")
     if not (text := read_unpacked(path)).strip():
         raise InputError("it is empty")
-    rows, columns, entries, *_ = scipy.io.mminfo(io.BytesIO(text))
+    from scipy.io import mminfo, mmread
+
+    rows, columns, entries, *_ = mminfo(io.BytesIO(text))
     check_size(max(rows, columns), entries)
     if entries > len(text):
         raise InputError(f"it declares {entries:,} entries, but is too short for them")
-    return scipy.sparse.coo_array(scipy.io.mmread(io.BytesIO(text), spmatrix=False))
+    return scipy.sparse.coo_array(mmread(io.BytesIO(text), spmatrix=False))
 
 
 def dense(array: Any) -> np.ndarray:

@@ -148,7 +148,8 @@ inline Floats Inverse(Floats total) { return total == 0 ? Floats{} : 1 / total; 
 // Queries and keys are stored as K, and values as V.
 template <typename K, typename V>
 __attribute__((flatten)) void Forward(const Attention a, int64_t first, int64_t last) {
-  const K *queries = reinterpret_cast<const K*>(a.queries), *keys = reinterpret_cast<const K*>(a.keys);
+  const K* queries = reinterpret_cast<const K*>(a.queries);
+  const K* keys = reinterpret_cast<const K*>(a.keys);
   const V* values = reinterpret_cast<const V*>(a.values);
   Floats weights[kRun] = {};
   for (int64_t first_head = 0; first_head < a.heads; first_head += kLanes) {

@@ -67,7 +67,9 @@ inline void MultiplyInCache(const Matrices& m) {
     Matrices run = m;
     run.terms = Min(64, m.terms - first), run.adds = first > 0;
     run.left += first * m.left_by_term, run.right += first * m.right_by_term;
-    Multiply(run, [&m, count = 64 / blocks + 2, next = first + 64, last = Min(first + 128, m.terms)]() mutable {
+    const int64_t count = 64 / blocks + 2, last = Min(first + 128, m.terms);
+    int64_t next = first + 64;
+    Multiply(run, [&] {
       for (int64_t i = 0; i < count && next < last; ++i, ++next) {
         Prefetch(m.left + next * m.left_by_term, m.rows);
         Prefetch(m.right + next * m.right_by_term, m.width);
@@ -85,8 +87,8 @@ inline void SumRealRows(const Norm& n, float* firsts, float* seconds, Terms term
     const auto sum = [&](auto vectors, int64_t column, int lanes) {
       Floats first[vectors.value] = {}, second[vectors.value] = {};
       for (int64_t row = start; row < Min(start + 32, n.rows); ++row)
-        for (int v = 0; v < vectors.value && n.real[row]; ++v)
-          terms(row * n.stride + column + v * kLanes, column + v * kLanes, lanes, first[v], second[v]);
+        for (int64_t v = 0, c = column; v < vectors.value && n.real[row]; ++v, c += kLanes)
+          terms(row * n.stride + c, c, lanes, first[v], second[v]);
       for (int v = 0; v < vectors.value; ++v, column += kLanes) {
         Store(firsts + column, Get(firsts + column, lanes) + first[v], lanes);
         Store(seconds + column, Get(seconds + column, lanes) + second[v], lanes);
@@ -103,8 +105,11 @@ inline void SumRealRows(const Norm& n, float* firsts, float* seconds, Terms term
 template <typename Value>
 inline void FillRows(const Norm& n, Value value) {
   for (int64_t row = 0, at = 0; row < n.rows; ++row, at += n.stride) {
-    if (!n.real[row]) std::memset(n.out + at, 0, 4 * n.width);
-    else OverColumns(n.width, [&](int64_t c, int lanes) { Store(n.out + at + c, value(at + c, c, lanes), lanes); });
+    const auto fill = [&](int64_t c, int lanes) {
+      Store(n.out + at + c, value(at + c, c, lanes), lanes);
+    };
+    if (n.real[row]) OverColumns(n.width, fill);
+    else std::memset(n.out + at, 0, 4 * n.width);
   }
 }
 

@@ -13,8 +13,8 @@ inline int64_t Slot(const Rows& rows, int64_t entry) {
 }
 
 // The column of an entry far enough ahead that its dense row can arrive from memory in time.
-inline int64_t Upcoming(const Rows& rows, int64_t entry) {
-  return rows.columns[Min(entry + 8, rows.bounds[2 * rows.count] - 1)];
+inline int64_t Upcoming(const Rows& rows, int64_t entry, int distance = 8) {
+  return rows.columns[Min(entry + distance, rows.bounds[2 * rows.count] - 1)];
 }
 
 // GCC takes a function that only prefetches for one without effects, and drops calls to it.

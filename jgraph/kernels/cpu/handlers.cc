@@ -133,6 +133,28 @@ ffi::Future RunProject(ffi::ThreadPool pool, Bits bits, Floats weights, Floats b
   });
 }
 
+// A projection of patches. Onto "y" it takes the images and the kernel, onto "x" the cotangents and
+// the transposed kernel, and onto "weights" the images and the cotangents. A run has whole images.
+ffi::Future RunConvolve(ffi::ThreadPool pool, Floats first, Floats second, FloatsOut out,
+                        std::string_view onto, int64_t size, int64_t stride, int64_t runs) {
+  const bool onto_x = onto == "x", onto_weights = onto == "weights";
+  const Floats x = onto_x ? *out : first, y = onto_x ? first : onto_weights ? second : *out;
+  const auto in = x.dimensions(), places = y.dimensions();
+  const Side patches = {{}, 0, size * size * in[3],
+                        {x.typed_data(), in[1], in[2], in[3], size, stride, places[1], places[2]}};
+  const Side rows = {{{y.typed_data(), places[3], false}}, 1, places[3]};
+  const Projection job = {onto_x ? rows : patches, onto_x ? patches : rows, nullptr,
+                          second.typed_data()};
+  const int64_t images = in[0], pixels = in[1] * in[2] * in[3], each = places[1] * places[2];
+  return InChunks(pool, runs * kChunkWork, [=, result = out->typed_data()](int64_t run, int64_t) {
+    const int64_t start = images * run / runs, stop = images * (run + 1) / runs;
+    if (onto_x) std::fill(result + start * pixels, result + stop * pixels, 0.0f);
+    if (!onto_weights) return TheLoops().project(job, start * each, stop * each);
+    TheLoops().weight_gradient(job, start * each, stop * each,
+                               result + run * (job.x.width + 1) * job.y.width);
+  });
+}
+
 // Threads share out the rows of the result.
 ffi::Future RunLinear(ffi::ThreadPool pool, Floats x, Floats other, Ints leading, FloatsOut out,
                       bool transposed) {
@@ -144,8 +166,9 @@ ffi::Future RunLinear(ffi::ThreadPool pool, Floats x, Floats other, Ints leading
       transposed ? Matrices{columns, real, width, 1, columns, left, right, result, width, width}
                  : Matrices{real, columns, width, columns, 1, left, right, result, width, width};
   const int64_t written = all.terms ? all.rows : 0, blocks = (all.rows + 5) / 6;
-  const int64_t shares = std::min<int64_t>({pool.num_threads(), blocks / 4, real * columns * width >> 21});
-  return InChunks(pool, shares * kChunkWork, [=, size = out->element_count()](int64_t i, int64_t n) {
+  const int64_t size = out->element_count(), products = real * columns * width;
+  const int64_t shares = std::min<int64_t>({pool.num_threads(), blocks / 4, products >> 21});
+  return InChunks(pool, shares * kChunkWork, [=](int64_t i, int64_t n) {
     if (i == n - 1) std::fill(result + written * width, result + size, 0.0f);
     const int64_t first = blocks * i / n * 6, last = std::min(blocks * (i + 1) / n * 6, all.rows);
     Matrices own = all;
@@ -201,6 +224,10 @@ JGRAPH_HANDLER(jgraph_project, RunProject,
                ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Bits>().Arg<Floats>().Arg<Floats>()
                    .RemainingArgs().RemainingRets().Attr<std::string_view>("onto")
                    .Attr<int64_t>("x_parts").Attr<int64_t>("runs"));
+JGRAPH_HANDLER(jgraph_convolve, RunConvolve,
+               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Floats>().Arg<Floats>().Ret<Floats>()
+                   .Attr<std::string_view>("onto").Attr<int64_t>("size").Attr<int64_t>("stride")
+                   .Attr<int64_t>("runs"));
 JGRAPH_HANDLER(jgraph_linear, RunLinear,
                ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Floats>().Arg<Floats>().Arg<Ints>()
                    .Ret<Floats>().Attr<bool>("transposed"));

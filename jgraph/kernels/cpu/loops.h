@@ -82,12 +82,20 @@ struct Matrices {
   bool adds;  // To what `out` holds.
 };
 
-// Row-major matrices that stand side by side as one, `width` columns in all.
+// Images as a matrix with a row for each place of a square kernel, padded by half its size.
+struct Patches {
+  float* pixels;  // [images, height, width, channels]
+  int64_t height, width, channels, size, stride;
+  int64_t down, across;  // The places in one image.
+};
+
+// Row-major matrices that stand side by side as one, `width` columns in all. With none, patches.
 struct Side {
   static constexpr int kMostParts = 4;
   struct { void* data; int64_t width; bool bfloat16; } parts[kMostParts];
   int count;
   int64_t width;
+  Patches patches;
 };
 
 // y = x weights + bias. For the gradients, y holds the cotangents.

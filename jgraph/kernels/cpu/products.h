@@ -60,7 +60,7 @@ void SumBlock(const Terms terms, const In* dense, Out* out, int64_t first, int64
       sums[kWhole] += factor * Get(from + kWhole * kLanes, tail);
     };
     for (int64_t entry = Begin(rows, row), end = End(rows, row); entry < end; ++entry) {
-      Prefetch(dense + Upcoming(rows, entry) * width, kVectors * kLanes);
+      Prefetch(dense + Upcoming(rows, entry, 24) * width, kVectors * kLanes);
       add(terms.Factor(entry), dense + rows.columns[entry] * width);
     }
     if (terms.AddsOwn()) add(terms.OwnFactor(row), dense + row * width);
@@ -75,13 +75,17 @@ void SumBlock(const Terms terms, const In* dense, Out* out, int64_t first, int64
 template <typename In, typename Out, typename Terms>
 void SumColumns(const Terms& terms, const void* dense, void* out, int64_t first, int64_t last,
                 int64_t start, int64_t stop) {
-  for (; start < stop; start += kBlock * kLanes)
-    SumBlock<kBlock>(terms, static_cast<const In*>(dense) + start, static_cast<Out*>(out) + start,
-                     first, last, Min(kBlock * kLanes, stop - start));
+  // A few rows at a time, so that the parts of one wide row are read from memory close together.
+  const int64_t step = stop - start > kBlock * kLanes ? 8 : last - first;
+  for (; first < last; first += step)
+    for (int64_t c = start; c < stop; c += kBlock * kLanes)
+      SumBlock<kBlock>(terms, static_cast<const In*>(dense) + c, static_cast<Out*>(out) + c, first,
+                       Min(first + step, last), Min(kBlock * kLanes, stop - c));
 }
 
 inline void Propagate(const Propagation& p, int64_t first, int64_t last) {
-  const auto sum = p.bfloat16 ? SumColumns<BFloat16, BFloat16, ByNode> : SumColumns<float, float, ByNode>;
+  const auto sum =
+      p.bfloat16 ? SumColumns<BFloat16, BFloat16, ByNode> : SumColumns<float, float, ByNode>;
   sum(ByNode{p}, p.x, p.out, first, last, 0, p.width);
 }
 
@@ -112,9 +116,11 @@ inline void Sums(const Product& p, int64_t first, int64_t last) {
     });
   }
   const int64_t head_width = p.width / p.heads;
-  const auto sum = p.bfloat16 ? SumColumns<BFloat16, float, ByEdge> : SumColumns<float, float, ByEdge>;
+  const auto sum =
+      p.bfloat16 ? SumColumns<BFloat16, float, ByEdge> : SumColumns<float, float, ByEdge>;
   for (int64_t head = 0; head < p.heads; ++head)
-    sum(ByEdge{p, head}, p.by_column, p.out, first, last, head * head_width, (head + 1) * head_width);
+    sum(ByEdge{p, head}, p.by_column, p.out, first, last, head * head_width,
+        (head + 1) * head_width);
 }
 
 inline void Peaks(const Product& p, int64_t first, int64_t last) {

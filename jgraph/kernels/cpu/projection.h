@@ -22,7 +22,8 @@ struct Scratch {
   float* const data;
 
   Scratch(int64_t rows, int64_t stride)
-      : stride(stride), data(static_cast<float*>(aligned_alloc(64, RoundUp(4 * rows * stride, 64)))) {
+      : stride(stride),
+        data(static_cast<float*>(aligned_alloc(64, RoundUp(4 * rows * stride, 64)))) {
     std::memset(data, 0, 4 * rows * stride);
   }
   Scratch(const Scratch&) = delete;
@@ -70,11 +71,34 @@ inline void OverParts(const Side& side, int64_t row, float* whole, Body body) {
   }
 }
 
-inline void ReadRow(const Side& side, int64_t row, float* to) {
-  OverParts(side, row, to, [](auto* part, float* own, int64_t n) { CopyRow(part, own, n); });
+// Runs body(pixels, their columns of `whole`, their number) for each line of a patch, less padding.
+template <typename Body>
+inline void OverLines(const Patches& p, uint32_t row, float* whole, Body body) {
+  const uint32_t line = row / uint32_t(p.across), image = line / uint32_t(p.down);
+  const int64_t top = (line - image * p.down) * p.stride - p.size / 2;
+  const int64_t left = (row - line * p.across) * p.stride - p.size / 2;
+  const int64_t first = -Min(left, 0), last = Min(p.size, p.width - left);
+  for (int64_t i = -Min(top, 0); i < Min(p.size, p.height - top); ++i)
+    body(p.pixels + ((image * p.height + top + i) * p.width + left + first) * p.channels,
+         whole + (i * p.size + first) * p.channels, (last - first) * p.channels);
 }
+
+inline void ReadRow(const Side& side, int64_t row, float* to) {
+  const auto copy = [](auto* part, float* own, int64_t count) { CopyRow(part, own, count); };
+  if (side.count) return OverParts(side, row, to, copy);
+  for (int64_t c = 0; c < side.width; c += kLanes) Store(to + c, Floats{});
+  OverLines(side.patches, row, to, copy);
+}
+
+// Patches overlap, so they are added to their pixels.
 inline void WriteRow(const Side& side, int64_t row, float* from) {
-  OverParts(side, row, from, [](auto* part, float* own, int64_t n) { CopyRow(own, part, n); });
+  const auto copy = [](auto* part, float* own, int64_t count) { CopyRow(own, part, count); };
+  if (side.count) return OverParts(side, row, from, copy);
+  OverLines(side.patches, row, from, [](float* pixels, float* own, int64_t count) {
+    OverColumns(count, [=](int64_t c, int lanes) {
+      Store(pixels + c, Get(pixels + c, lanes) + Get(own + c, lanes), lanes);
+    });
+  });
 }
 
 // The mask's bits for the 64 columns from `first`.
@@ -215,7 +239,7 @@ inline void WeightGradient(const Projection& p, int64_t first, int64_t last, flo
   const Scratch x(kWord, StrideFor(p.x.width)), row_of_y(1, StrideFor(p.y.width));
   const Scratch y(RoundUp(p.y.width, kPanel) / kPanel * kWord, kPanel), sums(2, row_of_y.stride);
   const int64_t width = RoundUp(p.y.width, kLanes), terms = RoundUp(p.x.width, kWord);
-  const Scratch mask(1, 2 * terms);
+  const Scratch mask(1, 2 * terms);  // A word for each column of x, with a bit for each row.
   uint64_t* words = reinterpret_cast<uint64_t*>(mask.data);
   const auto add = [=](float* to, const float* from) {
     for (int64_t c = 0; c < width; c += kLanes) Store(to + c, Load(to + c) + Load(from + c));
@@ -257,7 +281,7 @@ inline void MaskedInputGradient(const Projection& p, int64_t first, int64_t last
   Panels weights(p);
   weights.Read(p.weights, p.y.width);
   const Scratch x(kWord, StrideFor(p.x.width)), y(kWord, StrideFor(p.y.width));
-  const Scratch zeros(1, x.stride), partials(kWord * kWord + 4, kLanes), totals(1, kWord * kWord + 4);
+  const Scratch zeros(1, x.stride), partials(kWord * kWord, kLanes), totals(1, kWord * kWord);
   uint64_t words[kWord];
   while (first < last) {
     const Kept kept(p, first, last, [&](int64_t row) { WriteRow(p.x, row, zeros.data); });
@@ -282,7 +306,8 @@ inline void MaskedInputGradient(const Projection& p, int64_t first, int64_t last
               const float* other = panel + __builtin_ctzll(word) * int64_t{kPanel};
               Floats sums[2] = {Load(partial), own[0] * Load(other)};
 #pragma GCC unroll 8
-              for (int v = 1; v < kVectors; ++v) sums[v < kVectors / 2] += own[v] * Load(other + v * kLanes);
+              for (int v = 1; v < kVectors; ++v)
+                sums[v < kVectors / 2] += own[v] * Load(other + v * kLanes);
               Store(partial, sums[0] + sums[1]);
             }
           }
@@ -291,7 +316,8 @@ inline void MaskedInputGradient(const Projection& p, int64_t first, int64_t last
       }
       float* total = totals.data;
       for (float* at = partials.data; at < end; at += 4 * kLanes, total += 4) {
-        StoreTotals(total, Load(at), Load(at + kLanes), Load(at + 2 * kLanes), Load(at + 3 * kLanes));
+        StoreTotals(total, Load(at), Load(at + kLanes), Load(at + 2 * kLanes),
+                    Load(at + 3 * kLanes));
         for (int v = 0; v < 4; ++v) Store(at + v * kLanes, Floats{});
       }
       total = totals.data;

@@ -81,9 +81,10 @@ inline Floats Load(const BFloat16* from) {
 inline void Store(float* to, Floats values) { std::memcpy(to, &values, sizeof values); }
 
 // To the nearest bfloat16, and on a tie to the even one.
-inline Halves Narrow(Floats values) {
+inline Halves ToBFloat16(Floats values) {
   const Words bits = Words(values);
-  const Words rounded = (values == values ? bits + 0x7fff + (bits >> 16 & 1) : bits | 1 << 22) >> 16;
+  const Words nearest = bits + 0x7fff + (bits >> 16 & 1), quiet_nan = bits | 1 << 22;
+  const Words rounded = (values == values ? nearest : quiet_nan) >> 16;
 #if defined(__AVX2__) && !defined(__AVX512F__)
   const __m256i wide = __m256i(rounded);
   return Halves(_mm_packus_epi32(_mm256_castsi256_si128(wide), _mm256_extracti128_si256(wide, 1)));
@@ -93,7 +94,7 @@ inline Halves Narrow(Floats values) {
 }
 
 inline void Store(BFloat16* to, Floats values) {
-  const Halves halves = Narrow(values);
+  const Halves halves = ToBFloat16(values);
   std::memcpy(to, &halves, sizeof halves);
 }
 
@@ -137,7 +138,7 @@ inline void Store(float* to, Floats values, int count) {
 
 inline void Store(BFloat16* to, Floats values, int count) {
   if (count == kLanes) return Store(to, values);
-  const Halves halves = Narrow(values);
+  const Halves halves = ToBFloat16(values);
   for (int i = 0; i < count; ++i) to[i] = halves[i];
 }
 
