@@ -1,8 +1,7 @@
 """Dense layers on many rows: several inputs or outputs at once, and no work for dropped values.
 
 After a ReLU and a dropout of one half, three values in four are zero. Given the dropout's mask, all
-three products of a layer skip those, and the masked input is never written. Rows may be bfloat16,
-which XLA's CPU products would first widen whole.
+three products of a layer skip those, and the masked input is never written. Rows may be bfloat16.
 """
 
 from functools import partial
@@ -14,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt16
 
-from jgraph.kernels import choice, masks, native
+from jgraph.kernels import choice, library, masks, native
 from jgraph.kernels.opaque import natively, opaque
 from jgraph.varying import vary_together
 
@@ -40,20 +39,16 @@ class Outputs(NamedTuple):
     dtype: Any
 
 
-def is_worthwhile(rows: int, weights: int, dtype: Any, is_masked: bool) -> bool:
+def is_worthwhile(rows: int, weights: int, dtype: Any) -> bool:
     """For so many `weights` in all, and a computation in `dtype`."""
     is_tall = rows * weights > _PRODUCTS_A_RUN and weights <= MOST_WEIGHTS
-    if not (is_tall and choice.current().native == "cpu"):
-        return False
-    if dtype == jnp.bfloat16:
-        return is_masked or not has_bfloat16_instructions()
-    return dtype == jnp.float32
+    return is_tall and dtype in (jnp.float32, jnp.bfloat16) and choice.current().native == "cpu"
 
 
 def has_bfloat16_instructions() -> bool:
     """AVX512-BF16, which every CPU with AMX has too. XLA has products for both."""
-    library = choice.host_library()
-    return library is not None and library.jgraph_has_bfloat16_instructions()
+    loaded = library.load("cpu")
+    return not isinstance(loaded, str) and loaded.jgraph_has_bfloat16_instructions()
 
 
 def project(
@@ -66,7 +61,11 @@ def project(
 def _composed(outputs: Outputs, bits: Array | None, inputs: Inputs) -> tuple[Array, ...]:
     x = native.floats(jnp.concatenate(inputs.parts, 1))
     y = (x if bits is None else jnp.where(masks.unpacked(bits, x.shape[1]), x, 0)) @ inputs.weights
-    y = y if inputs.bias is None else y + inputs.bias
+    return _finished(outputs, y, inputs.bias)
+
+
+def _finished(outputs: Outputs, y: Array, bias: Array | None) -> tuple[Array, ...]:
+    y = y if bias is None else y + bias
     return tuple(jnp.split(y.astype(outputs.dtype), list(accumulate(outputs.widths))[:-1], 1))
 
 
@@ -79,6 +78,11 @@ def _composed_backward(outputs: Outputs, bits: Array | None, inputs: Inputs, by_
 
 
 def _native(outputs: Outputs, bits: Array | None, inputs: Inputs) -> tuple[Array, ...]:
+    if bits is None and outputs.dtype == jnp.bfloat16 and has_bfloat16_instructions():
+        # XLA keeps the factors in bfloat16 only for a float32 result, and never for xᵀ·g.
+        x, weights = jnp.concatenate(inputs.parts, 1), inputs.weights.astype(jnp.bfloat16)
+        y = jnp.dot(x, weights, preferred_element_type=jnp.float32)
+        return _finished(outputs, y, inputs.bias)
     shapes = [(len(inputs.parts[0]), width) for width in outputs.widths]
     return _call("y", shapes, outputs.dtype, bits, inputs, ())
 

@@ -132,8 +132,7 @@ def _can_join(graph: Any, inputs: Sequence[Any], layers: Sequence[Any]) -> bool:
             return False
     dtype, *others = {_result_type(*pair) for pair in pairs}
     weights = sum(layer.kernel[...].size for layer in layers)
-    is_worthwhile = projection.is_worthwhile(len(inputs[0]), weights, dtype, _is_skipping(inputs))
-    return is_worthwhile and not others
+    return projection.is_worthwhile(len(inputs[0]), weights, dtype) and not others
 
 
 def _projected(

@@ -1,3 +1,6 @@
+import re
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,7 +30,9 @@ def packed(kept):
         (301, (3, 130), (73,), None),
     ],
 )
-def test_native_loops_project_as_numpy_does(rows, widths, out_widths, share, dtype):
+def test_native_loops_project_as_numpy_does(rows, widths, out_widths, share, dtype, monkeypatch):
+    monkeypatch.setattr(projection, "has_bfloat16_instructions", lambda: False)
+
     def split(matrix, widths):
         return tuple(np.split(matrix, np.cumsum(widths)[:-1], 1))
 
@@ -55,6 +60,25 @@ def test_native_loops_project_as_numpy_does(rows, widths, out_widths, share, dty
     assert_close(y, split(x * kept @ weights + bias, out_widths), rounding)
     assert_close(gradients.parts, split(by_y @ weights.T * kept, widths), rounding)
     assert_close(gradients[1:], ((x * kept).T @ by_y, by_y.sum(0)), 1e-4)
+
+
+def test_a_cpu_with_bfloat16_instructions_is_given_bfloat16_factors(monkeypatch):
+    x, by_y = (normal(seed, 50, 9).astype(jnp.bfloat16) for seed in (0, 1))
+    inputs = projection.Inputs((x[:, :4], x[:, 4:]), normal(2, 9, 9) / 3, normal(3, 9))
+
+    def run(has_instructions):
+        def both(inputs, by_y):
+            y, backward = jax.vjp(partial(projection.project, outputs, None), inputs)
+            return y, backward((by_y[:, :2], by_y[:, 2:]))
+
+        monkeypatch.setattr(projection, "has_bfloat16_instructions", lambda: has_instructions)
+        outputs = projection.Outputs((2, 7), x.dtype)
+        lowered = jax.jit(both).lower(inputs, by_y)
+        pattern = r"dot_general.*xbf16>, tensor<\w+xbf16>\) -> tensor<\w+xf32>"
+        assert len(re.findall(pattern, lowered.as_text())) == 2 * has_instructions
+        return jax.tree.map(np.float32, lowered.compile()(inputs, by_y))
+
+    assert_close(run(True), run(False), 2e-2)
 
 
 def test_a_masked_projection_has_every_derivative():

@@ -89,16 +89,6 @@ def test_a_subclass_of_linear_is_called_as_it_is_with_an_array():
     assert_close(dense(graph, layer, dropped), layer(dropped.todense()))
 
 
-@pytest.mark.parametrize("has_instructions", [False, True])
-def test_dense_bfloat16_rows_go_to_xla_if_the_cpu_can_multiply_them(has_instructions, monkeypatch):
-    monkeypatch.setattr(projection, "has_bfloat16_instructions", lambda: has_instructions)
-    graph, layer = shard(GRAPH), Linear(6, 7, dtype=jnp.bfloat16, rngs=nnx.Rngs(0))
-    apply = jax.jit(lambda graph: layer(graph, graph.nodes))
-    assert ("jgraph_project" in apply.lower(graph).as_text()) != has_instructions
-    assert apply(graph).dtype == jnp.bfloat16
-    assert_close(apply(graph), GRAPH.nodes @ np.asarray(layer.kernel[...]), 3e-2)
-
-
 def test_hops_are_counted_along_the_edges():
     chain = make_graph("0>1 1>2 2>3 3>4 4>5 0>3", 7)
     assert hops_to(chain, np.arange(7) == 4, 3).tolist() == [2, 3, 2, 1, 0, 3, 3]
