@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -29,7 +28,6 @@ _WORKERS = {
     "jraph": ("with_jraph",),
 }
 """Each library's module, and the variants that its `prepare` takes."""
-Library = Literal[tuple(_WORKERS)]  # type: ignore[valid-type]
 _UNITS = {
     "seconds": "step s",
     "peak": "peak host MiB",
@@ -43,7 +41,7 @@ _UNITS = {
 
 def main(
     cases: tuple[str, ...] = (),
-    libraries: tuple[Library, ...] = (
+    libraries: tuple[str, ...] = (
         "jgraph",
         "jgraph-bfloat16",
         "pyg",
@@ -67,16 +65,18 @@ def main(
         steps: the libraries take so many turns of a step, or of half a second if that is longer.
         data: the folder of the real graphs.
         jobs: also time Cora from start to exit, GIN's epoch and a federated round, beside PyG or
-            PyTorch; by default if there is --data and no --cases.
+            PyTorch; by default if there is --data and no --cases, and pyg is among the libraries.
     """
     if jobs and data is None:
         sys.exit("--jobs needs --data")
-    jobs = not cases if jobs is None else jobs
+    jobs = not cases and "pyg" in libraries if jobs is None else jobs
     left_out = {"tiny", "products", "products-tenth", *(() if data else REAL)}
     cases = cases or tuple(name for name in CASES if CASES[name].graph not in left_out)
     if unknown := set(cases) - set(CASES):
         sys.exit(f"there is no case {', '.join(unknown)}; choose from {', '.join(CASES)}")
-    if "pyg" in " ".join(libraries) and not importlib.util.find_spec("torch_geometric"):
+    if unknown := set(libraries) - set(_WORKERS):
+        sys.exit(f"there is no library {', '.join(unknown)}; choose from {', '.join(_WORKERS)}")
+    if (jobs or "pyg" in " ".join(libraries)) and not importlib.util.find_spec("torch_geometric"):
         sys.exit("PyG is missing: pip install '.[peers]', or pass --libraries jgraph jraph")
     for allocator in allocators:
         seconds = _steps(cases, libraries, allocator, steps, data)
@@ -84,7 +84,10 @@ def main(
             seconds |= commands.from_start_to_exit("cora", data, 200, 3, allocator)
             seconds |= commands.gin_epoch(data, 3 * steps, allocator)
             ways = federated.seconds(data, "cifar", ("scan", "torch"), 2, steps, allocator)
-            seconds["a federated round on images"] = {"jgraph": ways["scan"], "pyg": ways["torch"]}
+            seconds["a federated round on images"] = {
+                "jgraph": ways["scan"],
+                "torch": ways["torch"],
+            }
         print(f"\nSeconds, with the {allocator} allocator:\n{_summary(seconds)}")
 
 

@@ -1,6 +1,7 @@
 """A federated round, beside a sequential PyTorch loop over the same clients and batches."""
 
 import itertools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ def prepare(case: str, data: Path, way: str, devices: str) -> Prepared:
     else:
         train = FederatedTrainer(examples).train
     rounds = itertools.cycle(range(1, _MOST_ROUNDS + 1))
-    return lambda: (train(next(rounds)) or {}).get("loss"), dict
+    return lambda: (train(next(rounds)) or {}).get("loss", math.nan), dict
 
 
 if __name__ == "__main__":

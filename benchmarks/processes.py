@@ -61,7 +61,7 @@ def start_module(
     inherited = {
         key: value
         for key, value in os.environ.items()
-        if not key.startswith(("MALLOC_", "GLIBC_TUNABLES"))
+        if not key.startswith(("MALLOC_", "GLIBC_TUNABLES", "JAX_COMPILATION_CACHE_DIR"))
     }
     return subprocess.Popen(
         [sys.executable, "-W", "ignore::UserWarning", "-m", module, *map(str, arguments)],

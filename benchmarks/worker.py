@@ -1,4 +1,4 @@
-"""Time one library on one case, in a process that imports no other, as its input asks."""
+"""Time one library on one case, in a process of its own, as its input asks."""
 
 import importlib
 import json

@@ -22,6 +22,7 @@ from jgraph.tasks.presets.graphs import GRAPH_PRESETS
 from jgraph.tasks.presets.links import LINK_PRESETS
 from jgraph.tasks.presets.nodes import PRESETS
 from jgraph.tasks.presets.pretrain import PRETRAIN_PRESETS
+from jgraph.training.compiled import after_cache_error
 from jgraph.training.loop import DivergedError
 from jgraph.training.run_folder import to_json
 
@@ -117,7 +118,7 @@ def exit_status(main: Main) -> Main:
 
 def _show(message: Any, *_: Any, **__: Any) -> None:
     if coordination.is_first():
-        print(f"warning: {message}", file=sys.stderr)
+        print(f"warning: {after_cache_error(str(message))}", file=sys.stderr)
 
 
 @exit_status

@@ -12,7 +12,7 @@ from jraph import GraphsTuple
 
 from jgraph.config.cluster import join_processes
 from jgraph.config.fields import naming_arguments
-from jgraph.data import Dataset
+from jgraph.data import Dataset, sparse
 from jgraph.data.checks import check_ids, finite_floats
 from jgraph.data.dataset import SPLITS
 from jgraph.data.schema import DataSchema
@@ -140,7 +140,8 @@ def _batch_size(of_loader: int | None, schema: DataSchema) -> int | None:
 def _as_dataset(graph: GraphsTuple, level: str, has_categories: bool) -> Dataset:
     """With blank labels. For a model of graphs, a tuple of one graph is a set of one."""
     graph = jax.tree.map(
-        np.asarray, graph._replace(n_node=np.ravel(graph.n_node), n_edge=np.ravel(graph.n_edge))
+        lambda leaf: leaf if sparse.is_sparse(leaf) else np.asarray(leaf),
+        graph._replace(n_node=np.ravel(graph.n_node), n_edge=np.ravel(graph.n_edge)),
     )
     nodes, edges = int(graph.n_node.sum()), int(graph.n_edge.sum())
     if np.shape(graph.senders) != (edges,) or np.shape(graph.receivers) != (edges,):
@@ -153,9 +154,11 @@ def _as_dataset(graph: GraphsTuple, level: str, has_categories: bool) -> Dataset
     ).any():
         raise InputError("`data` has an edge outside its own graph; join graphs with jraph.batch")
 
-    def checked(rows: Any, count: int, item: str) -> np.ndarray | None:
+    def checked(rows: Any, count: int, item: str) -> sparse.Features | None:
         if rows is None:
             return None
+        if item == "node" and sparse.is_sparse(rows) and rows.ndim == 2 and rows.shape[0] == count:
+            return sparse.checked(rows)
         if not isinstance(rows, np.ndarray) or rows.ndim not in (1, 2) or len(rows) != count:
             raise InputError(f"the {item}s of `data` must be None, or an array of {count} rows")
         is_column = rows.ndim == 1 and (item == "node" or level == "graphs")

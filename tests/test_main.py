@@ -191,5 +191,8 @@ def test_a_second_run_compiles_nothing_unless_the_cache_is_switched_off(tmp_path
     first = kept_after("first")
     assert any(name.startswith("jit_update") for name in first)
     assert kept_after("second") == first
+    for name in first:
+        (cache / "compiled" / name).write_bytes(b"damaged")
+    assert all((cache / "compiled" / name).stat().st_size > 99 for name in kept_after("damaged"))
     curves = [pd.read_csv(tmp_path / out / "metrics.csv").loss for out in ("off", "second")]
     assert curves[0].equals(curves[1])

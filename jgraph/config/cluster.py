@@ -15,7 +15,6 @@ from jgraph.distributed import coordination, launchers
 from jgraph.errors import InputError
 
 OWN_SETTINGS = "coordinator", "process_id", "progress", "out", "run", "data", *ROLES
-"""Those in which the processes of one run may differ."""
 """What may differ between processes. The data's content is compared once it is read."""
 
 

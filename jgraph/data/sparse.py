@@ -16,7 +16,7 @@ DENSEST = 1 / 8
 MAX_WIDTH = 2**24
 """A first layer has a row of weights for each feature."""
 _VALUES_AT_ONCE = 2**22
-_MOST_HASHED = 2**34
+_MOST_HASHED = 2**31
 
 
 def is_sparse(features: object) -> bool:
@@ -63,7 +63,7 @@ def dense_blocks(features: Features) -> Iterator[np.ndarray]:
 
 
 def hashed_arrays(features: scipy.sparse.csr_array) -> Iterable[np.ndarray]:
-    """The dense form's rows, so that both forms have one digest, unless that would take minutes."""
+    """The dense form's rows, so that both forms have one digest, unless they take gigabytes."""
     if np.prod(features.shape, dtype=float) <= _MOST_HASHED:
         return dense_blocks(features)
     return features.indptr.astype(np.int64), features.indices.astype(np.int64), features.data

@@ -25,7 +25,11 @@ def transforms_first(order: Order, linear: nnx.Linear, x: Any, graph: Any = None
     """
     if order != "auto":
         return order == "transform_first"
-    if isinstance(x, MaskedRows) and linear.out_features == linear.in_features:
+    if (
+        graph is not None
+        and isinstance(x, MaskedRows)
+        and linear.out_features == linear.in_features
+    ):
         return x.density <= _DENSEST_FIRST and graph.tiling.exact() is graph.tiling
     return linear.out_features < linear.in_features or isinstance(x, SparseRows)
 

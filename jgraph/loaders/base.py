@@ -39,7 +39,7 @@ class Steps(NamedTuple):
     make: jax.tree_util.Partial
     """From a row of `keys` to a batch."""
     keys: np.ndarray
-    count: int
+    length: int
     """How many of the rows are meant."""
 
 

@@ -10,7 +10,7 @@ from flax import nnx
 
 from jgraph.data import Dataset
 from jgraph.data.collate import Graphs, in_batches, runs
-from jgraph.data.transforms import sequences
+from jgraph.data.transforms import sequences, with_dense_features
 from jgraph.data.transforms.paths import Paths
 from jgraph.data.transforms.tokens import Tokens
 from jgraph.errors import InputError, check_positive
@@ -61,7 +61,7 @@ class GraphLoader(Loader):
 
     def setup(self, model: nnx.Module, layout: Layout, seed: int) -> None:
         super().setup(model, layout, seed)
-        self._prepared = dataset = tokenized_for(model, self.dataset)
+        self._prepared = dataset = tokenized_for(model, with_dense_features(self.dataset))
         self._graphs = graphs = Graphs(dataset.graph)
         self._ids = (
             node_ids(dataset) if self._is_by_node else np.arange(len(graphs), dtype=np.int32)
@@ -100,7 +100,7 @@ class GraphLoader(Loader):
         return prefetched(make, self._shuffled(epoch))
 
     def _epoch_on_device(self, epoch: int) -> Iterable[Steps] | None:
-        if not self._may_stay_on_device or type(self).epoch is not GraphLoader.epoch:
+        if not self._may_stay_on_device or self.epoch != GraphLoader.epoch.__get__(self):
             return None
         if self._on_device is None:
             self._on_device = ResidentSet.of(self._prepared)
@@ -201,6 +201,7 @@ def tokenized_for(model: nnx.Module, dataset: Dataset, with_paths: bool = False)
     network = token_model_in(model)
     if network is None or isinstance(dataset.graph.nodes, Tokens):
         return dataset
+    dataset = with_dense_features(dataset)
     tokens = network.prepare(dataset.graph) if with_paths else network.tokenize(dataset.graph)
     if dataset.level == "nodes":
         return sequences.with_tokens(dataset, tokens)

@@ -100,4 +100,4 @@ def _initialiser(signature: Signature, settings: ModelSettings, **options: Any) 
     lowered = jax.jit(make).lower(jax.random.key(0))
     values = sum(leaf.size for leaf in jax.tree.leaves(lowered.out_info))
     is_small = values <= _UNOPTIMISED_VALUES
-    return lowered.compile({"xla_backend_optimization_level": 0} if is_small else None)
+    return lowered.compile({"xla_backend_optimization_level": "0"} if is_small else None)

@@ -1,7 +1,9 @@
 """Compiling once: for each shape of a step's inputs, and for all of a user's runs."""
 
+import contextlib
 import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -31,6 +33,19 @@ def keep_compilations() -> None:
     for name, value in settings.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)
+
+
+def after_cache_error(warning: str) -> str:
+    """JAX never replaces a damaged entry, so if it warns of one, jgraph's own cache is emptied."""
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    is_own = folder and "JAX_COMPILATION_CACHE_DIR" not in os.environ
+    if not (is_own and "persistent compilation cache entry" in warning):
+        return warning
+    with contextlib.suppress(OSError):
+        for path in [*Path(folder).glob("*-cache"), *Path(folder).glob("*-atime")]:
+            path.unlink(missing_ok=True)
+        return f"{warning}. The cache {folder} has been emptied"
+    return f"{warning}. The cache {folder} may be deleted"
 
 
 class Compilations:

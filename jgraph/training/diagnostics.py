@@ -20,6 +20,8 @@ from jgraph.training.objective import Monitor, Row
 _FAST_FALL = 0.05
 """Of the loss, from the last but one tenth of the epochs to the last."""
 _FEWEST_ROWS, _MOST_ROWS = 10, 1000
+_MOST_SPARSE_COLUMNS = 2**13
+"""Of wider sparse features, only so many of the fullest are searched for a leak."""
 _PERFECT_CORRELATION = 0.99999
 
 
@@ -113,6 +115,11 @@ def _columns(
             for first, size in zip(starts(sizes)[rows], sizes[rows], strict=True)
         )
         values = np.stack([nodes.sum(0) / max(len(nodes), 1) for nodes in own])
+    elif not isinstance(features, np.ndarray) and features.shape[1] > _MOST_SPARSE_COLUMNS:
+        sample = features[rows]
+        present, entries = np.unique(sample.indices, return_counts=True)
+        fullest = np.sort(present[np.argsort(-entries, kind="stable")[:_MOST_SPARSE_COLUMNS]])
+        return [f"feature {column} (from 0)" for column in fullest], sample[:, fullest].toarray()
     else:
         values = sparse.dense(features[rows]).astype(np.float32)
     encodings = dataset.encodings or []

@@ -74,15 +74,15 @@ class TrainStep:
 
     def run(self, steps: Steps) -> list[Step]:
         """All of them in one compiled call."""
-        inputs = steps.make, steps.keys, np.int32(steps.count)
+        inputs = steps.make, steps.keys, np.int32(steps.length)
         compiled, sent = self._runs.get((self.train_state.state,), inputs)
         start = time.perf_counter()
         self.train_state.state, *figures = compiled(self.train_state.state, *inputs)
         values, rows = jax.device_get(figures)
-        seconds = (time.perf_counter() - start) / steps.count
+        seconds = (time.perf_counter() - start) / steps.length
         return [
             Step({name: float(values[name][i]) for name in values}, float(rows[i]), seconds, sent)
-            for i in range(steps.count)
+            for i in range(steps.length)
         ]
 
     def _update_in_turn(

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import scipy.sparse
 import jgraph
 from jgraph import InputError
 from jgraph.data import sparse
+from jgraph.errors import TrainingWarning
 from jgraph.tasks import nodes
 from tests.support import save_npz
 
@@ -60,16 +62,21 @@ def test_a_sparse_set_is_saved_and_converted_whole(tmp_path):
 
 def test_features_that_would_never_fit_dense_are_trained_on(tmp_path):
     count, width = 300_000, 2**20
-    entries = np.ones(count), (np.arange(count), np.arange(count) % 3 * 1000)
+    entries = np.ones(count), (np.arange(count), np.arange(count) // 2 % 2 * 1000)
     matrix, split = scipy.sparse.csr_array(entries, (count, width)), np.arange(count) % 2 == 0
-    arrays = {"y": np.arange(count) % 3, "train_mask": split, "val_mask": ~split}
+    arrays = {"y": np.arange(count) // 2 % 2, "train_mask": split, "val_mask": ~split}
     np.savez(data := tmp_path / "wide.npz", edge_index=[[0], [1]], **arrays, **parts(matrix))
     with pytest.raises(InputError, match="more than this machine's memory"):
         jgraph.load(data)
     config = nodes.Config(
         data=str(data), layers=1, epochs=9, lr=0.5, devices=1, out=tmp_path / "run"
     )
-    assert nodes.run(config).val_score > 0.99
+    tracemalloc.start()
+    with pytest.warns(TrainingWarning, match="feature 0 .* alone predicts"):
+        assert nodes.run(config).val_score > 0.99
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**29
 
 
 @pytest.mark.parametrize(
@@ -84,3 +91,9 @@ def test_wrong_sparse_features_are_refused(tmp_path, value, width, message):
     matrix = scipy.sparse.csr_array(([1, value], ([0, 4], [3, 5])), (60, width))
     with pytest.raises(InputError, match=message):
         jgraph.load(save_npz(tmp_path / "graph.npz", x=None, **parts(matrix)), sparse=True)
+
+
+def test_sparse_features_without_their_shape_are_refused(tmp_path):
+    arrays = parts(scipy.sparse.csr_array(X)) | {"x": None, "x_shape": None}
+    with pytest.raises(InputError, match="no x_shape"):
+        jgraph.load(save_npz(tmp_path / "graph.npz", **arrays))

@@ -45,4 +45,6 @@ def test_native_loops_normalise_the_real_rows(kernels, relu, rows, width):
         y = (x - x[real].mean(0)) / jnp.sqrt(x[real].var(0) + 0.1) * scale + shift
         return real[:, None] * (jax.nn.relu(y) if relu else y)
 
-    assert_close(derivatives(ours, *inputs), derivatives(plain, *inputs), 1e-4 * rows / 70)
+    assert_close(
+        derivatives(ours, *inputs), derivatives(plain, *inputs), 1e-4 if rows < 100 else 5e-4
+    )

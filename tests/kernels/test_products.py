@@ -90,13 +90,15 @@ def test_no_kernel_holds_edges_times_width(reduce, kernels):
 
 
 @cpu_only
-def test_the_choice_reaches_cached_functions_and_other_platforms():
+@pytest.mark.parametrize("handler", ["jgraph_product", "jgraph_propagate"])
+def test_the_choice_reaches_cached_functions_and_other_platforms(handler):
     sharded = jgraph.shard(random_graph())
     function = jax.jit(jgraph.aggregate)
+    weights = sharded.put_edges(normal(0, 90)) if handler == "jgraph_product" else None
 
     def calls_native(platform):
-        traced = function.trace(sharded, sharded.nodes)
-        return "jgraph_product" in traced.lower(lowering_platforms=(platform,)).as_text()
+        traced = function.trace(sharded, sharded.nodes, weights)
+        return handler in traced.lower(lowering_platforms=(platform,)).as_text()
 
     assert calls_native("cpu")
     assert not calls_native("tpu")

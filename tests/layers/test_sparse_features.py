@@ -84,7 +84,11 @@ def test_fit_takes_a_sparse_matrix_as_features(tmp_path):
     assert compact.digest() == dense.digest()
     runs = [jgraph.fit(Net, data, epochs=3, progress=False) for data in (dense, compact)]
     assert_close(*(run.history.loss.to_numpy() for run in runs))
-    assert_close(*(jgraph.predict(run).to_numpy() for run in runs))
+    expected = jgraph.predict(runs[0]).to_numpy()
+    assert_close(jgraph.predict(runs[1]).to_numpy(), expected)
+    assert_close(jgraph.predict(runs[1], compact.graph).to_numpy(), expected)
+    batched = jgraph.fit(Net, jgraph.loaders.GraphLoader(compact, 1), epochs=3, progress=False)
+    assert_close(batched.history.loss.to_numpy(), runs[0].history.loss.to_numpy())
 
 
 @pytest.mark.parametrize("name", ["with_unit_rows", "rescaled", "standardised"])

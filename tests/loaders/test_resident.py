@@ -47,7 +47,7 @@ def test_batches_made_on_the_device_give_the_curve_of_those_from_the_host(datase
     traces, hook = [], Watching()
 
     def loss(model, batch):
-        traces.append(batch.graph.num_nodes)
+        traces.extend([batch.graph.num_nodes] * model.dropout.active)
         errors = jnp.square(model(batch.graph)[:, 0] - batch.labels) * batch.mask
         return errors.sum() / batch.mask.sum(), {"ids": batch.ids.sum(), "steps": model.steps[...]}
 
@@ -64,12 +64,11 @@ def test_batches_made_on_the_device_give_the_curve_of_those_from_the_host(datase
 
 
 def test_a_loader_with_an_epoch_of_its_own_is_asked_for_it(dataset):
-    class Unlabelled(GraphLoader):
-        def epoch(self, epoch):
-            return (batch._replace(mask=batch.mask & False) for batch in super().epoch(epoch))
-
+    loader = GraphLoader(dataset, 64)
+    usual = loader.epoch
+    loader.epoch = lambda epoch: (one._replace(mask=one.mask & False) for one in usual(epoch))
     with pytest.raises(jgraph.InputError, match="no rows to train on"):
-        jgraph.fit(Net, Unlabelled(dataset, 64), epochs=1, progress=False)
+        jgraph.fit(Net, loader, epochs=1, progress=False)
 
 
 def test_the_folds_of_a_set_have_the_same_shapes(dataset):

@@ -10,7 +10,7 @@ from jgraph.kernels import plugins, quantiser
 def test_every_kernel_agrees(capsys):
     assert main(["doctor", "--nodes", "100"]) == 0
     report = json.loads(capsys.readouterr().out)
-    count = 10 if jax.default_backend() == "cpu" else 14
+    count = 12 if jax.default_backend() == "cpu" else 16
     assert [line[:2] for line in report["checks"].values()] == ["ok"] * count
     assert f"jax {jax.__version__}" in report["system"]["packages"]
 

@@ -39,9 +39,11 @@ def from_arrays(
     """From arrays under PyG's names. `level` says what a lone graph is wanted as."""
     senders, receivers = edge_ends(archive["edge_index"], "edge_index")
     features, labels = archive.get("x"), archive.get("y")
-    if features is None and isinstance(archive, Archive):
+    if features is None and isinstance(archive, Archive) and "x_indptr" in archive:
+        if "x_shape" not in archive:
+            raise InputError("it has x_indptr, but no x_shape with the nodes and the width")
         features = archive.matrix("x_")
-        nodes = nodes if features is None else features.shape[0]
+        nodes = features.shape[0]
     kind = str(archive["y_kind"].flat[0]) if "y_kind" in archive else None
     check_option("y_kind", kind, (None, *get_args(Target)))
     known: dict[str, Any] = {"class_names": _strings(archive.get("class_names")), "target": kind}
