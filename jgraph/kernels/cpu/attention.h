@@ -8,7 +8,11 @@
 
 namespace jgraph::JGRAPH_ISA {
 
-constexpr int kRun = 32;
+constexpr int kRun = 32, kUnrolled = kLanes == 16 ? 4 : 8;
+
+// A loop that is unrolled for each width is compiled once. Inlined into every pass, it would take
+// minutes to build.
+#define JGRAPH_ONCE __attribute__((noinline, flatten))
 
 // Up to kRun entries of one row, for up to kLanes heads. The last may be the row's own loop.
 struct Run {
@@ -52,22 +56,21 @@ struct Run {
   template <typename T>
   __attribute__((always_inline)) void PrefetchRow(int64_t index, const T* table,
                                                   int64_t width) const {
-    const T* from = table + (index * a.heads + first_head) * width;
+    const T* from = At(table, index, width);
     JGRAPH_ISA::Prefetch(from, heads * width);
     __builtin_prefetch(from + heads * width - 1);
   }
 
-  // Each head's dot product of two rows, written to the lanes of `to`.
+  // Each head's dot product of two rows, written to the lanes of `to`. `vectors` hold a head, and
+  // the last has `tail` lanes.
   template <typename Own, typename Other>
-  void Dots(Floats& to, const Own* own, int64_t own_row, const Other* other, int64_t other_row,
-            int64_t width) const {
-    own += (own_row * a.heads + first_head) * width;
-    other += (other_row * a.heads + first_head) * width;
-    const int64_t whole = (width - 1) / kLanes * kLanes;
+  void Dot(Floats& to, const Own* own, const Other* other, int64_t width, int vectors,
+           int tail) const {
+    const int64_t whole = (vectors - 1) * kLanes;
     const auto terms = [&](int head) {
       const Own* x = own + head * width;
       const Other* y = other + head * width;
-      Floats sum = Get(x + whole, width - whole) * Get(y + whole, width - whole);
+      Floats sum = Get(x + whole, tail) * Get(y + whole, tail);
       for (int64_t j = 0; j < whole; j += kLanes) sum += Load(x + j) * Load(y + j);
       return sum;
     };
@@ -78,13 +81,35 @@ struct Run {
     for (; head < heads; ++head) lanes[head] = Total(terms(head));
   }
 
-  // The raw score of entry i: q·k, or q + k. `own` and `other` hold the queries and the keys.
-  void Raw(Floats& to, int i, const float* own, const float* other) const {
-    if (a.additive) to = Heads(own, row) + Heads(other, Column(i));
-    else Dots(to, own, row, other, Column(i), a.key_width);
+  // The same, of this row of `own` with each entry's of `other`. Short heads are unrolled.
+  template <typename Own, typename Other>
+  JGRAPH_ONCE void Dots(Floats* to, const Own* own, const Other* other, int64_t width) const {
+    const auto each = [&](int64_t width, int vectors, int tail) {
+      for (int i = 0; i < count; ++i) {
+        Prefetch(i, other, width);
+        Dot(to[i], At(own, row, width), At(other, Column(i), width), width, vectors, tail);
+      }
+    };
+    if (width % kLanes || width > kUnrolled * kLanes)
+      return each(width, (width - 1) / kLanes + 1, (width - 1) % kLanes + 1);
+    WithVectors<kUnrolled>(width, [&](auto n) { each(n.value * kLanes, n.value, kLanes); });
   }
-  void Raw(Floats& to, int i, const BFloat16* own, const BFloat16* other) const {
-    Dots(to, own, row, other, Column(i), a.key_width);
+
+  template <typename T>
+  const T* At(const T* table, int64_t index, int64_t width) const {
+    return table + (index * a.heads + first_head) * width;
+  }
+
+  // The entries' raw scores: q·k, or q + k. `own` and `other` hold the queries and the keys.
+  void Raws(Floats* to, const float* own, const float* other) const {
+    if (!a.additive) return Dots(to, own, other, a.key_width);
+    for (int i = 0; i < count; ++i) {
+      Prefetch(i, other, 1);
+      to[i] = Heads(own, row) + Heads(other, Column(i));
+    }
+  }
+  void Raws(Floats* to, const BFloat16* own, const BFloat16* other) const {
+    Dots(to, own, other, a.key_width);
   }
 
   // The score of entry i, and in `slope` its derivative by the raw one.
@@ -99,11 +124,34 @@ struct Run {
   // out[row] = (carried * out[row] + the entries' rows of `table`, weighted) * scale, by head.
   // In a row's first run, out[row] is not read.
   template <typename T>
-  void Accumulate(float* out, const Floats* weights, const T* table, int64_t width,
-                  Floats carried = Splat(1), Floats scale = Splat(1)) const {
+  JGRAPH_ONCE void Accumulate(float* out, const Floats* weights, const T* table, int64_t width,
+                              bool prefetches, Floats carried = Splat(1),
+                              Floats scale = Splat(1)) const {
     constexpr int kVectors = 4;
     const int64_t stride = a.heads * width, columns = heads * width;
     const bool fresh = start == Begin(a.rows, row);
+    if (width % kLanes == 0 && columns <= kUnrolled * kLanes) {  // Each vector lies in one head.
+      return WithVectors<kUnrolled>(columns, [&](auto vectors) {
+        float* to = out + row * stride + first_head * width;
+        Floats sums[vectors.value];
+        int head[vectors.value];
+#pragma GCC unroll 8
+        for (int v = 0, own = 0; v < vectors.value; ++v, own += v * kLanes == (own + 1) * width) {
+          head[v] = own;
+          sums[v] = fresh ? Floats{} : carried[own] * Load(to + v * kLanes);
+        }
+        for (int i = 0; i < count; ++i) {
+          if (prefetches) Prefetch(i, table, width);
+          const T* values = At(table, Column(i), width);
+          const float* by_head = reinterpret_cast<const float*>(weights + i);
+#pragma GCC unroll 8
+          for (int v = 0; v < vectors.value; ++v)
+            sums[v] += by_head[head[v]] * Load(values + v * kLanes);
+        }
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors.value; ++v) Store(to + v * kLanes, sums[v] * scale[head[v]]);
+      });
+    }
     for (int64_t j = 0; j < columns; j += kVectors * kLanes) {
       float* to = out + row * stride + first_head * width + j;
       const T* from = table + first_head * width + j;
@@ -121,6 +169,7 @@ struct Run {
         if (!fresh) sums[v] = Pick(carried, head[v]) * Load(to + v * kLanes, lanes);
       });
       for (int i = 0; i < count; ++i) {
+        if (prefetches && !j) Prefetch(i, table, width);
         const T* values = from + Column(i) * stride;
         each([&](int v, int lanes) {
           sums[v] += Pick(weights[i], head[v]) * Get(values + v * kLanes, lanes);
@@ -159,19 +208,12 @@ __attribute__((flatten)) void Forward(const Attention a, int64_t first, int64_t 
         run.PrefetchOwn(queries, a.key_width);
         run.PrefetchOwn(a.means, a.value_width);
         const Floats earlier_peak = peak;
-        const auto score = [&](int i) {
+        run.Raws(weights, queries, keys);
+        for (int i = 0; i < run.count; ++i) {
           Floats slope;
           weights[i] = run.Score(i, weights[i], slope);
           peak = Larger(weights[i], peak);
-        };
-        for (int i = 0; i < run.count; ++i) {
-          run.Prefetch(i, keys, a.key_width);
-          run.Prefetch(i, values, a.value_width);
-          run.Raw(weights[i], i, queries, keys);
-          if (a.additive) score(i);
         }
-        // Dot products are written lane by lane, and reading them at once would stall.
-        for (int i = 0; !a.additive && i < run.count; ++i) score(i);
         // The online softmax: when the peak rises, what has been summed so far shrinks.
         const Floats carried = total *= Exp(earlier_peak - peak);
         for (int i = 0; i < run.count; ++i) {
@@ -179,7 +221,7 @@ __attribute__((flatten)) void Forward(const Attention a, int64_t first, int64_t 
           total += weight;
           weights[i] = weight * run.Keep(i);
         }
-        run.Accumulate(a.means, weights, values, a.value_width, carried, Inverse(total));
+        run.Accumulate(a.means, weights, values, a.value_width, true, carried, Inverse(total));
         run.SetHeads(a.peaks, row, peak);
         run.SetHeads(a.totals, row, total);
       });
@@ -208,14 +250,11 @@ __attribute__((flatten)) void Backward(const Attention a, int64_t first, int64_t
         run.PrefetchOwn(own_values, a.value_width);
         run.PrefetchOwn(kBySender ? a.other_gradient : a.means, a.value_width);
         Floats peak = {}, inverse = {}, shift = {};
-        if (!kBySender) run.Dots(shift, a.by_means, row, a.means, row, a.value_width);
-        for (int i = 0; i < run.count; ++i) {
-          run.Prefetch(i, other_keys, a.key_width);
-          run.Prefetch(i, other_values, a.value_width);
-          if (kBySender) run.Prefetch(i, a.notes, 3);
-          run.Raw(raws[i], i, own_keys, other_keys);
-          run.Dots(dots[i], own_values, row, other_values, run.Column(i), a.value_width);
-        }
+        if (const int64_t width = a.value_width; !kBySender)
+          run.Dot(shift, run.At(a.by_means, row, width), run.At(a.means, row, width), width,
+                  (width - 1) / kLanes + 1, (width - 1) % kLanes + 1);
+        run.Raws(raws, own_keys, other_keys);
+        run.Dots(dots, own_values, other_values, a.value_width);
         if (!kBySender) {
           peak = run.Heads(a.peaks, row);
           inverse = Inverse(run.Heads(a.totals, row));
@@ -226,6 +265,7 @@ __attribute__((flatten)) void Backward(const Attention a, int64_t first, int64_t
         }
         for (int i = 0; i < run.count; ++i) {
           if (kBySender) {
+            run.Prefetch(i, a.notes, 3);
             peak = run.Heads(a.notes, 3 * run.Column(i));
             inverse = run.Heads(a.notes, 3 * run.Column(i) + 1);
             shift = run.Heads(a.notes, 3 * run.Column(i) + 2);
@@ -243,8 +283,8 @@ __attribute__((flatten)) void Backward(const Attention a, int64_t first, int64_t
           }
         }
         if (a.additive) run.SetHeads(a.own_gradient, row, by_own);
-        else run.Accumulate(a.own_gradient, raws, other_keys, a.key_width);
-        if (kBySender) run.Accumulate(a.other_gradient, dots, other_values, a.value_width);
+        else run.Accumulate(a.own_gradient, raws, other_keys, a.key_width, false);
+        if (kBySender) run.Accumulate(a.other_gradient, dots, other_values, a.value_width, false);
       });
     }
   }

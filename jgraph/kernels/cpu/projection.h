@@ -162,18 +162,9 @@ inline int64_t Steps(const Projection& p) {
   return p.bits ? terms * (RoundUp(p.y.width, kPanel) / kPanel) : terms * p.y.width / (12 * kLanes);
 }
 
-// Calls body with a constant: how many vectors hold so many columns of a panel.
-template <int kVectors = kPanelVectors, typename Body>
-inline void WithVectors(int64_t columns, Body body) {
-  if constexpr (kVectors > 1) {
-    if (columns <= (kVectors - 1) * kLanes) return WithVectors<kVectors - 1>(columns, body);
-  }
-  body(Constant<kVectors>{});
-}
-
 // out += left · right, over only the terms whose bits are set in each row's word.
 inline void MultiplyMasked(const Matrices& given, const uint64_t* words, Ahead& ahead) {
-  WithVectors(given.width, [m = given, words, &ahead](auto vectors) {
+  WithVectors<kPanelVectors>(given.width, [m = given, words, &ahead](auto vectors) {
     constexpr int kVectors = vectors.value;
     for (int64_t row = 0; row < m.rows; ++row) {
       ahead();
@@ -294,7 +285,8 @@ inline void MaskedInputGradient(const Projection& p, int64_t first, int64_t last
       kept.Words(p, term, words);
       float* end = partials.data;
       for (int64_t column = 0; column < p.y.width; column += kPanel) {
-        WithVectors(p.y.width - column, [&, panel = weights.At(term, column)](auto vectors) {
+        const auto panel = weights.At(term, column);
+        WithVectors<kPanelVectors>(p.y.width - column, [&, panel](auto vectors) {
           constexpr int kVectors = vectors.value;
           float* partial = partials.data;
           for (int i = 0, count = kept.count; i < count; ++i) {

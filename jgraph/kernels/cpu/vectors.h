@@ -156,6 +156,15 @@ inline void OverColumns(int64_t width, Body body) {
   if (column < width) body(column, int(width - column));
 }
 
+// Calls body with a constant: how many vectors hold so many columns, or at most kVectors.
+template <int kVectors, typename Body>
+inline void WithVectors(int64_t columns, Body body) {
+  if constexpr (kVectors > 1) {
+    if (columns <= (kVectors - 1) * kLanes) return WithVectors<kVectors - 1>(columns, body);
+  }
+  body(Constant<kVectors>{});
+}
+
 // For rows much shorter than a vector. A masked access waits for every cache line that the whole
 // vector spans, so the usual head counts get an access of their own size.
 inline Floats LoadShort(const float* from, int count) {
@@ -163,6 +172,9 @@ inline Floats LoadShort(const float* from, int count) {
   if (count == 1) return _mm512_zextps128_ps512(_mm_load_ss(from));
   if (count == 4) return _mm512_zextps128_ps512(_mm_loadu_ps(from));
   if (count == 8) return _mm512_insertf32x8(Floats{}, _mm256_loadu_ps(from), 0);
+#elif defined(__AVX2__)
+  if (count == 1) return _mm256_zextps128_ps256(_mm_load_ss(from));
+  if (count == 4) return _mm256_zextps128_ps256(_mm_loadu_ps(from));
 #endif
   return Load(from, count);
 }
