@@ -90,9 +90,12 @@ struct Run {
         Dot(to[i], At(own, row, width), At(other, Column(i), width), width, vectors, tail);
       }
     };
-    if (width % kLanes || width > kUnrolled * kLanes)
-      return each(width, (width - 1) / kLanes + 1, (width - 1) % kLanes + 1);
-    WithVectors<kUnrolled>(width, [&](auto n) { each(n.value * kLanes, n.value, kLanes); });
+    const int tail = (width - 1) % kLanes + 1;
+    if (width > kUnrolled * kLanes) return each(width, (width - 1) / kLanes + 1, tail);
+    WithVectors<kUnrolled>(width, [&](auto n) {
+      if (tail == kLanes) each(n.value * kLanes, n.value, kLanes);
+      else each((n.value - 1) * kLanes + tail, n.value, tail);
+    });
   }
 
   template <typename T>
@@ -130,26 +133,32 @@ struct Run {
     constexpr int kVectors = 4;
     const int64_t stride = a.heads * width, columns = heads * width;
     const bool fresh = start == Begin(a.rows, row);
-    if (width % kLanes == 0 && columns <= kUnrolled * kLanes) {  // Each vector lies in one head.
+    const auto unrolled = [&](auto vectors, int tail) {  // Each vector lies in one head.
+      const auto lanes = [&](int v) { return v + 1 < vectors.value ? kLanes : tail; };
+      float* to = out + row * stride + first_head * width;
+      Floats sums[vectors.value];
+      int head[vectors.value];
+#pragma GCC unroll 8
+      for (int v = 0, own = 0; v < vectors.value; ++v, own += v * kLanes == (own + 1) * width) {
+        head[v] = own;
+        sums[v] = fresh ? Floats{} : carried[own] * Load(to + v * kLanes, lanes(v));
+      }
+      for (int i = 0; i < count; ++i) {
+        if (prefetches) Prefetch(i, table, width);
+        const T* values = At(table, Column(i), width);
+        const float* by_head = reinterpret_cast<const float*>(weights + i);
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors.value; ++v)
+          sums[v] += by_head[head[v]] * Get(values + v * kLanes, lanes(v));
+      }
+#pragma GCC unroll 8
+      for (int v = 0; v < vectors.value; ++v)
+        Store(to + v * kLanes, sums[v] * scale[head[v]], lanes(v));
+    };
+    if ((heads == 1 || width % kLanes == 0) && columns <= kUnrolled * kLanes) {
       return WithVectors<kUnrolled>(columns, [&](auto vectors) {
-        float* to = out + row * stride + first_head * width;
-        Floats sums[vectors.value];
-        int head[vectors.value];
-#pragma GCC unroll 8
-        for (int v = 0, own = 0; v < vectors.value; ++v, own += v * kLanes == (own + 1) * width) {
-          head[v] = own;
-          sums[v] = fresh ? Floats{} : carried[own] * Load(to + v * kLanes);
-        }
-        for (int i = 0; i < count; ++i) {
-          if (prefetches) Prefetch(i, table, width);
-          const T* values = At(table, Column(i), width);
-          const float* by_head = reinterpret_cast<const float*>(weights + i);
-#pragma GCC unroll 8
-          for (int v = 0; v < vectors.value; ++v)
-            sums[v] += by_head[head[v]] * Load(values + v * kLanes);
-        }
-#pragma GCC unroll 8
-        for (int v = 0; v < vectors.value; ++v) Store(to + v * kLanes, sums[v] * scale[head[v]]);
+        if (columns % kLanes) unrolled(vectors, columns % kLanes);
+        else unrolled(vectors, kLanes);
       });
     }
     for (int64_t j = 0; j < columns; j += kVectors * kLanes) {
