@@ -74,8 +74,9 @@ def _group_norm(width: int, rngs: nnx.Rngs) -> nnx.GroupNorm:
 def convolve(x: Pixels, kernel: Array, stride: int) -> Pixels:
     """Padded with zeros, by half the kernel on each side."""
     same = partial(_plain, stride=stride, padding=(len(kernel) // 2,) * 2)
-    on_cpu = partial(patches.convolve, stride) if patches.is_available(x, kernel) else same
-    return jax.lax.platform_dependent(x, kernel, cpu=sequential_vmap(on_cpu), default=same)
+    is_native = patches.is_available(x, kernel)
+    on_cpu = partial(patches.convolve, stride) if is_native else sequential_vmap(same)
+    return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=same)
 
 
 def _backward(stride: int, saved: tuple[Pixels, Array], slope: Pixels) -> tuple[Pixels, Array]:
@@ -101,8 +102,10 @@ def _backward(stride: int, saved: tuple[Pixels, Array], slope: Pixels) -> tuple[
         )
         return by_x, jnp.moveaxis(jax.lax.optimization_barrier(by_kernel), 0, 2)
 
-    on_cpu = partial(patches.gradients, stride) if patches.is_available(*saved) else in_order
-    return jax.lax.platform_dependent(*saved, slope, cpu=sequential_vmap(on_cpu), default=by_jax)
+    # Native calls take a batch in turn by themselves. `sequential_vmap` fails on their constants.
+    is_native = patches.is_available(*saved)
+    on_cpu = partial(patches.gradients, stride) if is_native else sequential_vmap(in_order)
+    return jax.lax.platform_dependent(*saved, slope, cpu=on_cpu, default=by_jax)
 
 
 convolve.defvjp(lambda x, kernel, stride: (convolve(x, kernel, stride), (x, kernel)), _backward)

@@ -44,6 +44,18 @@ def test_native_loops_convolve_with_the_gradients_of_jax(stride, size, shape, ke
     assert_close(with_gradients(convolve), with_gradients(reference))
 
 
+def test_a_convolutions_gradient_under_a_batched_condition(kernels):
+    """As in a federated round with `--loop vmap`, whose clients skip steps."""
+    x, kernel = normal(0, 2, 3, 6, 6, 4), normal(1, 3, 3, 4, 4)
+
+    def step(x, is_taken):
+        gradient = jax.grad(lambda kernel: jax.numpy.sin(convolve(x, kernel, 1)).sum())
+        return jax.lax.cond(is_taken, gradient, lambda kernel: kernel, kernel)
+
+    found = jax.jit(jax.vmap(step))(x, np.array([True, False]))
+    assert_close(found, np.stack([step(x[0], True), kernel]), 1e-4)
+
+
 def test_deep_members_have_gradients_side_by_side():
     members = Stacked([ResNet("wideresnet", 16, 16, 2, rngs=nnx.Rngs(seed)) for seed in (0, 1)])
 
