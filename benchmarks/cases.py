@@ -24,6 +24,9 @@ REAL = {
 }
 """Their places in the folder of real data."""
 
+TYPED_SIZES = 3, 64, 8
+"""The layers, their width and HGT's heads on DBLP, as HGB has them for HGT."""
+
 Prepared = tuple[Callable[[], float], Callable[[], dict[str, float]]]
 """A step, which gives its loss; and any other figures, which are asked for after the last."""
 

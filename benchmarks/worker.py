@@ -40,10 +40,14 @@ def main(module: str, case: str, data: str, *variants: str) -> None:
         print(json.dumps(figures), flush=True)
 
 
-def _figures(seconds: list[float]) -> dict[str, Any]:
-    # Unlike getrusage, this peak does not start from the parent's.
+def peak_mib() -> float:
+    """The most resident memory so far. Unlike getrusage's, it does not start from the parent's."""
     (peak_kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return {"seconds": statistics.median(seconds), "peak": int(peak_kib) / 1024}
+    return int(peak_kib) / 1024
+
+
+def _figures(seconds: list[float]) -> dict[str, Any]:
+    return {"seconds": statistics.median(seconds), "peak": peak_mib()}
 
 
 if __name__ == "__main__":

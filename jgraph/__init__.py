@@ -14,7 +14,7 @@ with _collector_paused():
         sharding,
         text,
     )
-    from jgraph.data import Dataset, load
+    from jgraph.data import Dataset, HeteroGraph, load
     from jgraph.errors import InputError
     from jgraph.graph import Graph
     from jgraph.layers import BatchNorm
@@ -25,6 +25,7 @@ with _collector_paused():
     from jgraph.ops.edges import gather, scatter
     from jgraph.ops.pool import pool
     from jgraph.prediction import predict
+    from jgraph.sharding.hetero import ShardedHeteroGraph
     from jgraph.sharding.lossy.step import lossy
     from jgraph.sharding.shard import shard
     from jgraph.sparse_rows import SparseRows
@@ -37,10 +38,12 @@ __all__ = [
     "BatchNorm",
     "Dataset",
     "Graph",
+    "HeteroGraph",
     "Hook",
     "InputError",
     "LossyHalos",
     "Run",
+    "ShardedHeteroGraph",
     "SparseRows",
     "aggregate",
     "attend",

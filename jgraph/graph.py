@@ -144,6 +144,14 @@ class Graph:
     """The length of the GraphsTuple's edge arrays."""
     hops_to_loss: Int[Array, "rows"] | None = None
     """In training, if known: no row that the loss reads is fewer edges downstream than this."""
+    source: "Graph | None" = None
+    """In a bipartite graph, the senders' rows, with their `nodes` and `out_degree`. The graph's own
+    rows are then the receivers."""
+
+    @property
+    def source_rows(self) -> "Graph":
+        """The graph whose rows are the senders: `source`, or else this one."""
+        return self if self.source is None else self.source
 
     @property
     def node_mask(self) -> Bool[Array, "rows"]:
@@ -208,9 +216,8 @@ class Graph:
         shardings = dict.fromkeys([*BY_NODE, "hops_to_loss"], self.tiling.node_sharding)
         shardings |= dict.fromkeys(["edges", "edge_ids", "tiling"], self.tiling.edge_sharding)
         shardings |= dict.fromkeys(["globals", "graph_mask"])
-        return self.replace(
-            **{name: change(getattr(self, name), shardings[name]) for name in shardings}
-        )
+        changed = {name: change(getattr(self, name), shardings[name]) for name in shardings}
+        return self.replace(**changed, source=self.source and self.source._by_sharding(change))
 
     def __iter__(self) -> NoReturn:
         raise TypeError(
@@ -219,7 +226,10 @@ class Graph:
         )
 
     def __repr__(self) -> str:
-        return f"Graph({self.num_nodes} nodes, {self.num_edges} edges, on {self.tiling.name})"
+        sources = "" if self.source is None else f"{self.source.num_nodes} to "
+        return (
+            f"Graph({sources}{self.num_nodes} nodes, {self.num_edges} edges, on {self.tiling.name})"
+        )
 
 
 def as_pytree(kernel: Kernel) -> Kernel:
@@ -247,6 +257,26 @@ def check_rows(graph: Graph, values: PyTree, item: Item, name: str, advice: str 
 
 def _devices(array: Any) -> set[Any]:
     return array.devices() if isinstance(array, jax.Array) and not is_traced(array) else set()
+
+
+def check_loops(graph: Graph, self_loops: bool) -> None:
+    if self_loops and graph.source is not None:
+        raise InputError("a bipartite graph has no self-loops: its two ends are different nodes")
+
+
+def senders_of(graph: Any) -> Any:
+    """`source_rows`, of a bare GraphsTuple too."""
+    return graph.source_rows if isinstance(graph, Graph) else graph
+
+
+def by_end(graph: Any, x: Any) -> tuple[Any, Any]:
+    """A layer's `x` or `(x_src, x_dst)`, as the senders' rows and the receivers'."""
+    if type(x) is tuple:
+        sent, own = x
+        return sent, own
+    if getattr(graph, "source", None) is not None:
+        raise InputError(f"{graph} is bipartite, so give the layer (x_src, x_dst)")
+    return x, x
 
 
 def check_whole(graph: Graph, operation: str) -> None:

@@ -103,6 +103,9 @@ def InteractionNetwork(
 ) -> Callable[[Either], Either]:
     """`jraph.InteractionNetwork`: a `GraphNetwork` without globals.
 
+    On a bipartite graph, such as a typed graph's relation, the senders' nodes are those of
+    `graph.source`, and only the edges and the receivers are updated.
+
     Args:
         update_edge_fn: (edges, senders' nodes, receivers' nodes) -> edges.
         update_node_fn: (nodes, received edges) -> nodes, or (nodes, sent, received) -> nodes.
@@ -149,6 +152,7 @@ def GraphMapFeatures(
 def _on_either(apply: Callable[[Graph], Graph], given: Any) -> Any:
     graph = as_graph(given)
     check_rows(graph, graph.nodes, "nodes", "graph.nodes")
+    check_rows(graph.source_rows, graph.source_rows.nodes, "nodes", "graph.source.nodes")
     check_rows(graph, graph.edges, "edges", "graph.edges")
     for leaf in jax.tree.leaves(graph.globals):
         if jnp.shape(leaf)[:1] != graph.graph_mask.shape:
@@ -187,17 +191,15 @@ def _edge_update(update: Function | None, edge_chunk: int | None) -> Callable[[G
 
         receivers = graph.nodes, graph.graph_ids
         return graph.replace(
-            edges=in_chunks(graph, with_globals, graph.nodes, receivers, edge_chunk)
+            edges=in_chunks(graph, with_globals, graph.source_rows.nodes, receivers, edge_chunk)
         )
 
     return apply
 
 
 def _edge_inputs(graph: Graph) -> tuple[PyTree, ...]:
-    senders, receivers = (
-        jax.tree.map(partial(gather, graph, end=end), graph.nodes)
-        for end in ("senders", "receivers")
-    )
+    senders = jax.tree.map(partial(gather, graph), graph.source_rows.nodes)
+    receivers = jax.tree.map(partial(gather, graph, end="receivers"), graph.nodes)
     return graph.edges, senders, receivers, _spread(graph.globals, _edge_graphs(graph))
 
 
@@ -210,6 +212,12 @@ def _spread(globals_: PyTree, graph_ids: Array) -> PyTree:
 
 
 def _at_nodes(graph: Graph, end: Any, reduce: Any) -> PyTree:
+    if end == "senders" and graph.source is not None:
+        raise InputError(
+            "the receivers of a bipartite graph send nothing: take an InteractionNetwork, "
+            "without include_sent_messages_in_node_update"
+        )
+
     def one(values: Array) -> Array:
         rows = scatter(graph, values, end, reduce)
         # jraph's maximum of no edges is -inf, and ours 0.

@@ -12,7 +12,7 @@ from jraph import GraphsTuple
 
 from jgraph.config.cluster import join_processes
 from jgraph.config.fields import naming_arguments
-from jgraph.data import Dataset, sparse
+from jgraph.data import Dataset, HeteroDataset, HeteroGraph, sparse
 from jgraph.data.checks import check_ids, finite_floats
 from jgraph.data.dataset import SPLITS
 from jgraph.data.schema import DataSchema
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 @naming_arguments()
 def predict(
     run: Run | str | os.PathLike[str],
-    data: Dataset | GraphsTuple | str | os.PathLike[str] | None = None,
+    data: Dataset | GraphsTuple | HeteroGraph | str | os.PathLike[str] | None = None,
     *,
     out: str | os.PathLike[str] | None = None,
     model: nnx.Module | None = None,
@@ -45,8 +45,8 @@ def predict(
 
     Args:
         run: what `fit` returned, or the folder of a run of `fit` or of any task.
-        data: a `Dataset`, a `GraphsTuple` of one graph or several, or what `load` takes. By default
-            the training data, which the folder of a run of `fit` does not know.
+        data: a `Dataset`, a `GraphsTuple` of one graph or several, a `HeteroGraph`, or what `load`
+            takes. By default the training data, which the folder of a run of `fit` does not know.
         out: a file to write them to as well.
         model: for the folder of a run of `fit`, a model that is built as the trained one was. A
             copy of it is given the stored parameters.
@@ -64,9 +64,9 @@ def predict(
     if layout is not None and "devices" in settings:
         raise InputError("`devices` cannot go with a `layout` that has its own mesh")
     is_path = data is None or isinstance(data, str | os.PathLike)
-    if not (is_path or isinstance(data, Dataset | GraphsTuple)):
+    if not (is_path or isinstance(data, Dataset | GraphsTuple | HeteroGraph)):
         raise TypeError(
-            f"`data` takes a Dataset, a GraphsTuple or a path, not {type(data).__name__}"
+            f"`data` takes a Dataset, a GraphsTuple, a HeteroGraph or a path, not {type(data).__name__}"
         )
     path = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
     folder = Path() if isinstance(run, Run) else Path(run)
@@ -96,6 +96,11 @@ def predict(
         layout = own_layout  # A user's model need not be one that can be sharded.
     if isinstance(data, GraphsTuple):
         data = _as_dataset(data, inference.level, "integer" in inference.schema.features)
+    elif isinstance(data, HeteroGraph):
+        node_type = next(iter(data.nodes))
+        labels = np.zeros(data.num_nodes(node_type), np.int32)
+        splits = dict.fromkeys(SPLITS, labels > 0)
+        data = HeteroDataset("the HeteroGraph", data, labels, splits, node_type=node_type)
     table = task.table(
         config, inference, trained, data if isinstance(data, Dataset) else None, layout
     )

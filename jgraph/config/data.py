@@ -7,7 +7,7 @@ from typing import Literal
 from jgraph.config.fields import option
 from jgraph.data.dataset import Target
 from jgraph.data.io.tabular.options import TableOptions
-from jgraph.errors import InputError
+from jgraph.errors import InputError, check_option
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +70,9 @@ class NodeDataSettings(InputSettings, SourceSettings):
     """Take each linked pair once in both directions."""
     add_self_loops: bool = False
     """Give each node exactly one loop in the data, so that graphsage and gin count it too."""
+    edge_inputs: Literal["auto", "none"] | None = None
+    """gat, gine, gps, gt: auto reads the edges' features, if they have any, and not their weights.
+    gine and gps do so by default."""
 
     @property
     def hides_scored_nodes(self) -> bool:
@@ -77,6 +80,7 @@ class NodeDataSettings(InputSettings, SourceSettings):
 
     def check_data_settings(self) -> None:
         super().check_data_settings()
+        check_option("--edge-inputs", self.edge_inputs, (None, "auto", "none"))
         if self.hides_scored_nodes and self.node_inputs == "embeddings":
             cause = "--inductive" if self.inductive else "--seq-len"
             raise InputError(

@@ -12,9 +12,24 @@ from jgraph.layers.self_attention import Attention
 from jgraph.models.stack import Activation, Norm
 
 ModelName = Literal[
-    "gcn", "graphsage", "gat", "gin", "gine", "appnp", "dagnn", "jknet", "graphormer", "gt", "gps"
+    "gcn",
+    "graphsage",
+    "gat",
+    "gin",
+    "gine",
+    "appnp",
+    "dagnn",
+    "jknet",
+    "graphormer",
+    "gt",
+    "gps",
+    "rgcn",
+    "hgt",
+    "simple-hgn",
+    "sehgnn",
 ]
 MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}
+MODELS["simple-hgn"] = MODELS.pop("simplehgn")
 
 
 def takes(model: str, argument: str) -> bool:
@@ -27,7 +42,10 @@ def taking(argument: str) -> tuple[str, ...]:
 
 
 TRANSFORMERS = taking("attention")
-MESSAGE_PASSING = tuple(model for model in get_args(ModelName) if not takes(model, "level"))
+TYPED = taking("metadata")
+"""Those for typed graphs, which take no others."""
+UNTYPED = taking("in_width")
+MESSAGE_PASSING = tuple(model for model in UNTYPED if not takes(model, "level"))
 """The plain networks, which take real features and give a row for each node."""
 POOLING = *MESSAGE_PASSING, *taking("pool")
 """Those that --pool applies to."""
@@ -43,7 +61,7 @@ class ModelSettings:
     """Model"""
 
     model: ModelName = "gcn"
-    """The network."""
+    """The network. rgcn, hgt, simple-hgn and sehgnn are for typed graphs."""
     hidden: int = option(64, minimum=1)
     """The width of the hidden layers."""
     layers: int = option(2, minimum=1, model=taking("layers"))
@@ -62,7 +80,8 @@ class ModelSettings:
     sender_degree: SenderDegree = option("out", model=taking("sender_degree"))
     """gcn: the sender's degree that scales a message. PyG uses in."""
     heads: int | None = option(None, minimum=1, model=taking("heads"))
-    """The attention heads, which share --hidden; by default 1 for gat and 8 for transformers."""
+    """The attention heads, which share --hidden; by default 1 for gat, 4 for hgt and simple-hgn,
+    and 8 for transformers."""
     average_heads: bool = option(False, model=taking("average_heads"))
     """gat: make each head --hidden wide, and average them."""
     activation: Activation = option("relu", model=taking("activation"))
@@ -70,7 +89,7 @@ class ModelSettings:
     input_dropout: bool = option(True, model=taking("input_dropout"))
     """gat: whether --dropout applies to the attention layers' inputs, or only to dense layers'."""
     attention_dropout: float = option(0.0, minimum=0, below=1, model=taking("attention_dropout"))
-    """gat, and dense attention: the share of attention weights that is dropped."""
+    """gat, simple-hgn and dense attention: the share of attention weights that is dropped."""
     embedding_dropout: float = option(0.0, minimum=0, below=1, model=taking("embedding_dropout"))
     """graphormer, gt: the share of the encoded inputs that is dropped."""
     ffn_width: int | None = option(None, minimum=1, model=taking("ffn_width"))
@@ -85,6 +104,8 @@ class ModelSettings:
     """graphormer, gt: compute layers again for the gradient; by default if that spares 5 GB."""
     hops: int = option(12, minimum=1, model=taking("hops"))
     """appnp, dagnn: how many times to propagate."""
+    bases: int | None = option(None, minimum=1, model=taking("bases"))
+    """rgcn: mix all relations' weights from so many; by default 16 beyond 64 relations."""
     order: Order = option("auto", model=taking("order"))
     """Whether a layer aggregates before or after its weights. auto sends the narrower rows."""
     dtype: Literal["float32", "bfloat16"] = "float32"

@@ -38,6 +38,8 @@ class Arrays(NamedTuple):
     encodings: list[dict[str, Any]] | None = None
     notes: Sequence[str] = ()
     metric: str | None = None
+    edge_features: np.ndarray | None = None
+    """They take the place of the `weights`."""
 
 
 def assemble(
@@ -59,8 +61,8 @@ def assemble(
     check_size(nodes, edges)
     check_ids(arrays.senders, arrays.receivers, nodes)
     graph = GraphsTuple(
-        nodes=_features(features, keeps_sparse),
-        edges=None if arrays.weights is None else _weights(arrays.weights, edges),
+        nodes=checked_features(features, keeps_sparse),
+        edges=_by_edge(arrays, edges),
         senders=arrays.senders.astype(np.int32, copy=False),
         receivers=arrays.receivers.astype(np.int32, copy=False),
         globals=None,
@@ -89,7 +91,7 @@ def assemble(
     )
 
 
-def _features(features: Any, keeps_sparse: bool) -> sparse.Features | None:
+def checked_features(features: Any, keeps_sparse: bool = True) -> Any:
     if features is None or not features.shape[1]:
         return None
     if not sparse.is_sparse(features):
@@ -98,6 +100,14 @@ def _features(features: Any, keeps_sparse: bool) -> sparse.Features | None:
         return sparse.compact(sparse.checked(features))
     check_features_fit(*features.shape)
     return sparse.dense(sparse.checked(features))
+
+
+def _by_edge(arrays: Arrays, edges: int) -> np.ndarray | None:
+    if (rows := arrays.edge_features) is None:
+        return None if arrays.weights is None else _weights(arrays.weights, edges)
+    if rows.ndim != 2 or len(rows) != edges:
+        raise InputError(f"there are {edges} edges, but edge features of shape {rows.shape}")
+    return finite_floats(rows, "edge features", "edge")
 
 
 def _weights(weights: np.ndarray, edges: int) -> np.ndarray:

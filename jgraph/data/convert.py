@@ -10,8 +10,10 @@ import scipy.sparse
 
 from jgraph.data.assemble import Arrays, assemble
 from jgraph.data.containers import as_array, node_rows
-from jgraph.data.dataset import Dataset, Target, labelled
+from jgraph.data.convert_typed import from_hetero_data, to_hetero_data
+from jgraph.data.dataset import Dataset, Target, has_weights, labelled
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs
+from jgraph.data.hetero_dataset import HeteroDataset, assemble_typed
 from jgraph.data.io import npz
 from jgraph.data.io.matrices import NamedArrays, links_of
 from jgraph.data.labels import SPLIT_WORDS
@@ -40,9 +42,8 @@ def from_scipy(
 
 def to_scipy(dataset: Dataset) -> scipy.sparse.csr_array:
     """The adjacency, with senders as rows. The weights of repeated edges add up."""
-    graph = dataset.graph
-    is_weighted = graph.edges is not None and dataset.level != "graphs"
-    weights = graph.edges if is_weighted else np.ones(len(graph.senders), np.float32)
+    graph = _of_one_type(dataset, "to_scipy").graph
+    weights = graph.edges if has_weights(dataset) else np.ones(len(graph.senders), np.float32)
     return scipy.sparse.csr_array(
         (weights, (graph.senders, graph.receivers)), (graph.n_node.sum(),) * 2
     )
@@ -129,7 +130,7 @@ def to_networkx(dataset: Dataset) -> Any:
 
     if dataset.level != "nodes":
         raise InputError(f"to_networkx takes one graph with labels for its nodes, not {dataset}")
-    own = with_dense_features(dataset).graph
+    own = with_dense_features(_of_one_type(dataset, "to_networkx")).graph
     graph, nodes = (
         networkx.MultiDiGraph(name=dataset.name, target=dataset.target),
         dataset.ids or range(own.n_node[0]),
@@ -145,25 +146,45 @@ def to_networkx(dataset: Dataset) -> Any:
             attributes["text"] = dataset.texts[index]
         graph.add_node(nodes[index], **attributes)
     for index, (sender, receiver) in enumerate(zip(own.senders, own.receivers, strict=True)):
-        weight = {} if own.edges is None else {"weight": float(own.edges[index])}
-        graph.add_edge(nodes[sender], nodes[receiver], **weight)
+        attributes = {}
+        if own.edges is not None:
+            value = own.edges[index]
+            attributes = {"weight": float(value)} if has_weights(dataset) else {"edge_attr": value}
+        graph.add_edge(nodes[sender], nodes[receiver], **attributes)
     simple = networkx.DiGraph(graph)
     return simple if simple.number_of_edges() == len(own.senders) else graph
 
 
-def from_pyg(data: Any, *, target: Target | None = None, split_index: int = 0) -> Dataset:
-    """From a `Data`, or a `Batch` of graphs with a label each, of tensors or any other arrays.
+def from_pyg(
+    data: Any,
+    *,
+    target: Target | None = None,
+    split_index: int = 0,
+    edge_features: bool = False,
+    node_type: str | None = None,
+) -> Dataset:
+    """From a `Data`, a `HeteroData`, or a `Batch` of graphs with a label each.
 
-    One graph's `edge_attr` is its weights, if that is a real number for each edge. A warning names
-    the attributes that are left out.
+    They may hold tensors or any other arrays. A warning names the attributes that are left out.
+
+    Args:
+        edge_features: whether a `Data`'s `edge_attr` is read as features. Otherwise it is the
+            weights, if it is a real number for each edge.
+        node_type: the type of a `HeteroData` whose `y` are the labels, if several have one.
     """
+    if hasattr(data, "node_items"):
+        typed = from_hetero_data(data, node_type)
+        return _with_warnings(assemble_typed(typed, target, split_index))
+    if node_type is not None:
+        raise InputError(f"`node_type` is for a HeteroData, not a {type(data).__name__}")
     attributes = _Attributes(data.to_dict())
     if "edge_index" not in attributes:
         names = ", ".join(map(str, data.to_dict()))
         raise InputError(f"the data needs an edge_index, but has {names}")
     attributes.skip("num_nodes")
     is_sized = "x" in attributes or "y" in attributes
-    found = npz.from_arrays("pyg", attributes, None if is_sized else data.num_nodes)
+    nodes = None if is_sized else data.num_nodes
+    found = npz.from_arrays("pyg", attributes, nodes, edge_features=edge_features)
     if isinstance(found, GraphArrays):
         return _with_warnings(assemble_graphs(found, target, split_index))
     return _with_warnings(assemble(found, target, split_index))
@@ -179,11 +200,13 @@ class _Attributes(NamedArrays):
 
 
 def to_pyg(dataset: Dataset) -> Any:
-    """A `Data`. A set of graphs is one disconnected graph, with `batch` and `ptr`.
+    """A `Data`, or a `HeteroData`. A set of graphs is one graph, with `batch` and `ptr`.
 
     It has the splits as masks, and `y_kind`, `y_metric` and `class_names` as strings. PyG's
     samplers take no strings for each node, so ids and texts are left out, with a warning.
     """
+    if isinstance(dataset, HeteroDataset):
+        return to_hetero_data(dataset)
     import torch
     from torch_geometric.data import Data
 
@@ -207,6 +230,12 @@ def to_pyg(dataset: Dataset) -> Any:
     )
 
 
+def _of_one_type(dataset: Dataset, function: str) -> Dataset:
+    if isinstance(dataset, HeteroDataset):
+        raise InputError(f"{function} has no place for the types of {dataset.name}; to_pyg has")
+    return dataset
+
+
 def _with_warnings(dataset: Dataset) -> Dataset:
     """No command prints a converter's notes, so those on what was not taken are warnings too."""
     for note in dataset.notes:
@@ -217,6 +246,6 @@ def _with_warnings(dataset: Dataset) -> Dataset:
 
 def save(dataset: Dataset, path: str | os.PathLike[str]) -> None:
     """As a new .npz file, which `load` and `--data` take. Sparse features stay sparse."""
-    arrays: dict[str, Any] = npz.to_arrays(dataset, keeps_sparse=True)
+    arrays: dict[str, Any] = npz.to_arrays(_of_one_type(dataset, "save"), keeps_sparse=True)
     with open(path, "xb") as file:
         np.savez(file, **arrays)

@@ -29,8 +29,8 @@ class Dataset:
 
     name: str
     graph: GraphsTuple
-    """`nodes` holds the features. `edges` holds a node set's edge weights, or a graph set's edge
-    features. Either may be None. Integer features are categories. One graph's features may be a
+    """`nodes` holds the features. `edges` holds edge features of [edges, columns], or one graph's
+    weights of [edges]. Either may be None. Integer features are categories. One graph's features may be a
     SciPy CSR array."""
     labels: np.ndarray
     """A row for each node or graph. By `target`: int32, -1 for none; bool [rows, labels], or int8
@@ -79,10 +79,9 @@ class Dataset:
         digest = hashlib.sha256()
         for text in self.texts or ():
             digest.update(f"{len(text)} {text}".encode(errors="replace"))
-        for array in jax.tree.leaves((self.graph, self.labels, dict(self.splits), self.pairs)):
-            digest.update(f"{array.shape}{array.dtype}".encode())
-            for block in sparse.hashed_arrays(array) if sparse.is_sparse(array) else [array]:
-                digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
+        hash_arrays(
+            digest, jax.tree.leaves((self.graph, self.labels, dict(self.splits), self.pairs))
+        )
         return digest.hexdigest()
 
     def describe(self) -> str:
@@ -90,18 +89,26 @@ class Dataset:
         return "\n  ".join([repr(self), *self.notes])
 
     def __repr__(self) -> str:
-        sizes = "/".join(f"{self.splits[name].sum():,}" for name in SPLITS)
-        outputs = {"multilabel": "labels", "values": "regression targets"}.get(
-            self.target, "classes"
-        )
         graphs = f"{len(self.labels):,} graphs, " if self.level == "graphs" else ""
         inputs = "texts" if self.texts and not self.width else f"{self.width:,} features"
-        outputs = "relations" if self.level == "links" else outputs
         nodes, edges = (np.sum(np.asarray(one)) for one in (self.graph.n_node, self.graph.n_edge))
         return (
             f"{self.name}: {graphs}{nodes:,} nodes, {edges:,} edges, "
-            f"{inputs}, {self.classes:,} {outputs}, split {sizes}"
+            f"{inputs}, {self._labels_in_words()}"
         )
+
+    def _labels_in_words(self) -> str:
+        sizes = "/".join(f"{self.splits[name].sum():,}" for name in SPLITS)
+        words = {"classes": "classes", "multilabel": "labels", "values": "regression targets"}
+        outputs = "relations" if self.level == "links" else words[self.target]
+        return f"{self.classes:,} {outputs}, split {sizes}"
+
+
+def hash_arrays(digest: Any, arrays: Sequence[Any]) -> None:
+    for array in arrays:
+        digest.update(f"{array.shape}{array.dtype}".encode())
+        for block in sparse.hashed_arrays(array) if sparse.is_sparse(array) else [array]:
+            digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
 
 
 def same_encodings(
@@ -113,7 +120,7 @@ def same_encodings(
 
 
 def _same_encoding(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    if first["kind"] != second["kind"]:
+    if (first["kind"], first.get("of")) != (second["kind"], second.get("of")):
         return False
     if first["kind"] != "feature ids" and first["name"] != second["name"]:  # That is a file's name.
         return False
@@ -122,6 +129,11 @@ def _same_encoding(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     rounding = 1e-9 * first["scale"]
     keys = "fill", "centre", "scale"
     return all(math.isclose(first[k], second[k], rel_tol=1e-14, abs_tol=rounding) for k in keys)
+
+
+def has_weights(dataset: Dataset) -> bool:
+    """Whether the graph's `edges` are a weight each, and not features or None."""
+    return dataset.level != "graphs" and getattr(dataset.graph.edges, "ndim", None) == 1
 
 
 def known(labels: Any) -> Any:

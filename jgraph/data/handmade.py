@@ -3,11 +3,21 @@
 import numpy as np
 
 from jgraph.data.dataset import SPLITS, Dataset, labelled
+from jgraph.data.hetero import HeteroGraph
+from jgraph.data.hetero_dataset import HeteroDataset
 from jgraph.errors import InputError
 
 
 def check_dataset(dataset: Dataset) -> None:
-    labels, sizes = dataset.labels, np.asarray(dataset.graph.n_node)
+    if isinstance(dataset.graph, HeteroGraph) != isinstance(dataset, HeteroDataset):
+        raise InputError(
+            "a HeteroGraph goes with jgraph.data.HeteroDataset, and no other graph does"
+        )
+    labels = dataset.labels
+    if isinstance(dataset, HeteroDataset):
+        sizes = np.array([dataset.graph.num_nodes(str(dataset.metadata.target))])
+    else:
+        sizes = np.asarray(dataset.graph.n_node)
     if not isinstance(labels, np.ndarray) or not _has_a_known_form(labels):
         raise InputError(
             "a Dataset's `labels` are a NumPy array: integers of shape [rows] for classes, "

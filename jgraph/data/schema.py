@@ -4,13 +4,16 @@ import hashlib
 import json
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from jgraph.data import Dataset, transforms
-from jgraph.data.dataset import input_width, same_encodings
+from jgraph.data.dataset import has_weights, input_width, same_encodings
+from jgraph.data.hetero import Metadata, NodeType
+from jgraph.data.hetero_dataset import HeteroDataset, conformed
 from jgraph.errors import InputError
 
 
@@ -27,23 +30,35 @@ class Signature:
     max_degree: int
     moments: tuple[tuple[float, ...], ...] | None
     """For regression, the training targets' means and deviations."""
+    metadata: Metadata | None = None
+    """Of a typed graph."""
+    label_paths: int = 0
+    """Along how many metapaths the training labels are inputs."""
+
+    def __post_init__(self) -> None:
+        if isinstance(stored := self.metadata, dict):
+            types = tuple(NodeType(*one) for one in stored["node_types"])
+            metadata = Metadata(types, tuple(map(tuple, stored["relations"])), stored["target"])
+            object.__setattr__(self, "metadata", metadata)
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
         graph = dataset.graph
-        has_edge_features = dataset.level == "graphs" and graph.edges is not None
         moments = None
         if dataset.target == "values":
             moments = tuple(
                 tuple(row.tolist())
                 for row in transforms.moments(dataset.labels[dataset.splits["train"]])
             )
+        if isinstance(dataset, HeteroDataset):
+            sizes = dataset.width, dataset.classes, len(dataset.labels)
+            return cls(dataset.level, *sizes, None, 0, moments, dataset.metadata)
         return cls(
             dataset.level,
             input_width(graph.nodes) if dataset.width else 0,
             dataset.classes,
             int(graph.n_node.sum()),
-            input_width(graph.edges) if has_edge_features else None,
+            _edge_width(dataset),
             max(int(np.bincount(end).max(initial=1)) for end in (graph.senders, graph.receivers)),
             moments,
         )
@@ -63,6 +78,8 @@ class DataSchema:
     """The means and deviations that features or pixels were standardised by."""
     is_weighted: bool = False
     nodes_digest: str = ""
+    learned_types: Sequence[str] = ()
+    """Those of a typed graph for whose nodes the model has a row each."""
     attention: str | None = None
     """That which is scored with, which --check-pattern may have changed."""
     started_in: str = field(default_factory=os.getcwd)
@@ -70,7 +87,12 @@ class DataSchema:
 
     @classmethod
     def of(
-        cls, source: Dataset, prepared: Dataset, signature: Signature, attention: str | None = None
+        cls,
+        source: Dataset,
+        prepared: Dataset,
+        signature: Signature,
+        attention: str | None = None,
+        learned_types: Sequence[str] = (),
     ) -> Self:
         return cls(
             signature=signature,
@@ -79,8 +101,9 @@ class DataSchema:
             encodings=source.encodings,
             features=_features(source),
             scaling=None if prepared.scaling is None else np.stack(prepared.scaling).tolist(),
-            is_weighted=_is_weighted(source),
-            nodes_digest=_nodes_digest(source),
+            is_weighted=has_weights(source),
+            nodes_digest=_nodes_digest(source, learned_types),
+            learned_types=list(learned_types),
             attention=attention,
         )
 
@@ -102,22 +125,32 @@ class DataSchema:
         if (dataset.level == "graphs") != (signature.level == "graphs"):
             wanted = "a set of graphs" if signature.level == "graphs" else "one graph"
             raise InputError(f"the model takes {wanted}, unlike {dataset}")
-        if not (self.features and takes_features):
+        if isinstance(dataset, HeteroDataset) != (signature.metadata is not None):
+            wanted = "a graph of one type" if signature.metadata is None else "a typed graph"
+            raise InputError(f"the model takes {wanted}, unlike {dataset}")
+        if isinstance(dataset, HeteroDataset) and signature.metadata is not None:
+            dataset = conformed(dataset, signature.metadata, takes_features)
+        elif not (self.features and takes_features):
             dataset = transforms.with_features(dataset, None)
         elif _features(dataset) != self.features:
             given = _features(dataset) or "none"
             raise InputError(f"the model takes {self.features}, but {dataset.name} has {given}")
-        if _is_weighted(dataset) != self.is_weighted:
+        if signature.level != "graphs" and signature.edge_width not in (None, _edge_width(dataset)):
+            raise InputError(
+                f"the model takes {signature.edge_width} edge features, but {dataset.name} has "
+                f"{_edge_width(dataset) or 'none'}"
+            )
+        if has_weights(dataset) != self.is_weighted:
             had, has = ("with", "none") if self.is_weighted else ("without", "some")
             message = f"the model was trained {had} edge weights, and {dataset.name} has {has}"
             warnings.warn(message, stacklevel=1)
-        if self.is_by_node and _nodes_digest(dataset) != self.nodes_digest:
+        if self.is_by_node and _nodes_digest(dataset, self.learned_types) != self.nodes_digest:
+            whose = f" of {', '.join(self.learned_types)}" * bool(self.learned_types)
             raise InputError(
-                f"the model learned a row for each of its nodes, and {dataset.name} has others. "
-                "For new nodes, train on features or on degrees"
+                f"the model learned a row for each of its nodes{whose}, and {dataset.name} has "
+                "others. For new nodes, train on features" + ("" if whose else " or on degrees")
             )
-        sizes = np.asarray(dataset.graph.n_node)
-        rows = np.arange(len(sizes) if dataset.level == "graphs" else sizes.sum(), dtype=np.int32)
+        rows = np.arange(count_rows(dataset), dtype=np.int32)
         return replace(
             dataset,
             labels=rows,
@@ -132,6 +165,8 @@ class DataSchema:
         signature = self.signature
         if signature is None or signature.level != "nodes" or not self.nodes_digest:
             return False
+        if signature.metadata is not None:
+            return bool(self.learned_types)
         return signature.width in (0, (signature.nodes,))
 
     @property
@@ -141,15 +176,31 @@ class DataSchema:
 
 def _features(dataset: Dataset) -> str:
     nodes = dataset.graph.nodes
-    if not dataset.width:
+    if not dataset.width or isinstance(dataset, HeteroDataset):
         return ""
     return f"{dataset.width:,} {'real' if nodes.dtype.kind == 'f' else 'integer'} features"
 
 
-def _is_weighted(dataset: Dataset) -> bool:
-    return dataset.level != "graphs" and dataset.graph.edges is not None
+def _edge_width(dataset: Dataset) -> int | tuple[int, ...] | None:
+    edges = dataset.graph.edges
+    has_features = (
+        edges is not None if dataset.level == "graphs" else getattr(edges, "ndim", 0) == 2
+    )
+    return input_width(edges) if has_features else None
 
 
-def _nodes_digest(dataset: Dataset) -> str:
-    nodes = int(np.sum(np.asarray(dataset.graph.n_node))) if dataset.ids is None else dataset.ids
+def count_rows(dataset: Dataset) -> int:
+    """Its graphs, or its nodes of the labelled type."""
+    if isinstance(dataset, HeteroDataset):
+        return dataset.graph.num_nodes(dataset.node_type)
+    sizes = np.asarray(dataset.graph.n_node)
+    return len(sizes) if dataset.level == "graphs" else int(sizes.sum())
+
+
+def _nodes_digest(dataset: Dataset, types: Sequence[str]) -> str:
+    nodes: Any = dataset.ids
+    if isinstance(dataset, HeteroDataset):
+        nodes = [dataset.ids_by_type.get(name, dataset.graph.num_nodes(name)) for name in types]
+    elif nodes is None:
+        nodes = int(np.sum(np.asarray(dataset.graph.n_node)))
     return hashlib.sha256(json.dumps(nodes).encode()).hexdigest()

@@ -52,8 +52,10 @@ def to_host(tree: PyTree) -> PyTree:
     return jax.tree.map(one, tree)
 
 
-def placed_like(values: Any, leaf: jax.Array) -> jax.Array:
+def placed_like(values: Any, leaf: Any) -> Any:
     """What `to_host` gave, as an array of the kind and on the devices of `leaf`."""
+    if isinstance(leaf, np.ndarray):
+        return values
     return to_devices(_as_key(values, leaf) if _is_key(leaf) else values, leaf.sharding)
 
 

@@ -10,10 +10,10 @@ from flax import nnx
 
 from jgraph.config.parallel import LayoutName
 from jgraph.config.validate import check_full_attention
-from jgraph.data import Dataset
+from jgraph.data import Dataset, HeteroDataset
 from jgraph.data.images import Images
 from jgraph.data.io.sources import only_graphs
-from jgraph.data.schema import DataSchema
+from jgraph.data.schema import DataSchema, count_rows
 from jgraph.data.transforms.pipeline import GraphSetPipeline, NodePipeline
 from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
@@ -21,6 +21,7 @@ from jgraph.loaders import Batch, FullBatchLoader, GraphLoader, Loader
 from jgraph.loaders.graphs import tokenized_for
 from jgraph.models.token_model import token_model_in
 from jgraph.sharding import Layout
+from jgraph.training.train_state import TrainState
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,6 +73,8 @@ class Inference:
 
         dataset = only_graphs(source)
         found = self.outputs(dataset, layout)
+        if isinstance(dataset, HeteroDataset):  # Files without labels do not tell the model's type.
+            dataset = self.schema.admit(dataset, takes_features=False)
         if self.schema.signature and found.shape[1] != self.schema.signature.outputs:
             return tables.of_embeddings(ids_of(dataset), found)  # They are no logits of the labels.
         return tables.of_labels(ids_of(dataset), found, self.schema.target, self.schema.class_names)
@@ -92,6 +95,7 @@ class Inference:
             name = type(layout).__name__.lower()
             check_full_attention(name, devices, self.heads, at_once, int(sizes.max()))
         loader.setup(model, layout, 0)
+        model = TrainState(model, loader._typed_graph()).model()
 
         def checked(model: Any, batch: Batch) -> jax.Array:
             found = self.forward(model, batch)
@@ -116,8 +120,7 @@ class Inference:
 def ids_of(dataset: Dataset) -> np.ndarray:
     if dataset.ids is not None:
         return np.array(dataset.ids, object)
-    sizes = dataset.graph.n_node
-    return np.arange(len(sizes) if dataset.level == "graphs" else sizes.sum())
+    return np.arange(count_rows(dataset))
 
 
 def compiled_for_evaluation(

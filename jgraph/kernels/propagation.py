@@ -1,4 +1,4 @@
-"""A sum over a square tile's edges, with its rows scaled before and after, in one native pass.
+"""A sum over a tile's edges, with its rows scaled before and after, in one native pass.
 
 This is GCN's propagation, and a mean. Its transpose is the same sum with the ends exchanged.
 """
@@ -38,7 +38,8 @@ def propagate(tile: Tile, scales: Scales, x: Float[Array, "nodes width"]) -> Arr
 def _native(*leaves: Array, tree: Any) -> Array:
     tile, scales, x = tree.unflatten(leaves)
     arrays = tile.by_receiver.bounds, tile.by_receiver.columns, *map(native.floats, scales), x
-    return native.call("jgraph_propagate", [x.shape], *arrays, dtype=x.dtype, loops=tile.loops)[0]
+    shape = tile.by_receiver.count, x.shape[1]
+    return native.call("jgraph_propagate", [shape], *arrays, dtype=x.dtype, loops=tile.loops)[0]
 
 
 def _portable(*leaves: Array, tree: Any) -> Array:
@@ -72,7 +73,7 @@ def _batch(leaves: Any, axes: Any, *, tree: Any) -> tuple[Array, int]:
         return jax.lax.map(one, moved), 0
     # Only the rows are batched: one pass over the edges serves all of them as columns.
     columns = moved[last].swapaxes(0, 1)
-    return one({last: jax.lax.collapse(columns, 1)}).reshape(columns.shape), 1
+    return one({last: jax.lax.collapse(columns, 1)}).reshape(-1, *columns.shape[1:]), 1
 
 
 @jax.jit(static_argnames="tree")
@@ -86,7 +87,12 @@ def _(*leaves: Array, tree: Any) -> Array:
         return _compiled(*leaves, tree=tree)
 
 
-_propagated.def_abstract_eval(lambda *avals, tree: avals[-1].update(weak_type=False))
+@_propagated.def_abstract_eval
+def _(*avals: Any, tree: Any) -> Any:
+    tile, _, x = tree.unflatten(avals)
+    return x.update(shape=(tile.by_receiver.count, x.shape[1]), weak_type=False)
+
+
 mlir.register_lowering(_propagated, mlir.lower_fun(_portable, multiple_results=False))
 mlir.register_lowering(_propagated, mlir.lower_fun(_native, multiple_results=False), "cpu")
 ad.primitive_jvps[_propagated] = _jvp

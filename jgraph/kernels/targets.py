@@ -101,7 +101,8 @@ def moved_to(name: GpuName, graph: Graph) -> tuple[Graph, Mesh | None]:
         for field, value in vars(tiling).items()
         if isinstance(value, NamedSharding)
     }
-    return graph.replace(tiling=dataclasses.replace(tiling, **moved)), mesh
+    source = graph.source and moved_to(name, graph.source)[0]
+    return graph.replace(tiling=dataclasses.replace(tiling, **moved), source=source), mesh
 
 
 def compiler_options(pipelined: bool) -> dict[str, str | bool]:

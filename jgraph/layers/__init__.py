@@ -8,6 +8,10 @@ from jgraph.layers.gcn import GCNLayer, gcn_propagate
 from jgraph.layers.gin import GINLayer
 from jgraph.layers.gine import GINELayer
 from jgraph.layers.gps import GPSLayer
+from jgraph.layers.hetero_conv import HeteroConv
+from jgraph.layers.hgt import HGTLayer
+from jgraph.layers.node_embedding import NodeEmbedding
+from jgraph.layers.rgcn import RGCNLayer
 from jgraph.layers.sage import SAGELayer
 
 __all__ = [
@@ -18,7 +22,11 @@ __all__ = [
     "GINELayer",
     "GINLayer",
     "GPSLayer",
+    "HGTLayer",
+    "HeteroConv",
     "Linear",
+    "NodeEmbedding",
+    "RGCNLayer",
     "SAGELayer",
     "gcn_propagate",
     "project",

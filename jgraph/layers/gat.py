@@ -1,11 +1,16 @@
 """The graph attention layer of Veličković et al."""
 
+from functools import partial
+from typing import Any
+
 import chex
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from jgraph.errors import InputError
+from jgraph.graph import by_end, senders_of
 from jgraph.layers.dense import dense, with_bias
 from jgraph.layers.dropout import Dropout
 from jgraph.ops.attend import attend_additive
@@ -17,39 +22,55 @@ class GATLayer(nnx.Module):
 
     The heads, each `head_width` wide, are concatenated, or averaged if not `concat`. An edge of
     weight w counts as w parallel edges.
+
+    On a bipartite graph it takes `(x_src, x_dst)` and adds no loops. If `in_width` is a pair of
+    their widths, each end has weights of its own. With `edge_width`, it takes `edges` of so many
+    features, and a linear function of those joins each score before the LeakyReLU.
     """
 
     def __init__(
         self,
-        in_width: int,
+        in_width: int | tuple[int, int],
         head_width: int,
         *,
         heads: int = 1,
         concat: bool = True,
+        edge_width: int | None = None,
         attention_dropout: float = 0.0,
         use_bias: bool = True,
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
         glorot = nnx.initializers.glorot_uniform()
-        self.linear = nnx.Linear(
-            in_width, heads * head_width, use_bias=False, kernel_init=glorot, dtype=dtype, rngs=rngs
-        )
+        linear = partial(nnx.Linear, use_bias=False, kernel_init=glorot, dtype=dtype, rngs=rngs)
+        source_width, own_width = in_width if isinstance(in_width, tuple) else (in_width, None)
+        self.linear = linear(source_width, heads * head_width)
         self.sender_vector = nnx.Param(glorot(rngs.params(), (heads, head_width), jnp.float32))
         self.receiver_vector = nnx.Param(glorot(rngs.params(), (heads, head_width), jnp.float32))
         out_width = heads * head_width if concat else head_width
         self.bias = nnx.Param(jnp.zeros(out_width, jnp.float32)) if use_bias else None
         self.dropout = Dropout(attention_dropout, rngs=rngs)
         self.concat = concat
+        self.receiver_linear = None if own_width is None else linear(own_width, heads * head_width)
+        self.edge_linear = None if edge_width is None else linear(edge_width, heads)
 
     def __call__(
         self,
         graph: AnyGraph,
-        x: Float[Array, "nodes in_width"],
+        x: Any,
         weights: Float[Array, "edges"] | None = None,
+        *,
+        edges: Float[Array, "edges edge_width"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
+        x, own = by_end(graph, x)
         chex.assert_shape(x, (None, self.linear.in_features))
-        z = dense(graph, self.linear, x).reshape(len(x), *self.sender_vector.shape)
+        if (edges is None) != (self.edge_linear is None):
+            raise InputError("a GATLayer takes `edges` if it has an `edge_width`, and else none")
+        heads = self.sender_vector.shape
+        z: Any = dense(senders_of(graph), self.linear, x).reshape(len(x), *heads)
+        if own is not x or self.receiver_linear is not None or senders_of(graph) is not graph:
+            linear = self.linear if self.receiver_linear is None else self.receiver_linear
+            z = z, dense(graph, linear, own).reshape(len(own), *heads)
         key = self.dropout.next_key()
         y = attend_additive(
             graph,
@@ -57,10 +78,11 @@ class GATLayer(nnx.Module):
             self.sender_vector[...],
             self.receiver_vector[...],
             None if weights is None else jnp.log(jnp.where(weights == 0, 1, weights)),
+            edge_scores=None if self.edge_linear is None else self.edge_linear(edges),
             mask=None if weights is None else weights != 0,
             dropout=0 if key is None else self.dropout.rate,
             key=key,
-            self_loops=True,
+            self_loops=senders_of(graph) is graph,
         )
-        y = y.reshape(len(x), -1) if self.concat else y.mean(1)
+        y = y.reshape(len(y), -1) if self.concat else y.mean(1)
         return with_bias(y, None if self.bias is None else self.bias[...])

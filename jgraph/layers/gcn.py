@@ -1,7 +1,7 @@
 """The graph convolution of Kipf and Welling."""
 
 from functools import partial
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import chex
 import jax
@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jgraph.errors import check_option
-from jgraph.graph import Graph, by_row, check_rows
+from jgraph.graph import Graph, by_end, by_row, check_rows, senders_of
 from jgraph.kernels.operands import sum_type
 from jgraph.kernels.propagation import Scales
 from jgraph.layers.dense import dense, dense_sum, with_bias
@@ -34,10 +34,13 @@ def gcn_propagate(
     """Sum messages divided by √(the sender's out-degree × the receiver's in-degree).
 
     With `sender_degree="in"` both are in-degrees, as in PyG. Degrees are sums of `weights`, which
-    must not be negative. Scaling rows on both sides spares a weight for each edge.
+    must not be negative. Scaling rows on both sides spares a weight for each edge. A bipartite
+    graph gets no loops, and its senders have only out-degrees.
     """
     graph, x = as_graph(graph, x), floating(x)
-    check_rows(graph, x, "nodes", "x")
+    check_rows(graph.source_rows, x, "nodes", "x")
+    if graph.source is not None:
+        self_loops, sender_degree = False, "out"
     scales = gcn_scales(graph, weights, self_loops, sender_degree, sum_type(x))
     return scaled_sum(graph, x, weights, scales, self_loops)
 
@@ -65,11 +68,11 @@ def gcn_scales(
     if weights is None:
         incoming, outgoing = (degree.astype(dtype) for degree in degrees(graph, self_loops))
     else:
-        ones = jnp.ones_like(graph.in_degree, dtype)
+        ones = jnp.ones_like(graph.source_rows.in_degree, dtype)
         exact = graph.replace(tiling=graph.tiling.exact())
         weighted_sum = partial(aggregate, exact, weights=weights, self_loops=self_loops)
         incoming, transposed = jax.vjp(weighted_sum, ones)
-        (outgoing,) = transposed(ones)
+        (outgoing,) = transposed(jnp.ones_like(incoming))
 
     def scale(degree: Array) -> Array:
         return jnp.where(degree == 0, 0, jax.lax.rsqrt(jnp.where(degree == 0, 1, degree)))
@@ -81,7 +84,8 @@ class GCNLayer(nnx.Module):
     """`gcn_propagate(x) W + bias`, with Glorot weights.
 
     `order` is `aggregate_first`, `transform_first`, or `auto` for whichever sends narrower rows.
-    `dtype` is that of the computation; parameters are float32.
+    `dtype` is that of the computation; parameters are float32. Of `(x_src, x_dst)`, it reads only
+    the first.
     """
 
     def __init__(
@@ -119,9 +123,10 @@ class GCNLayer(nnx.Module):
     def __call__(
         self,
         graph: AnyGraph,
-        x: Float[Array, "nodes in_width"] | Aggregated,
+        x: Any,
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
+        x, _ = by_end(graph, x)
         chex.assert_shape(
             x.rows if isinstance(x, Aggregated) else x, (None, self.linear.in_features)
         )
@@ -129,6 +134,7 @@ class GCNLayer(nnx.Module):
         if isinstance(x, Aggregated):
             return dense_sum(graph, [self.linear], [x.rows], bias)
         if transforms_first(self.order, self.linear, x, graph):
-            return with_bias(self._propagate(graph, weights, dense(graph, self.linear, x)), bias)
+            rows = dense(senders_of(graph), self.linear, x)
+            return with_bias(self._propagate(graph, weights, rows), bias)
         total = self._propagate(graph, weights, as_input_of(self.linear, x))
         return dense_sum(graph, [self.linear], [total], bias)

@@ -1,7 +1,7 @@
 """The graph isomorphism layer of Xu et al., with ε = 0."""
 
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 import chex
 from flax import nnx
@@ -9,8 +9,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jgraph.errors import check_option
+from jgraph.graph import by_end, senders_of
 from jgraph.layers.batch_norm import BatchNorm
-from jgraph.layers.dense import dense_of_batch
+from jgraph.layers.dense import as_dense, dense_of_batch
 from jgraph.layers.order import Order, in_order
 from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate
@@ -20,7 +21,8 @@ from jgraph.sharding.shard import AnyGraph
 class GINLayer(nnx.Module):
     """Dense, BN, ReLU, Dense, BN, ReLU, BN, ReLU on a node's row plus its in-neighbours' sum.
 
-    The dense layers have no bias, which the BatchNorm after them would cancel.
+    The dense layers have no bias, which the BatchNorm after them would cancel. On a bipartite
+    graph it takes `(x_src, x_dst)`, both `in_width` wide.
     """
 
     def __init__(
@@ -44,15 +46,18 @@ class GINLayer(nnx.Module):
     def __call__(
         self,
         graph: AnyGraph,
-        x: Float[Array, "nodes in_width"] | Aggregated,
+        x: Any,
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
+        x, own = by_end(graph, x)
         chex.assert_shape(
             x.rows if isinstance(x, Aggregated) else x, (None, self.first.in_features)
         )
-        propagate = partial(self.propagate, graph, weights=weights)
-        h = in_order(
-            self.order, propagate, self.first, x, partial(dense_of_batch, graph, self.first)
-        )
+        first = partial(dense_of_batch, graph, self.first)
+        if own is x and senders_of(graph) is graph:
+            propagate = partial(self.propagate, graph, weights=weights)
+            h = in_order(self.order, propagate, self.first, x, first)
+        else:
+            h = first(as_dense(own) + aggregate(graph, as_dense(x), weights))
         h = dense_of_batch(graph, self.second, self.norms[0](graph, h, relu=True))
         return self.norms[2](graph, self.norms[1](graph, h, relu=True), relu=True)

@@ -1,5 +1,7 @@
 """The graph isomorphism layer with edge features, of Hu et al."""
 
+from typing import Any
+
 import chex
 import jax
 from flax import nnx
@@ -7,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jgraph.errors import check_positive
+from jgraph.graph import by_end
 from jgraph.layers.dense import dense_of_batch
 from jgraph.ops.aggregate import aggregate
 from jgraph.ops.edge_features import sum_rectified
@@ -17,7 +20,7 @@ class GINELayer(nnx.Module):
     """GINE, of "Strategies for Pre-training Graph Neural Networks" (Hu et al., 2020), with ε = 0.
 
     Node v gets Dense(ReLU(Dense(x[v] + Σ ReLU(x[u] + edges[e])))), where the sum is over its
-    in-edges e = u → v.
+    in-edges e = u → v. On a bipartite graph it takes `(x_src, x_dst)`.
 
     Args:
         in_width: the width of the nodes' rows and of the edges'.
@@ -42,7 +45,7 @@ class GINELayer(nnx.Module):
     def __call__(
         self,
         graph: AnyGraph,
-        x: Float[Array, "nodes in_width"],
+        x: Any,
         weights: Float[Array, "edges"] | None = None,
         *,
         edges: Float[Array, "edges in_width"] | None = None,
@@ -51,11 +54,12 @@ class GINELayer(nnx.Module):
 
         Without `edges` a message is ReLU(x[u]), and no array of edges × width is held.
         """
-        chex.assert_shape(x, (None, self.first.in_features))
+        x, own = by_end(graph, x)
+        chex.assert_shape([x, own], (None, self.first.in_features))
         graph = as_graph(graph, x)
         if edges is None:
             total = aggregate(graph, jax.nn.relu(x), weights)
         else:
             total = sum_rectified(graph, x, edges, weights)
-        inner = jax.nn.relu(dense_of_batch(graph, self.first, x + total))
+        inner = jax.nn.relu(dense_of_batch(graph, self.first, own + total))
         return dense_of_batch(graph, self.second, inner)

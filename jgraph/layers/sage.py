@@ -1,7 +1,6 @@
 """The GraphSAGE layer of Hamilton, Ying and Leskovec, with the mean aggregator."""
 
-from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 import chex
 import jax
@@ -11,7 +10,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jgraph.errors import check_option
-from jgraph.layers.dense import dense_sum, project
+from jgraph.graph import by_end, senders_of
+from jgraph.layers.dense import dense, dense_sum, project
 from jgraph.layers.order import Order, as_input_of, transforms_first
 from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate
@@ -21,12 +21,13 @@ from jgraph.sharding.shard import AnyGraph
 class SAGELayer(nnx.Module):
     """`x W₁ + mean(in-neighbours' x) W₂ + bias`, all starting from U(±1/√in_width).
 
-    `order` and `dtype` are as in `GCNLayer`.
+    `order` and `dtype` are as in `GCNLayer`. On a bipartite graph it takes `(x_src, x_dst)`, and
+    `in_width` may be a pair of their widths.
     """
 
     def __init__(
         self,
-        in_width: int,
+        in_width: int | tuple[int, int],
         out_width: int,
         *,
         order: Order = "auto",
@@ -36,12 +37,17 @@ class SAGELayer(nnx.Module):
     ) -> None:
         check_option("order", order, get_args(Order))
 
-        def uniform(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
-            return jax.random.uniform(key, shape, dtype, -(in_width**-0.5), in_width**-0.5)
+        source_width, own_width = in_width if isinstance(in_width, tuple) else (in_width,) * 2
 
-        linear = partial(nnx.Linear, in_width, out_width, dtype=dtype, rngs=rngs)
-        self.own = linear(kernel_init=uniform, use_bias=use_bias, bias_init=uniform)
-        self.neighbours = linear(kernel_init=uniform, use_bias=False)
+        def linear(width: int, use_bias: bool) -> nnx.Linear:
+            def uniform(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
+                return jax.random.uniform(key, shape, dtype, -(width**-0.5), width**-0.5)
+
+            starts: dict[str, Any] = {"kernel_init": uniform, "bias_init": uniform}
+            return nnx.Linear(width, out_width, use_bias=use_bias, dtype=dtype, rngs=rngs, **starts)
+
+        self.own = linear(own_width, use_bias)
+        self.neighbours = linear(source_width, False)
         self.order = order
 
     def precompute(self, graph: AnyGraph, x: Array, weights: Array | None = None) -> Aggregated:
@@ -51,15 +57,22 @@ class SAGELayer(nnx.Module):
     def __call__(
         self,
         graph: AnyGraph,
-        x: Float[Array, "nodes in_width"] | Aggregated,
+        x: Any,
         weights: Float[Array, "edges"] | None = None,
     ) -> Float[Array, "nodes out_width"]:
         layers = self.own, self.neighbours
         if isinstance(x, Aggregated):
             return dense_sum(graph, layers, jnp.split(x.rows, 2, 1))
-        chex.assert_shape(x, (None, self.own.in_features))
+        x, own = by_end(graph, x)
+        chex.assert_shape(x, (None, self.neighbours.in_features))
+        chex.assert_shape(own, (None, self.own.in_features))
         if transforms_first(self.order, self.neighbours, x, graph):
-            own, others = project(graph, x, *layers)
+            if x is own:
+                own, others = project(graph, x, *layers)
+            else:
+                own = dense(graph, self.own, own)
+                others = dense(senders_of(graph), self.neighbours, x)
             return own + aggregate(graph, others, weights, "mean")
         rows = as_input_of(self.neighbours, x)
-        return dense_sum(graph, layers, [rows, aggregate(graph, rows, weights, "mean")])
+        own = rows if x is own else as_input_of(self.own, own)
+        return dense_sum(graph, layers, [own, aggregate(graph, rows, weights, "mean")])

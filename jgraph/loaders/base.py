@@ -13,6 +13,7 @@ from jgraph.data import Dataset
 from jgraph.data.transforms.tokens import Tokens
 from jgraph.graph import Graph
 from jgraph.sharding import Layout, Single
+from jgraph.sharding.hetero import ShardedHeteroGraph
 
 
 class Batch(NamedTuple):
@@ -68,6 +69,10 @@ class Loader(ABC):
     def evaluation(self) -> Iterable[Evaluated]:
         """Pairs of a batch and a dict of masks, which select its rows of train, val and test."""
         return ()
+
+    def _typed_graph(self) -> ShardedHeteroGraph | None:
+        """The graph of all batches, if that is a typed one. A model's rows for nodes follow it."""
+        return None
 
     def _epoch_on_device(self, epoch: int) -> Iterable[Steps] | None:
         """The same batches as `epoch`, if they can be made without the host."""

@@ -1,6 +1,7 @@
 """One whole graph as the only batch of each epoch."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,15 +11,20 @@ from jax.typing import DTypeLike
 from jraph import GraphsTuple
 
 from jgraph.data import Dataset
+from jgraph.data.hetero_dataset import HeteroDataset
+from jgraph.data.io import typed_parts
 from jgraph.data.io.parts import Outline
+from jgraph.data.io.typed_parts import HeteroOutline
 from jgraph.data.transforms.tokens import Tokens
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.loaders.base import Batch, Evaluated, Loader, node_ids, put_ids
 from jgraph.loaders.graphs import tokenized_for
 from jgraph.sharding import Layout
+from jgraph.sharding.hetero import ShardedHeteroGraph
 from jgraph.sharding.partition import stored
 from jgraph.sharding.shard import shard
+from jgraph.sparse_rows import SparseRows
 
 _MOST_LABELLED = 0.5
 """With a larger share of training nodes, nearly every node is next to one."""
@@ -54,16 +60,24 @@ class FullBatchLoader(Loader):
     def evaluation(self) -> Iterable[Evaluated]:
         return self._batches
 
+    def _typed_graph(self) -> ShardedHeteroGraph | None:
+        graph: Any = self._batches[0][0].graph if self._batches else None
+        return graph if isinstance(graph, ShardedHeteroGraph) else None
+
     def _lay_out(self, dataset: Dataset, model: Any) -> Evaluated:
-        graph = with_features_in(
-            getattr(model, "feature_dtype", None), graph_of(dataset, self.layout)
-        )
+        whole: Any
+        if isinstance(dataset, HeteroDataset):
+            whole = _typed_graph_of(dataset, self.layout)
+            graph = whole[dataset.node_type]
+        else:
+            dtype = getattr(model, "feature_dtype", None)
+            whole = graph = with_features_in(dtype, graph_of(dataset, self.layout))
         masks = graph.put({split: mask for split, mask in dataset.splits.items() if mask.any()})
         mask = masks["train"] if "train" in masks else graph.node_mask & False
         ids = graph.node_ids
         if isinstance(dataset.graph.nodes, Tokens):
             ids = put_ids(graph, node_ids(dataset))
-        return Batch(graph, graph.put(dataset.labels), mask, ids), masks
+        return Batch(whole, graph.put(dataset.labels), mask, ids), masks
 
 
 class NodeLoader(FullBatchLoader):
@@ -82,11 +96,15 @@ class NodeLoader(FullBatchLoader):
 
     def epoch(self, epoch: int) -> Iterable[Batch]:
         (batch,) = super().epoch(epoch)
+        if self._hops_to_loss is None:
+            return [batch]
         return [batch._replace(graph=batch.graph.replace(hops_to_loss=self._hops_to_loss))]
 
     def _lay_out(self, dataset: Dataset, model: Any) -> Evaluated:
         batch, masks = super()._lay_out(dataset, model)
-        is_trained_on = dataset is self._graphs[0] and not isinstance(dataset, Outline)
+        is_trained_on = dataset is self._graphs[0] and not isinstance(
+            dataset, Outline | HeteroDataset
+        )
         if is_trained_on and dataset.splits["train"].mean() <= _MOST_LABELLED:
             hops = hops_to(dataset.graph, dataset.splits["train"], _PRUNED_HOPS)
             self._hops_to_loss = batch.graph.put(hops)
@@ -108,6 +126,23 @@ def graph_of(dataset: Dataset, layout: Layout) -> Graph:
     if dataset.scaling is None:
         return graph
     return graph.replace(nodes=graph.nodes / dataset.scaling[1][0])  # As `rescaled` left it to.
+
+
+def _typed_graph_of(dataset: HeteroDataset, layout: Any) -> ShardedHeteroGraph:
+    if not isinstance(dataset, HeteroOutline):
+        return shard(dataset.graph, layout)
+    folder, nodes = dataset.folder, {}
+    graph = stored.typed_from_arrays(folder.record, folder.array, layout)
+    for number, (name, features) in enumerate(typed_parts.features(folder).items()):
+        if dataset.graph.features(name) is not None:
+            divisor = 1 if dataset.scaling is None else dataset.scaling[1][number]
+            rows = graph[name].put(features)
+            is_sparse = isinstance(rows, SparseRows)
+            nodes[name] = (
+                replace(rows, values=rows.values / divisor) if is_sparse else rows / divisor
+            )
+    by_edge = typed_parts.by_relation(folder, "edges")
+    return graph.replace(nodes, {key: graph[key].put_edges(own) for key, own in by_edge.items()})
 
 
 def with_features_in(dtype: DTypeLike | None, graph: Graph) -> Graph:

@@ -10,6 +10,7 @@ from flax import nnx
 
 from jgraph.data import Dataset
 from jgraph.data.collate import Graphs, in_batches, runs
+from jgraph.data.hetero_dataset import HeteroDataset
 from jgraph.data.transforms import sequences, with_dense_features
 from jgraph.data.transforms.paths import Paths
 from jgraph.data.transforms.tokens import Tokens
@@ -201,6 +202,8 @@ def tokenized_for(model: nnx.Module, dataset: Dataset, with_paths: bool = False)
     network = token_model_in(model)
     if network is None or isinstance(dataset.graph.nodes, Tokens):
         return dataset
+    if isinstance(dataset, HeteroDataset):
+        raise InputError(f"{type(network).__name__} takes no typed graph, such as {dataset.name}")
     dataset = with_dense_features(dataset)
     tokens = network.prepare(dataset.graph) if with_paths else network.tokenize(dataset.graph)
     if dataset.level == "nodes":

@@ -10,7 +10,11 @@ from jgraph.models.gps import GPS
 from jgraph.models.graphormer import Graphormer
 from jgraph.models.graphsage import GraphSAGE
 from jgraph.models.gt import GT
+from jgraph.models.hgt import HGT
 from jgraph.models.jknet import JKNet
+from jgraph.models.rgcn import RGCN
+from jgraph.models.sehgnn import SeHGNN
+from jgraph.models.simple_hgn import SimpleHGN
 
 __all__ = [
     "APPNP",
@@ -21,7 +25,11 @@ __all__ = [
     "GINE",
     "GPS",
     "GT",
+    "HGT",
+    "RGCN",
     "GraphSAGE",
     "Graphormer",
     "JKNet",
+    "SeHGNN",
+    "SimpleHGN",
 ]

@@ -109,8 +109,9 @@ class Stack(nnx.Module):
         """`x` defaults to `graph.nodes`. Edges have weight 1 unless `weights` are given."""
         graph = as_graph(graph, x)
         h: Any = graph.nodes if x is None else x
+        by_edge = {"weights": weights} | self._edge_inputs(graph)
         if self.residual:
-            return self._with_residuals(graph, h, weights)
+            return self._with_residuals(graph, h, by_edge)
         for depth, layer in enumerate(self.layers):
             if depth:
                 h = self._after(graph, h, depth - 1, layer)
@@ -119,15 +120,19 @@ class Stack(nnx.Module):
             on, h = (h.graph, h.graph.nodes) if isinstance(h, Overlapped) else (graph, h)
             if self.input_dropout and not (depth or isinstance(h, Aggregated)):
                 h = self.dropout(on, h, lazy=type(layer) in _TAKING_MASKS)
-            h = own_rows(graph, _applied(layer, on, h, weights))
+            h = own_rows(graph, _applied(layer, on, h, **by_edge))
         return h
 
-    def _with_residuals(self, graph: Graph, x: Array, weights: Array | None) -> Array:
+    def _edge_inputs(self, graph: Graph) -> dict[str, Any]:
+        """Further arguments for each layer."""
+        return {}
+
+    def _with_residuals(self, graph: Graph, x: Array, by_edge: dict[str, Any]) -> Array:
         h = self.input(graph, x)
         h = self.dropout(graph, h) if self.input_dropout else h
         following = [*self.layers[1:], self.output]
         for depth, (layer, skip) in enumerate(zip(self.layers, self.skips, strict=True)):
-            h = _applied(layer, graph, h, weights) + skip(graph, h)
+            h = _applied(layer, graph, h, **by_edge) + skip(graph, h)
             h = self._after(graph, h, depth, following[depth])
         return self.output(graph, h)
 
@@ -161,5 +166,7 @@ class Stack(nnx.Module):
             )
 
 
-def _applied(layer: Any, graph: Graph, h: Any, weights: Array | None) -> Array:
-    return dense(graph, layer, h) if isinstance(layer, nnx.Linear) else layer(graph, h, weights)
+def _applied(layer: Any, graph: Graph, h: Any, weights: Array | None, **more: Array) -> Array:
+    if isinstance(layer, nnx.Linear):
+        return dense(graph, layer, h)
+    return layer(graph, h, weights, **more)

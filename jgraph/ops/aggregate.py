@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from jgraph.errors import InputError, check_option
-from jgraph.graph import Graph, check_rows
+from jgraph.graph import Graph, check_loops, check_rows
 from jgraph.kernels import propagation
 from jgraph.kernels.opaque import with_slope_of
 from jgraph.kernels.operands import Factors, Gate, sum_type
@@ -29,7 +29,7 @@ TIES = Rescale(lambda own, joint: (own == joint).astype(own.dtype))
 def aggregate(
     graph: AnyGraph,
     x: Float[Array, "nodes ..."],
-    weights: Float[Array, "edges"] | None = None,
+    weights: Float[Array, "edges"] | Float[Array, "edges heads"] | None = None,
     reduce: Reduce = "sum",
     *,
     self_loops: bool = False,
@@ -42,19 +42,24 @@ def aggregate(
 
     Args:
         graph: a `Graph`, or a bare GraphsTuple on one device.
-        x: a row for each node, laid out by `graph.put`.
-        weights: a number for each edge, laid out by `graph.put_edges`.
+        x: a row for each node, laid out by `graph.put`. In a bipartite graph those are the
+            senders, and the result has a row for each receiver.
+        weights: a number for each edge, laid out by `graph.put_edges`. For a sum or a mean of
+            [nodes, heads, width], it may be one for each edge and head.
         reduce: `sum`, `mean` or `max`.
         self_loops: give each node exactly one loop of weight 1, in place of any that it has.
     """
     check_option("reduce", reduce, get_args(Reduce))
     graph = as_graph(graph, x)
-    check_rows(graph, x, "nodes", "x")
+    check_rows(graph.source_rows, x, "nodes", "x")
+    check_loops(graph, self_loops)
     if weights is not None:
         check_rows(graph, weights, "edges", "weights")
-        if jnp.ndim(weights) != 1:
+        by_head = jnp.ndim(x) == 3 and jnp.shape(weights)[1:] == jnp.shape(x)[1:2]
+        if jnp.ndim(weights) != 1 and not (by_head and reduce != "max"):
             raise ValueError(
-                f"weights must be [edges], not {jnp.shape(weights)}. For a row on each edge, call "
+                f"weights must be [edges], not {jnp.shape(weights)}, or [edges, heads] for a sum "
+                "or a mean of [nodes, heads, width]. For a row on each edge, call "
                 "jgraph.scatter(graph, weights * jgraph.gather(graph, x))"
             )
     return _aggregate(structure(graph), floating(x), weights, reduce, self_loops)
@@ -62,7 +67,8 @@ def aggregate(
 
 def structure(graph: Graph) -> Graph:
     """The graph without its features, which a jitted operation need not be specialised to."""
-    return graph.replace(nodes=None, edges=None, globals=None)
+    source = graph.source and structure(graph.source)
+    return graph.replace(nodes=None, edges=None, globals=None, source=source)
 
 
 def floating(x: Any) -> Array:
@@ -77,7 +83,7 @@ def floating(x: Any) -> Array:
 def degrees(graph: Graph, self_loops: bool) -> tuple[Int[Array, "nodes"], Int[Array, "nodes"]]:
     """In- and out-degrees, with exactly one loop at each node if `self_loops`."""
     change = 1 - graph.loop_count if self_loops else 0
-    return graph.in_degree + change, graph.out_degree + change
+    return graph.in_degree + change, graph.source_rows.out_degree + change
 
 
 def is_one_pass(graph: Graph, x: Array) -> bool:
@@ -88,7 +94,7 @@ def is_one_pass(graph: Graph, x: Array) -> bool:
 def in_one_pass(graph: Graph, x: Array, scales: Scales, self_loops: bool) -> Array:
     assert isinstance(graph.tiling, SingleTiling)
     tile = graph.tiling.tile.without_loops() if self_loops else graph.tiling.tile
-    return propagation.propagate(tile, scales, x.reshape(len(x), -1)).reshape(x.shape)
+    return propagation.propagate(tile, scales, x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
 
 
 @partial(jax.jit, static_argnames=("reduce", "self_loops"))
@@ -99,6 +105,10 @@ def _aggregate(
     if weights is None and reduce != "max" and is_one_pass(graph, x):
         shares = 1 / jnp.maximum(count[:, 0], 1).astype(jnp.float32) if reduce == "mean" else None
         return in_one_pass(graph, x, Scales(None, shares), self_loops)
+    if weights is not None and weights.ndim == 2:
+        total = _sum_by_head(graph, x, weights, self_loops)
+        total = total / jnp.maximum(count, 1)[..., None] if reduce == "mean" else total
+        return total.astype(x.dtype)
     rows = x.reshape(len(x), prod(x.shape[1:]))
     own = rows.astype(sum_type(rows))
     weights = None if weights is None else weights.astype(own.dtype)[:, None]
@@ -125,7 +135,28 @@ def _aggregate(
             result += own
         if reduce == "mean":
             result *= 1 / jnp.maximum(count, 1).astype(own.dtype)
-    return result.astype(x.dtype).reshape(x.shape)
+    return result.astype(x.dtype).reshape(len(result), *x.shape[1:])
+
+
+@jax.jit
+def aggregate_to_heads(
+    graph: Graph, x: Float[Array, "nodes width"], weights: Float[Array, "edges heads"]
+) -> Float[Array, "nodes heads width"]:
+    """A weighted sum of the same rows for each head. They travel between devices only once."""
+    return _sum_by_head(graph, x[:, None], weights, False).astype(x.dtype)
+
+
+def _sum_by_head(graph: Graph, x: Array, weights: Array, self_loops: bool) -> Array:
+    def kernel(tile: Tile, senders: Array, _: None, weights: Array) -> tuple[Array, None]:
+        tile, heads = tile.without_loops() if self_loops else tile, weights.shape[1]
+        senders = jnp.broadcast_to(senders, (len(senders), heads, senders.shape[2]))
+        sums = product(
+            tile, Factors(weights, jax.lax.collapse(senders, 1)), "receivers", heads=heads
+        )
+        return sums.reshape(len(sums), *senders.shape[1:]), None
+
+    total, _ = graph.tiling.over_tiles(kernel, Add(), x, None, weights.astype(sum_type(x)))
+    return total + x if self_loops else total
 
 
 def maximum(partials: PyTree, has_edges: Array) -> Array:

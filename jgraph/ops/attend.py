@@ -1,6 +1,7 @@
 """Softmax attention over each node's in-edges."""
 
-from functools import partial
+from collections.abc import Sequence
+from functools import partial, reduce
 from math import inf
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jgraph.errors import InputError, check_positive
-from jgraph.graph import Graph, check_rows
+from jgraph.graph import Graph, by_end, check_loops, check_rows
 from jgraph.kernels.attention import Inputs, Keep, Partials, Scoring, attention
 from jgraph.kernels.dense import block_attention
 from jgraph.kernels.operands import sum_type
@@ -40,7 +41,8 @@ def attend(
 
     Args:
         graph: a `Graph`, or a bare GraphsTuple on one device.
-        q: the queries, laid out by `graph.put`, as are the keys `k` and the values `v`.
+        q: the queries, laid out by `graph.put`, as are the keys `k` and the values `v`. In a
+            bipartite graph the queries are the receivers', and the others the senders'.
         bias: added to each edge's score, after clipping. Laid out by `graph.put_edges`.
         mask: False for the edges to leave out.
         clip: scores are clipped to ±`clip`.
@@ -49,21 +51,36 @@ def attend(
             bias and is never masked.
     """
     graph, q, k, v = as_graph(graph, v), floating(q), floating(k), floating(v)
-    check_heads_of(q, k, v)
+    check_heads_of(q, k, v, graph.source is not None)
     check_positive(key_width=q.shape[2])
     scoring = Scoring(False, q.shape[2] ** -0.5, _clip(clip))
-    _check(graph, v, bias, mask, dropout, key)
-    return _attend(structure(graph), q, k, v, bias, mask, key, scoring, float(dropout), self_loops)
+    _check(graph, q, v, bias, mask, dropout, key, self_loops)
+    options = bias, mask, key, scoring, float(dropout), self_loops
+    return _means(_attend(structure(graph), q, k, v, *options), v)
+
+
+def attend_jointly(q: Array, relations: Sequence[tuple[Graph, Array, Array]]) -> Array:
+    """`attend` under one softmax, over several graphs with the same receivers.
+
+    Each comes with its own keys and values.
+    """
+    scoring = Scoring(False, q.shape[2] ** -0.5)
+    each = (
+        _attend(structure(graph), q, k, v, None, None, None, scoring, 0.0, False)
+        for graph, k, v in relations
+    )
+    return _means(reduce(Softmax().pair, each), q)
 
 
 def attend_additive(
     graph: AnyGraph,
-    z: Float[Array, "nodes heads width"],
+    z: Float[Array, "nodes heads width"] | tuple[Array, Array],
     sender_vector: Float[Array, "heads width"],
     receiver_vector: Float[Array, "heads width"],
     bias: Float[Array, "edges"] | Float[Array, "edges heads"] | None = None,
     *,
     slope: float = 0.2,
+    edge_scores: Float[Array, "edges heads"] | None = None,
     mask: Bool[Array, "edges"] | None = None,
     clip: float | None = None,
     dropout: float = 0.0,
@@ -73,17 +90,22 @@ def attend_additive(
     """GAT's attention: average the senders' `z` under the softmax of an additive score.
 
     The score is LeakyReLU(sender_vector · z[sender] + receiver_vector · z[receiver]), with `slope`
-    below zero. Only `z` is sent between devices. The other arguments are those of `attend`.
+    below zero. `edge_scores` are added inside the LeakyReLU, and the loop of `self_loops` has none.
+    In a bipartite graph `z` is `(z_src, z_dst)`. Only the senders' `z` travels between devices. The
+    other arguments are those of `attend`.
     """
-    graph, z = as_graph(graph, z), floating(z)
-    check_heads_of(z, z, z)
-    chex.assert_shape([sender_vector, receiver_vector], z.shape[1:])
+    graph = as_graph(graph, z)
+    sent, own = map(floating, by_end(graph, z))
+    check_heads_of(own, sent, sent, graph.source is not None)
+    chex.assert_shape([sender_vector, receiver_vector], sent.shape[1:])
     scoring = Scoring(True, slope, _clip(clip))
-    _check(graph, z, bias, mask, dropout, key)
-    vectors = receiver_vector, sender_vector
-    return _attend(
-        structure(graph), *vectors, z, bias, mask, key, scoring, float(dropout), self_loops
-    )
+    _check(graph, own, sent, bias, mask, dropout, key, self_loops)
+    if edge_scores is not None:
+        check_rows(graph, edge_scores, "edges", "edge_scores")
+        chex.assert_shape(edge_scores, (None, sent.shape[1]))
+    inputs = (receiver_vector, own if type(z) is tuple else None), sender_vector, sent
+    options = bias, mask, key, scoring, float(dropout), self_loops
+    return _means(_attend(structure(graph), *inputs, *options, edge_scores=edge_scores), sent)
 
 
 def attend_with_blocks(
@@ -92,11 +114,17 @@ def attend_with_blocks(
     """`attend` with self-loops, in which the pairs of `blocks` share the edges' softmax."""
     graph.tiling.whole_graphs(len(graph.graph_mask), "block attention")
     scoring = Scoring(False, q.shape[2] ** -0.5, clip)
-    return _attend(structure(graph), q, k, v, None, None, None, scoring, 0.0, True, blocks)
+    partials = _attend(structure(graph), q, k, v, None, None, None, scoring, 0.0, True, blocks)
+    return _means(partials, v)
 
 
-def check_heads_of(q: Array, k: Array, v: Array) -> None:
-    if not (q.ndim == v.ndim == 3 and q.shape == k.shape and q.shape[:2] == v.shape[:2]):
+def _means(partials: Partials, like: Array) -> Array:
+    return partials[1][0].astype(like.dtype)
+
+
+def check_heads_of(q: Array, k: Array, v: Array, is_bipartite: bool = False) -> None:
+    alike = q.shape[is_bipartite:] == k.shape[is_bipartite:] and k.shape[:2] == v.shape[:2]
+    if not (q.ndim == v.ndim == 3 and alike):
         raise ValueError(
             "attention takes [nodes, heads, width] arrays, in which only the values' width may "
             f"differ, not {q.shape}, {k.shape} and {v.shape}. Call x.reshape(len(x), heads, -1)"
@@ -110,9 +138,18 @@ def _clip(clip: float | None) -> float:
 
 
 def _check(
-    graph: Graph, v: Array, bias: Array | None, mask: Array | None, rate: float, key: Array | None
+    graph: Graph,
+    q: Array,
+    v: Array,
+    bias: Array | None,
+    mask: Array | None,
+    rate: float,
+    key: Array | None,
+    self_loops: bool,
 ) -> None:
-    check_rows(graph, v, "nodes", "the array of values")
+    check_rows(graph.source_rows, v, "nodes", "the array of values")
+    check_rows(graph, q, "nodes", "the array of queries")
+    check_loops(graph, self_loops)
     check_rows(graph, bias, "edges", "bias")
     check_rows(graph, mask, "edges", "mask")
     if bias is not None and bias.ndim != 1:
@@ -129,7 +166,7 @@ def _check(
 @partial(jax.jit, static_argnames=("scoring", "rate", "self_loops"))
 def _attend(
     graph: Graph,
-    q: Array,
+    q: Any,
     k: Array,
     v: Array,
     bias: Array | None,
@@ -139,9 +176,12 @@ def _attend(
     rate: float,
     self_loops: bool,
     blocks: Blocks | None = None,
-) -> Array:
-    """If the score is additive, `q` and `k` are the vectors that make queries and keys of `v`."""
-    dtype = sum_type(q, k, v)
+    edge_scores: Array | None = None,
+) -> Partials:
+    """If the score is additive, `k` is the vector that makes keys of `v`. `q` is then the vector
+    that makes queries, and the rows that it makes them of, or None for `v`.
+    """
+    dtype = sum_type(*jax.tree.leaves(q), k, v)
     tiling, arrived = graph.tiling.unscaled()
     bias = bias if bias is None or bias.ndim == 2 else bias[:, None]
     for included in mask, arrived:
@@ -160,7 +200,13 @@ def _attend(
         keys, values = (
             senders if vectors is None else (_project(senders.astype(dtype), vectors[0]), senders)
         )
-        (queries, loop_keep), (bias, edge_keep, blocks) = receivers, edges
+        (queries, loop_keep), (bias, edge_keep, blocks, inside) = receivers, edges
+        if inside is not None:
+            sender, receiver, _ = tile.ends()
+            raw = queries[receiver, :, 0] + keys[sender, :, 0]
+            # The fused kernel adds this to the plain score, which leaves the one with the term.
+            change = scoring.of(raw + inside) - scoring.of(raw)
+            bias = change if bias is None else change + bias
         tile = tile.without_loops() if self_loops else tile
         inputs = Inputs(queries, keys, values, bias)
         partials = attention(tile, scoring, inputs, Keep(edge_keep, loop_keep))
@@ -170,11 +216,13 @@ def _attend(
             )
         return partials, None
 
-    queries, senders = (_project(v.astype(dtype), q), v) if scoring.additive else (q, (k, v))
-    receivers, edges = (queries, keep(graph.node_ids, 1)), (bias, keep(graph.edge_ids, 0), blocks)
+    queries, senders = q, (k, v)
+    if scoring.additive:
+        queries, senders = _project((v if q[1] is None else q[1]).astype(dtype), q[0]), v
+    receivers = queries, keep(graph.node_ids, 1)
+    edges = bias, keep(graph.edge_ids, 0), blocks, edge_scores
     bound = jax.tree_util.Partial(kernel, k[None] if scoring.additive else None)
-    (_, (means, _)), _ = tiling.over_tiles(bound, Softmax(), senders, receivers, edges)
-    return means.astype(v.dtype)
+    return tiling.over_tiles(bound, Softmax(), senders, receivers, edges)[0]
 
 
 def _project(x: Array, vectors: Float[Array, "heads width"]) -> Float[Array, "rows heads 1"]:

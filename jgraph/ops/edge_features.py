@@ -50,7 +50,7 @@ def attend_gated(
 
 
 def _check(graph: Graph, nodes: Array, edges: Array) -> None:
-    check_rows(graph, nodes, "nodes", "x")
+    check_rows(graph.source_rows, nodes, "nodes", "x")
     check_rows(graph, edges, "edges", "edges")
     chex.assert_shape(edges, (None, *nodes.shape[1:]))
     if graph.tiling.unscaled()[1] is not None:

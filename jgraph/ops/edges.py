@@ -28,7 +28,7 @@ def gather(
     check_option("end", end, get_args(End))
     graph = as_graph(graph, x)
     graph.tiling.check_whole_rows("gather")
-    check_rows(graph, x, "nodes", "x")
+    check_rows(graph.source_rows if end == "senders" else graph, x, "nodes", "x")
     return _gather(structure(graph), x, end)
 
 
@@ -70,7 +70,7 @@ def _gather(graph: Graph, x: Array, end: End) -> Array:
 @partial(jax.jit, static_argnames=("end", "reduce"))
 def _scatter(graph: Graph, values: Array, end: End, reduce: Reduce) -> Array:
     wide = values.astype(sum_type(values))
-    count = by_row(graph.in_degree if end == "receivers" else graph.out_degree, wide)
+    count = by_row(graph.in_degree if end == "receivers" else graph.source_rows.out_degree, wide)
     if reduce == "max":
         partials, _ = graph.tiling.over_tiles(_peaks, TIES, None, None, wide)
         return maximum(partials, count > 0).astype(values.dtype)

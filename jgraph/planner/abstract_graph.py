@@ -14,23 +14,24 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
-from jgraph.data import sparse
+from jgraph.data import HeteroGraph, sparse
 from jgraph.graph import Graph, Kernel, Merge, Tiling, as_pytree
-from jgraph.sharding import collectives
+from jgraph.sharding import collectives, hetero
 from jgraph.sharding.layout import Edges, fill_blocks, rows_of
 from jgraph.sharding.layouts.grid import Grid, GridTiling
 from jgraph.sharding.layouts.halo import Halo, HaloTiling
 from jgraph.sharding.layouts.halo_schedule import HaloSchedule, Round
 from jgraph.sharding.layouts.sequence import Sequence, SequenceTiling
 from jgraph.sharding.layouts.single import SingleTiling
+from jgraph.sharding.mesh import count_blocks
 from jgraph.sharding.partition import partitioners
 from jgraph.sparse_rows import SparseRows
 from jgraph.tile import Rows, Tile
 
 
 class AbstractShare(NamedTuple):
-    graph: Graph
-    """Without features."""
+    graph: Any
+    """A `Graph` or a `ShardedHeteroGraph`, without features."""
     mesh_shape: dict[str, int]
     permuting: float
     """The share of the devices that send in each of its `ppermute`s."""
@@ -41,14 +42,11 @@ class AbstractShare(NamedTuple):
 
 def abstract_share(edges: Edges, layout: Any) -> AbstractShare:
     """For Single, Halo, Sequence, or Grid with a dense exchange. The mesh may be abstract."""
-    shape = dict(layout.mesh.shape) if hasattr(layout, "mesh") else {}
-    mesh = Mesh(np.reshape(jax.local_devices()[:1], [1] * len(shape)), tuple(shape))
+    shape, mesh = _meshes(layout)
     if isinstance(layout, Halo | Grid):
-        tiling, rows, slots, permuting, sizes = (
-            _halo(edges, layout, mesh) if isinstance(layout, Halo) else _grid(edges, layout, mesh)
-        )
-        imbalance = float(sizes.max() / sizes.mean()) if sizes.any() else 1.0
-        is_clustered = getattr(layout, "partitioner", None) in ("metis", "streaming")
+        blocks = _blocks(edges, layout)
+        tiling, slots, permuting, sizes = _share_of_edges(edges, layout, mesh, blocks, blocks)
+        rows, imbalance, is_clustered = blocks.rows, _imbalance(sizes), _is_clustered(layout)
     else:
         parts, is_clustered = max(shape.values(), default=1), partitioners.worth_clustering(edges)
         rows, slots = -(-(edges.nodes + is_clustered) // parts), len(edges.senders) + 1
@@ -56,14 +54,60 @@ def abstract_share(edges: Edges, layout: Any) -> AbstractShare:
         tiling = SingleTiling(tile)
         if isinstance(layout, Sequence):
             tiling = _OneSequenceShare(tile, NamedSharding(mesh, PartitionSpec(layout.axis)), parts)
+    graph = _graph(rows, slots, tiling, edges.nodes, len(edges.senders))
+    return AbstractShare(graph, shape, permuting, imbalance, is_clustered)
+
+
+def abstract_typed_share(typed: HeteroGraph, layout: Any) -> AbstractShare:
+    """The same for a typed graph. Its `permuting` is the mean of its relations', by their edges."""
+    (shape, mesh), sharding = _meshes(layout), None
+    if by_row := layout._node_sharding():
+        sharding = NamedSharding(mesh, by_row.spec)
+    blocks, node_sets, count = {}, {}, count_blocks(by_row)
+    for name, ids in hetero.assign(typed, layout).items():
+        rows, nodes = len(ids) // count, typed.num_nodes(name)
+        blocks[name] = _Blocks(rows_of(ids, nodes) // rows, rows)
+        without_edges = hetero.NodeSetTiling(sharding, type(layout).__name__)
+        node_sets[name] = _graph(rows, 0, without_edges, nodes, 0)
+    linked, permuting, sizes = {}, [1.0], [np.zeros(1)]
+    for key, edges, types in hetero.edge_sets(typed):
+        source, target, slots = blocks[key[0]], blocks[key[-1]], len(edges.senders) + 1
+        tiling: Tiling = SingleTiling(_tile((), target.rows, source.rows, slots))
+        if sharding is not None:
+            tiling, slots, share, own = _share_of_edges(edges, layout, mesh, source, target)
+            permuting.append(share)
+            sizes.append(own)
+        graph = _graph(target.rows, slots, tiling, edges.nodes, len(edges.senders))
+        linked[key] = graph.replace(
+            source=None if edges.sources is None else node_sets[key[0]],
+            edges=abstract_rows(types, graph.edge_ids, None),
+        )
+    mean = float(np.average(permuting, weights=[own.sum() + 1e-9 for own in sizes]))
+    whole = hetero.ShardedHeteroGraph(node_sets, linked, tuple(typed.edges))
+    return AbstractShare(whole, shape, mean, _imbalance(sum(sizes)), _is_clustered(layout))
+
+
+def _meshes(layout: Any) -> tuple[dict[str, int], Mesh]:
+    """The shape of the layout's, and one of a single device with the same axes."""
+    shape = dict(layout.mesh.shape) if hasattr(layout, "mesh") else {}
+    return shape, Mesh(np.reshape(jax.local_devices()[:1], [1] * len(shape)), tuple(shape))
+
+
+def _imbalance(sizes: Any) -> float:
+    return float(sizes.max() / sizes.mean()) if sizes.any() else 1.0
+
+
+def _is_clustered(layout: Any) -> bool:
+    return getattr(layout, "partitioner", None) in ("metis", "streaming")
+
+
+def _graph(rows: int, slots: int, tiling: Tiling, nodes: int, edges: int) -> Graph:
     by_node: dict[str, Any] = dict.fromkeys(
         ["node_ids", "graph_ids", "in_degree", "out_degree", "loop_count"], _ints(rows)
     )
     mask = jax.ShapeDtypeStruct((1,), bool)
-    counts: dict[str, Any] = {"num_nodes": edges.nodes, "num_edges": len(edges.senders)}
     others: dict[str, Any] = {"edge_ids": _ints(slots), "graph_mask": mask, "tiling": tiling}
-    graph = Graph(None, None, None, **by_node | others | counts)
-    return AbstractShare(graph, shape, permuting, imbalance, is_clustered)
+    return Graph(None, None, None, **by_node | others, num_nodes=nodes, num_edges=edges)
 
 
 def abstract_rows(values: PyTree, ids: Any, sharding: NamedSharding | None) -> PyTree:
@@ -90,10 +134,34 @@ def _tile(stack: tuple[int, ...], receivers: int, senders: int, slots: int) -> T
     return Tile(by_receiver, Rows(_ints(*stack, 2 * senders + 1), entries, entries), _ints(*stack))
 
 
-def _halo(edges: Edges, layout: Halo, mesh: Mesh) -> tuple[Tiling, int, int, float, np.ndarray]:
-    parts = layout.mesh.size
-    owners = partitioners.parts_by(layout.partitioner, edges, parts, layout.objective, layout.seed)
-    target = owners[edges.receivers]
+class _Blocks(NamedTuple):
+    owners: np.ndarray
+    """The block of each node."""
+    rows: int
+    """Those of a block."""
+
+
+def _blocks(edges: Edges, layout: Halo | Grid) -> _Blocks:
+    if isinstance(layout, Halo):
+        parts = layout.mesh.size
+        owners = partitioners.parts_by(
+            layout.partitioner, edges, parts, layout.objective, layout.seed
+        )
+        return _Blocks(owners, 1 + int(np.bincount(owners).max()))
+    members = layout._members(edges)
+    rows = max(edges.nodes // len(members) + 1, *map(len, members))
+    return _Blocks(rows_of(fill_blocks(members, rows), edges.nodes) // rows, rows)
+
+
+def _share_of_edges(
+    edges: Edges, layout: Any, mesh: Mesh, sending: _Blocks, receiving: _Blocks
+) -> tuple[Tiling, int, float, np.ndarray]:
+    """The tiling, its slots, the share of the devices that permute, and each tile's edges."""
+    return (_halo if isinstance(layout, Halo) else _grid)(edges, layout, mesh, sending, receiving)
+
+
+def _halo(edges: Edges, layout: Any, mesh: Mesh, sending: _Blocks, receiving: _Blocks) -> Any:
+    parts, owners, target = layout.mesh.size, sending.owners, receiving.owners[edges.receivers]
     cut = owners[edges.senders] != target
     senders, targets = np.divmod(
         np.unique(edges.senders[cut] * np.int64(parts) + target[cut]), parts
@@ -103,29 +171,27 @@ def _halo(edges: Edges, layout: Halo, mesh: Mesh) -> tuple[Tiling, int, int, flo
         HaloSchedule.of(lengths.reshape(parts, parts)),
         np.bincount(target, minlength=parts),
     )
-    rows, slots = 1 + int(np.bincount(owners).max()), 1 + int(sizes.max())
+    slots = 1 + int(sizes.max())
     tiling = HaloTiling(
-        _tile((1,), rows, rows + wiring.rows, slots),
+        _tile((1,), receiving.rows, sending.rows + wiring.rows, slots),
         _ints(1, wiring.rows) if wiring.rows else None,
         NamedSharding(mesh, PartitionSpec(layout.axis)),
         HaloSchedule(1, wiring.rows, (Round(wiring.rows, ((0, 0),)),)),
     )
-    return tiling, rows, slots, wiring.sent / max(parts * wiring.rows, 1), sizes
+    return tiling, slots, wiring.sent / max(parts * wiring.rows, 1), sizes
 
 
-def _grid(edges: Edges, layout: Grid, mesh: Mesh) -> tuple[Tiling, int, int, float, np.ndarray]:
+def _grid(edges: Edges, layout: Any, mesh: Mesh, sending: _Blocks, receiving: _Blocks) -> Any:
     blocks, copies = layout.mesh.axis_sizes
-    members, stages = layout._blocks(edges, blocks), -(-(blocks - 1) // copies)
-    rows = max(edges.nodes // blocks + 1, *map(len, members))
-    owners = rows_of(fill_blocks(members, rows), edges.nodes).astype(np.int64) // rows
-    pairs = owners[edges.receivers] * blocks + owners[edges.senders]
+    stages, shape = -(-(blocks - 1) // copies), (receiving.rows, sending.rows)
+    pairs = receiving.owners[edges.receivers] * np.int64(blocks) + sending.owners[edges.senders]
     sizes = np.bincount(pairs, minlength=blocks * blocks).reshape(blocks, blocks)
     own = 1 + -(-int(sizes.diagonal().max()) // copies)
     far = 1 + int((sizes - np.diag(sizes.diagonal())).max())
-    staged = _tile((1, stages), rows, rows, far) if stages else None
+    staged = _tile((1, stages), *shape, far) if stages else None
     sharding = NamedSharding(mesh, PartitionSpec(layout.axes))
-    tiling = _OneGridShare(_tile((1,), rows, rows, own), staged, None, sharding)
-    return tiling, rows, own + stages * far, (blocks - 1) / max(stages * copies, 1), sizes
+    tiling = _OneGridShare(_tile((1,), *shape, own), staged, None, sharding)
+    return tiling, own + stages * far, (blocks - 1) / max(stages * copies, 1), sizes
 
 
 @jax.tree_util.register_dataclass

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,15 +12,22 @@ from flax import nnx
 
 from jgraph.config.fields import without_effect
 from jgraph.config.parallel import CutSettings, LayoutName, Placed, layout_on
-from jgraph.data import Dataset
+from jgraph.data import Dataset, HeteroDataset, HeteroGraph
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import device_memory, take_devices
 from jgraph.errors import InputError
+from jgraph.graph import Graph
 from jgraph.kernels import targets
 from jgraph.loaders import Batch
 from jgraph.planner import cost_model
-from jgraph.planner.abstract_graph import AbstractShare, abstract_rows, abstract_share
+from jgraph.planner.abstract_graph import (
+    AbstractShare,
+    abstract_rows,
+    abstract_share,
+    abstract_typed_share,
+)
 from jgraph.sharding import comm_volume
+from jgraph.sharding.hetero import ShardedHeteroGraph
 from jgraph.sharding.layout import Edges
 from jgraph.training.losses import Measure
 from jgraph.training.train_state import State, TrainState
@@ -72,7 +79,12 @@ class Cost:
         step, (state, batch) = self._step
         if (gpu := self.problem.gpu) is None:
             return targets.peak_bytes(step.jitted.lower(state, batch).compile())
-        graph, mesh = targets.moved_to(gpu, batch.graph)
+        graph: Any = batch.graph
+        if isinstance(graph, ShardedHeteroGraph):
+            mesh = targets.moved_to(gpu, graph[graph.node_types[0]])[1]
+            graph = graph._map(lambda _, own: targets.moved_to(gpu, own)[0])
+        else:
+            graph, mesh = targets.moved_to(gpu, graph)
         batch = batch._replace(graph=graph)
         return targets.peak_bytes(targets.compile_for(gpu, step.update, state, batch, mesh=mesh))
 
@@ -86,14 +98,18 @@ class Cost:
         computing = cost_model.compute_seconds(self._runs, rates, self._share.is_clustered)
         if self.devices == 1 or rates.link is None:
             return computing
-        gradients = sum(leaf.nbytes for leaf in self._step[1][0].params.values())
+        params, by_node = self._step[1][0].params, self._step[0].train_state.by_node
+        gradients = sum(params[name].nbytes for name in params if name not in by_node)
         return computing + (self.bytes_sent / self.devices + 2 * gradients) / rates.link
 
     @cached_property
     def _share(self) -> AbstractShare:
-        whole = self.problem.dataset.graph
-        edges = Edges(whole.senders, whole.receivers, int(np.sum(whole.n_node)))
-        return abstract_share(edges, layout_on(self.cut, self.layout, self.devices))
+        whole, layout = self.problem.dataset.graph, layout_on(self.cut, self.layout, self.devices)
+        if isinstance(whole, HeteroGraph):
+            return abstract_typed_share(whole, layout)
+        return abstract_share(
+            Edges(whole.senders, whole.receivers, int(np.sum(whole.n_node))), layout
+        )
 
     @cached_property
     def _step(self) -> tuple[TrainStep, tuple[State, Batch]]:
@@ -102,13 +118,19 @@ class Cost:
         def loss(model: nnx.Module, batch: Batch) -> jax.Array:
             return measure(model(batch.graph), batch.labels, batch.mask)
 
-        by_node = partial(abstract_rows, ids=graph.node_ids, sharding=graph.tiling.node_sharding)
-        graph = graph.replace(
-            nodes=by_node(dataset.graph.nodes),
-            edges=abstract_rows(dataset.graph.edges, graph.edge_ids, None),
-        )
-        batch = Batch(graph, by_node(dataset.labels), by_node(dataset.splits["train"]))
-        step = TrainStep(TrainState(model), optax.adam(1.0), loss, graph.tiling.node_sharding)
+        def by_node(nodes: Graph, values: Any) -> Any:
+            return abstract_rows(values, nodes.node_ids, nodes.tiling.node_sharding)
+
+        if isinstance(dataset, HeteroDataset):
+            features = {name: dataset.graph.features(name) for name in graph.node_types}
+            graph = graph.replace({name: by_node(graph[name], features[name]) for name in features})
+            nodes, state = graph[dataset.node_type], TrainState(model, graph)
+        else:
+            edges = abstract_rows(dataset.graph.edges, graph.edge_ids, None)
+            nodes = graph = graph.replace(nodes=by_node(graph, dataset.graph.nodes), edges=edges)
+            state = TrainState(model)
+        batch = Batch(graph, *by_node(nodes, (dataset.labels, dataset.splits["train"])))
+        step = TrainStep(state, optax.adam(1.0), loss, nodes.tiling.node_sharding)
         return step, (step.train_state.state, batch)
 
     @cached_property
@@ -117,12 +139,15 @@ class Cost:
 
 
 def candidates(problem: Problem, devices: int, halo: CutSettings) -> list[Cost]:
-    """Single on one device. On more: Halo, Grid at each replication, and Sequence."""
+    """Single on one device. On more: Halo, Grid at each replication, and Sequence if untyped."""
     if devices == 1:
         return [Cost(problem, "single", 1, halo)]
     copies = (count for count in range(1, devices + 1) if devices % count == 0)
     grids = [Cost(problem, "grid", devices, CutSettings(replication=count)) for count in copies]
-    return [Cost(problem, "halo", devices, halo), *grids, Cost(problem, "sequence", devices, halo)]
+    costs = [Cost(problem, "halo", devices, halo), *grids]
+    if isinstance(problem.dataset, HeteroDataset):
+        return costs
+    return [*costs, Cost(problem, "sequence", devices, halo)]
 
 
 def verdict(
@@ -164,7 +189,12 @@ def chosen(config: Placed, problem: Problem, depth: int, width: int, shown: bool
     """
     devices, graph = config.devices or 1, problem.dataset.graph
     available = coordination.on_first(partial(device_memory, devices))
-    values = int(graph.n_node.sum()) * max(width, problem.dataset.classes) + int(graph.n_edge.sum())
+    if isinstance(graph, HeteroGraph):  # A relation may hold a row for each of its senders.
+        nodes = sum(map(graph.num_nodes, [*graph.nodes, *(key[0] for key in graph.edges)]))
+        edges = sum(len(senders) for senders, _ in graph.edges.values())
+    else:
+        nodes, edges = int(graph.n_node.sum()), int(graph.n_edge.sum())
+    values = nodes * max(width, problem.dataset.classes) + edges
     if devices == 1 and values * depth * _MOST_BYTES_A_VALUE < available:
         return config
     costs = [

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding
 
+from jgraph.errors import InputError
 from jgraph.graph import Tiling
 from jgraph.tile import Tile, group_by, host_tile, pad_to
 
@@ -30,6 +32,17 @@ class Edges(NamedTuple):
     budget: PaddingBudget | None = None
     order: np.ndarray | None = None
     """An order of the nodes that suits the cache, for layouts that keep graphs whole."""
+    sources: int | None = None
+    """In a bipartite graph, the number of senders. `nodes` is then that of the receivers."""
+
+    def is_loop(self) -> np.ndarray:
+        return (self.senders == self.receivers) & (self.sources is None)
+
+    def in_rows(self, source_ids: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of each edge's ends, given the node in each sender's and receiver's row."""
+        rows = rows_of(ids, self.nodes)
+        source_rows = rows if self.sources is None else rows_of(source_ids, self.sources)
+        return source_rows[self.senders], rows[self.receivers]
 
     def rows(self, needed: int, parts: int = 1) -> int:
         """How long to make each of `parts` lists of rows, so that padded batches share shapes."""
@@ -59,6 +72,19 @@ class Layout(ABC):
 
     @abstractmethod
     def _place(self, edges: Edges) -> Placement: ...
+
+    # A layout that takes typed graphs does the same in two steps, so that relations share rows.
+
+    def _members(self, edges: Edges) -> list[np.ndarray]:
+        """The nodes of each block of rows, in order."""
+        raise InputError(f"a typed graph takes Single, Halo or Grid, not {type(self).__name__}")
+
+    def _tile(self, edges: Edges, source_ids: np.ndarray, node_ids: np.ndarray) -> Placement:
+        """Given the node in each sender's row, and in each receiver's."""
+        raise NotImplementedError
+
+    def _node_sharding(self) -> NamedSharding | None:
+        return None
 
 
 def groups(keys: np.ndarray, count: int) -> list[np.ndarray]:

@@ -1,6 +1,6 @@
 """Making a `Graph` of a GraphsTuple."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +8,13 @@ import numpy as np
 from jraph import GraphsTuple
 
 from jgraph.data.checks import check_ids
+from jgraph.data.hetero import HeteroGraph
 from jgraph.distributed.arrays import to_devices
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.rows import check_mesh_context, is_traced
+from jgraph.sharding import hetero
+from jgraph.sharding.hetero import ShardedHeteroGraph
 from jgraph.sharding.layout import Edges, Layout, PaddingBudget
 from jgraph.sharding.layouts.single import Single
 from jgraph.sharding.tuples import checked_ends, in_place, lengths, real_graphs
@@ -19,24 +22,34 @@ from jgraph.sharding.tuples import checked_ends, in_place, lengths, real_graphs
 AnyGraph: TypeAlias = Graph | GraphsTuple
 
 
-def shard(graph: GraphsTuple, layout: Layout | None = None, *, padded: bool = False) -> Graph:
+@overload
+def shard(graph: HeteroGraph, layout: Layout | None = None) -> ShardedHeteroGraph: ...
+@overload
+def shard(graph: GraphsTuple, layout: Layout | None = None, *, padded: bool = False) -> Graph: ...
+def shard(
+    graph: GraphsTuple | HeteroGraph, layout: Layout | None = None, *, padded: bool = False
+) -> Graph | ShardedHeteroGraph:
     """Lay a graph out on devices, by default on one.
 
     This sorts and partitions on the host, so do it once, outside `jax.jit`. Under `jit` only
     `Single` is possible, and the graph is sorted again on every call.
 
     Args:
-        graph: one graph or a batch.
+        graph: one graph or a batch; or a `HeteroGraph`, for Single, Halo or Grid.
         layout: `Single()`, `Halo(mesh)`, `Grid(mesh)`, `Sequence(mesh)` or `Batch(mesh)`.
         padded: whether `graph` came from `jraph.pad_with_graphs`. `put` and `get` then keep to
             the padded lengths, and `get` returns zeros for the padding.
     """
     layout = Single() if layout is None else layout
-    if not isinstance(graph, GraphsTuple) or not isinstance(layout, Layout):
+    if not isinstance(graph, GraphsTuple | HeteroGraph) or not isinstance(layout, Layout):
         raise TypeError(
-            "shard takes a jraph.GraphsTuple and a layout such as Halo(mesh), "
+            "shard takes a jraph.GraphsTuple or a HeteroGraph, and a layout such as Halo(mesh), "
             f"not {type(graph).__name__} and {type(layout).__name__}"
         )
+    if isinstance(graph, HeteroGraph):
+        if padded:
+            raise InputError("padded=True is for a batch from jraph, not for a HeteroGraph")
+        return _shard_typed(graph, layout)
     if padded and np.size(graph.n_node) < 2:
         raise InputError("padded=True, but there is no second graph to hold the padding")
     if _is_traced(graph):
@@ -63,6 +76,14 @@ def shard(graph: GraphsTuple, layout: Layout | None = None, *, padded: bool = Fa
         nodes=bare.put(graph.nodes),
         edges=bare.put_edges(graph.edges),
         globals=jax.tree.map(jnp.asarray, graph.globals),
+    )
+
+
+def _shard_typed(typed: HeteroGraph, layout: Layout) -> ShardedHeteroGraph:
+    graph = hetero.on_host(typed, layout)._map(lambda _, own: on_devices(own))
+    return graph.replace(
+        nodes={name: graph[name].put(typed.features(name)) for name in typed.nodes},
+        edges={key: graph[key].put_edges(rows) for key, rows in typed.edge_features.items()},
     )
 
 
@@ -111,6 +132,11 @@ def as_graph(graph: AnyGraph, node_values: Any = None) -> Graph:
     if isinstance(graph, Graph):
         check_mesh_context(graph.tiling.node_sharding)
         return graph
+    if isinstance(graph, ShardedHeteroGraph):
+        raise InputError(
+            "this graph is typed. Give an operation or a layer one relation, as graph[relation], "
+            "or take layers.HeteroConv or a typed model, such as RGCN"
+        )
     if not isinstance(graph, GraphsTuple):
         raise TypeError(f"expected a jgraph.Graph or jraph.GraphsTuple, not {type(graph).__name__}")
     return in_place(graph, padded=False, node_values=node_values)

@@ -1,15 +1,16 @@
 """Predicting the labels of one graph's nodes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any
 
 from jgraph.config import validate
-from jgraph.config.data import NodeDataSettings
-from jgraph.config.fields import flag, naming_flags, option
-from jgraph.config.model import MESSAGE_PASSING, takes
+from jgraph.config.data import FileSettings, NodeDataSettings
+from jgraph.config.fields import flag, if_changed, naming_flags, option
+from jgraph.config.model import MESSAGE_PASSING, READING_EDGES, TYPED, takes
 from jgraph.config.parallel import lossiness, use_kernels
-from jgraph.data import Dataset
+from jgraph.data import Dataset, HeteroDataset
+from jgraph.data.io.sources import is_typed
 from jgraph.data.schema import DataSchema
 from jgraph.data.transforms.pipeline import NodePipeline
 from jgraph.errors import InputError
@@ -21,12 +22,16 @@ from jgraph.planner import search
 from jgraph.tasks import sources, supervised
 from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
 from jgraph.tasks.presets.choosing import from_preset
-from jgraph.tasks.presets.nodes import PRESETS
+from jgraph.tasks.presets.nodes import PRESETS, TYPED_MODEL
 from jgraph.tasks.supervised import WholeGraphSettings
 from jgraph.training import losses, metrics
 from jgraph.training.result import Result
+from jgraph.training.train_state import node_types_of
 
 __all__ = ["Config", "Result", "preset", "run"]
+
+_TAKING_EDGES = "gat", "gine", "gps", "gt"
+_OF_ONE_TYPE = "inductive", "seq_len", "undirected", "add_self_loops", "standardize"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +50,10 @@ class Config(WholeGraphSettings, NodeDataSettings):
 
 
 def preset(name: str, /, **settings: Any) -> Config:
-    """A preset's settings, overridden by those given."""
+    """A preset's settings, overridden by those given. A typed graph gets a model of its own."""
+    files = {one.name: settings[one.name] for one in fields(FileSettings) if one.name in settings}
+    if "model" not in settings and is_typed(files.get("data", ""), FileSettings(**files)):
+        settings["model"] = TYPED_MODEL
     return from_preset(Config, without_effect, PRESETS, name, settings)
 
 
@@ -70,18 +78,41 @@ def without_effect(config: Config) -> dict[str, str]:
         reasons.pop("hidden", None)  # It is their width.
     if config.residual and config.use_pp:
         reasons["residual"] = "--residual cannot go with --use-pp, as it learns the first inputs"
-    return reasons
+    unused = {}
+    if config.model in TYPED:
+        unused = dict.fromkeys(_OF_ONE_TYPE, "is for a graph of one type")
+        if config.node_inputs == "degrees":
+            unused["node_inputs"] = "degrees is for a graph of one type"
+    if config.model not in _TAKING_EDGES:
+        unused["edge_inputs"] = f"needs --model {' or '.join(_TAKING_EDGES)}, not {config.model}"
+    elif config.edge_inputs == "auto" and (cause := _against_edge_features(config)):
+        unused["edge_inputs"] = f"auto cannot go with {cause}"
+    return reasons | if_changed(config, unused)
+
+
+def _against_edge_features(config: Config) -> str | None:
+    if config.undirected:
+        return "--undirected, which merges edges"
+    return config.needs_whole_graphs if config.model == "gt" else None
+
+
+def _reads_edges(config: Config) -> bool:
+    is_default = config.model in READING_EDGES and not _against_edge_features(config)
+    return is_default if config.edge_inputs is None else config.edge_inputs == "auto"
 
 
 def checked(config: Config) -> Config:
     config = supervised.checked_for_one_graph(config, without_effect)
     if config.seq_len is not None and not lossiness(config).is_exact:
         raise InputError("a lossy exchange needs one graph for all steps, not --seq-len")
+    if config.model in TYPED and config.layout == "sequence":
+        raise InputError("a typed graph takes --layout single, halo or grid, not sequence")
     return config
 
 
 def load(config: Config) -> Dataset:
-    return sources.read_labelled(config, "nodes", config.out, keeps_sparse=True)
+    how = {"keeps_sparse": True, "edge_features": _reads_edges(config), "typed": True}
+    return sources.read_labelled(config, "nodes", config.out, **how)
 
 
 def pipeline(config: Config) -> NodePipeline:
@@ -103,9 +134,16 @@ def prepare(source: Dataset, config: Config) -> Dataset:
 
 
 def _split(source: Dataset, config: Config) -> Dataset:
+    if isinstance(source, HeteroDataset) != (config.model in TYPED):
+        if config.model in TYPED:
+            raise InputError(
+                f"--model {config.model} is for typed graphs, and {source.name} has one type of "
+                "node and of edge. If a column of its edges names relations, pass --type-column"
+            )
+        raise InputError(f"{source.name} is a typed graph, so --model takes {', '.join(TYPED)}")
     dataset = sources.with_split(source, config, config.seed, config.out)
     if config.hides_scored_nodes:
-        return sources.fitted_on_training(dataset, config, config.out)
+        return sources.fitted_on_training(dataset, config, config.out, _reads_edges(config))
     return dataset
 
 
@@ -136,7 +174,8 @@ def make_job(source: Dataset, given: Config, chooses_layout: bool = False) -> Jo
     saves_nothing = settings.layout != "halo" and not takes(config.model, "order")
     if config.use_pp and config.devices != 1 and saves_nothing:
         notes.append(f"--use-pp saves {config.model} an exchange on Halo only")
-    schema = DataSchema.of(source, dataset, model.signature, config.scored_attention)
+    learned = sorted(set(node_types_of(model).values()))
+    schema = DataSchema.of(source, dataset, model.signature, config.scored_attention, learned)
     return Job(settings, model, loader, schema, options, config.patience, notes)
 
 
@@ -156,6 +195,10 @@ def _changes(config: Config) -> list[str]:
     """Why a partition folder's parts would not do."""
     names = "inductive", "seq_len", "undirected", "add_self_loops", "unit_rows", "standardize"
     reasons = [f"{flag(name)} changes it" for name in names if getattr(config, name)]
-    if config.node_inputs == "degrees" or takes(config.model, "attention"):
+    if (
+        config.node_inputs == "degrees"
+        or takes(config.model, "attention")
+        or takes(config.model, "labels")
+    ):
         reasons.append("the model's inputs are computed from all its edges")
     return reasons

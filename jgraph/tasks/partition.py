@@ -7,7 +7,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,14 +15,16 @@ from jgraph.config import fields
 from jgraph.config.data import FileSettings
 from jgraph.config.fields import option
 from jgraph.config.parallel import CutSettings, check_replication, layout_on
-from jgraph.data import Dataset, sparse
+from jgraph.data import Dataset, HeteroDataset, sparse
 from jgraph.data.dataset import Target
-from jgraph.data.io import parts
+from jgraph.data.io import parts, typed_parts
 from jgraph.data.io.sources import only_graphs
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.rows import rows_for
-from jgraph.sharding.layout import Edges, rows_of
+from jgraph.sharding import hetero
+from jgraph.sharding.layout import Edges, Layout, rows_of
+from jgraph.sharding.mesh import count_blocks
 from jgraph.sharding.partition import stored
 from jgraph.sharding.shard import on_host
 from jgraph.tasks import sources
@@ -68,44 +70,81 @@ def run(config: Config) -> Result:
     if os.path.lexists(out):
         raise InputError(f"{out} exists already; choose another --out")
     dataset = only_graphs(
-        sources.read(config, target=config.target, split_index=config.split_index)
+        sources.read(config, target=config.target, split_index=config.split_index, typed=True)
     )
     if dataset.level != "nodes":
         raise InputError(f"partition takes one graph with labels for its nodes, not {dataset}")
     if config.progress:
         print(dataset.describe(), file=sys.stderr)
-    whole = dataset.graph
-    edges = Edges(whole.senders, whole.receivers, len(dataset.labels))
-    graph = on_host(edges, layout_on(config, config.layout, config.devices))
+    layout = layout_on(config, config.layout, config.devices)
+    cut = (
+        _cut_typed(dataset, layout) if isinstance(dataset, HeteroDataset) else _cut(dataset, layout)
+    )
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
-            _write(draft := Path(scratch) / "draft", replace(dataset, texts=None), graph, config)
+            _write(draft := Path(scratch) / "draft", replace(dataset, texts=None), cut, config)
             draft.rename(out)
     except OSError as error:
         raise InputError(f"cannot write to --out {out}: {error.strerror or error}") from error
-    block = len(graph.node_ids) * config.replication // config.devices
-    owners = rows_of(np.asarray(graph.node_ids), edges.nodes) // block
-    cut = np.count_nonzero(owners[edges.senders] != owners[edges.receivers])
-    return Result(str(out), cut / max(len(edges.senders), 1), graph.balance().largest_to_mean)
+    return Result(str(out), cut.share, cut.largest_to_mean)
 
 
-def _write(folder: Path, dataset: Dataset, graph: Graph, config: Config) -> None:
+class _Cut(NamedTuple):
+    record: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+    ids: Any
+    share: float
+    largest_to_mean: float
+
+
+def _cut(dataset: Dataset, layout: Layout) -> _Cut:
     whole = dataset.graph
+    graph = on_host(Edges(whole.senders, whole.receivers, len(dataset.labels)), layout)
     record, arrays = stored.as_arrays(graph)
     arrays |= {name: getattr(whole, name) for name in ("senders", "receivers", "n_node", "n_edge")}
-    arrays |= {"labels": dataset.labels, **dataset.splits}
     for name, ids in ("nodes", arrays["node_ids"]), ("edges", arrays["edge_ids"]):
         if (values := getattr(whole, name)) is not None:
             arrays[name] = rows_for(ids, values)
+    record["format"] = parts.FORMAT
+    if dataset.width:
+        record["row_length"] = sparse.row_length(whole.nodes, len(dataset.labels))
+    owners = _owners(graph)
+    share = np.count_nonzero(owners[whole.senders] != owners[whole.receivers]) / max(
+        graph.num_edges, 1
+    )
+    ids_given = dataset.ids and list(dataset.ids)
+    return _Cut(record, arrays, ids_given, share, graph.balance().largest_to_mean)
+
+
+def _cut_typed(dataset: HeteroDataset, layout: Layout) -> _Cut:
+    graph = hetero.on_host(dataset.graph, layout)
+    (record, arrays), (about, data) = stored.typed_as_arrays(graph), typed_parts.as_arrays(dataset)
+    owners = {name: _owners(graph[name]) for name in graph.node_types}
+    is_cut = [
+        owners[source][senders] != owners[target][receivers]
+        for (source, _, target), (senders, receivers) in dataset.graph.edges.items()
+    ]
+    share = sum(map(np.count_nonzero, is_cut)) / max(sum(map(len, is_cut)), 1)
+    sizes = np.sum([own.tile_sizes() for own in hetero.tilings(graph)], 0)
+    record |= about | {"format": parts.TYPED_FORMAT}
+    imbalance = float(sizes.max() / sizes.mean()) if sizes.any() else 1.0
+    return _Cut(record, arrays | data, dict(dataset.ids_by_type), share, imbalance)
+
+
+def _owners(graph: Graph) -> np.ndarray:
+    block = len(graph.node_ids) // count_blocks(graph.tiling.node_sharding)
+    return rows_of(np.asarray(graph.node_ids), graph.num_nodes) // block
+
+
+def _write(folder: Path, dataset: Dataset, parted: _Cut, config: Config) -> None:
+    record, arrays = parted.record, parted.arrays | {"labels": dataset.labels, **dataset.splits}
     folder.mkdir()
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
     cut_by = ["layout", "devices", *(one.name for one in dataclasses.fields(CutSettings))]
     cut = {name: getattr(config, name) for name in cut_by}
     record |= {name: getattr(dataset, name) for name in parts.DESCRIPTIONS}
-    record |= {"format": parts.FORMAT, "digest": dataset.digest(), "cut": cut, "arrays": [*arrays]}
-    if dataset.width:
-        record["row_length"] = sparse.row_length(whole.nodes, len(dataset.labels))
-    (folder / "ids.json").write_text(json.dumps(dataset.ids and list(dataset.ids)))
+    record |= {"digest": dataset.digest(), "cut": cut, "arrays": [*arrays]}
+    (folder / "ids.json").write_text(json.dumps(parted.ids))
     (folder / parts.RECORD).write_text(json.dumps(record))

@@ -131,6 +131,8 @@ def table(
             level=level,
             given=flags,
             keeps_sparse=isinstance(inference.pipeline, NodePipeline),
+            edge_features=bool(schema.signature and schema.signature.edge_width),
+            typed=inference.level == "nodes",
         )
         if trained and isinstance(source, Dataset):
             source = sources.as_first_read(source, config.run)

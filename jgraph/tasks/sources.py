@@ -14,8 +14,9 @@ from jgraph.config.data import FileSettings, SourceSettings
 from jgraph.config.fields import flag
 from jgraph.config.parallel import Placed, PlacementSettings
 from jgraph.data import Dataset, transforms
-from jgraph.data.dataset import Level
+from jgraph.data.dataset import Level, has_weights
 from jgraph.data.images import Images
+from jgraph.data.io import typed_parts
 from jgraph.data.io.parts import Outline, PartitionFolder
 from jgraph.data.io.sources import only_graphs, read_source
 from jgraph.data.sparse import is_sparse
@@ -67,7 +68,7 @@ def read_for_run(settings: FileSettings, out: Path, **how: Any) -> Dataset | Ima
 
 def as_first_read(dataset: Dataset, out: Path) -> Dataset:
     """Without weights, if they are an edge attribute that the run's older release left out."""
-    if dataset.level == "graphs" or dataset.graph.edges is None or not _is_older(out):
+    if not has_weights(dataset) or not _is_older(out):
         return dataset
     older = replace(dataset, graph=dataset.graph._replace(edges=None))
     is_same = (
@@ -103,7 +104,9 @@ def with_split(dataset: Labelled, settings: SourceSettings, seed: int, out: Path
     return replace(dataset, splits={**dataset.splits, "train": train & ~val, "val": val})
 
 
-def fitted_on_training(dataset: Dataset, settings: SourceSettings, out: Path) -> Dataset:
+def fitted_on_training(
+    dataset: Dataset, settings: SourceSettings, out: Path, edge_features: bool = False
+) -> Dataset:
     """Tables read again, so that only their training rows decide how columns become features."""
     if not dataset.encodings or _is_older(out):
         return dataset
@@ -115,6 +118,7 @@ def fitted_on_training(dataset: Dataset, settings: SourceSettings, out: Path) ->
             "nodes",
             fit_on=dataset.splits["train"],
             keeps_sparse=is_sparse(dataset.graph.nodes),
+            edge_features=edge_features,
         )
     return replace(again, splits=dataset.splits)
 
@@ -157,4 +161,6 @@ def outlined(
         return config, None
     if shown:
         print(f"{data} is cut for {cut['layout']} on {cut['devices']} devices", file=sys.stderr)
-    return replace(config, **cut), folder.outline()
+    return replace(config, **cut), typed_parts.outline(
+        folder
+    ) if folder.is_typed else folder.outline()

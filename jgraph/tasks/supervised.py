@@ -1,5 +1,6 @@
 """What the `nodes`, `links` and `graphs` tasks share."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
@@ -11,10 +12,10 @@ from jgraph.config.model import AttentionSettings, ModelSettings, takes
 from jgraph.config.parallel import ExchangeSettings, lossiness, on_this_machine
 from jgraph.config.trainer import ScoringSettings
 from jgraph.config.validate import Supervised, SupervisedSettings
-from jgraph.data import Dataset, transforms
+from jgraph.data import Dataset, HeteroDataset, propagate_labels, transforms
 from jgraph.data.schema import Signature
 from jgraph.data.transforms import sequences
-from jgraph.data.transforms.pipeline import NodePipeline
+from jgraph.data.transforms.pipeline import HeteroPipeline, NodePipeline
 from jgraph.errors import InputError
 from jgraph.inference.saved_run import SavedRun
 from jgraph.loaders import GraphLoader
@@ -58,6 +59,12 @@ def node_pipeline(
 ) -> NodePipeline:
     """Nodes that training never sees have no learned rows, so without features they get degrees."""
     takes_degrees = has_new_nodes or config.node_inputs == "degrees"
+    if takes(config.model, "metadata"):
+        return HeteroPipeline(
+            keeps_features=config.node_inputs == "auto",
+            unit_rows=config.unit_rows,
+            rescale=config.rescale,
+        )
     encodes_ids = takes(config.model, "level")
     transforms_first = may_be_sparse and not encodes_ids and config.order != "aggregate_first"
     return NodePipeline(
@@ -75,6 +82,8 @@ def node_model(
     dataset: Dataset, graphs: list[Dataset], config: Whole, outputs: int | None = None
 ) -> tuple[TaskModel, list[Dataset], Whole]:
     """The model, the `graphs` as it takes them, and the settings once the pattern is checked."""
+    if isinstance(dataset, HeteroDataset):
+        return _typed_model(dataset, config), graphs, config
     signature = Signature.of(transforms.with_features(dataset, graphs[0].graph.nodes))
     signature = replace(signature, outputs=outputs or signature.outputs)
     model = new_model(signature, config, config.seed)
@@ -84,6 +93,16 @@ def node_model(
         graphs = [sequences.joined(graphs)]
     graphs, config = with_attention(model, graphs, config, 1)
     return model, graphs, config
+
+
+def _typed_model(dataset: HeteroDataset, config: WholeGraphSettings) -> TaskModel:
+    signature, options = Signature.of(dataset), {}
+    if takes(config.model, "labels"):
+        options["labels"] = propagate_labels(dataset)
+        signature = replace(signature, label_paths=options["labels"].shape[1])
+    if dataset.graph.edge_features:
+        warnings.warn(f"{config.model} does not read the edges' features or weights", stacklevel=1)
+    return new_model(signature, config, config.seed, **options)
 
 
 def with_attention(

@@ -6,11 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
 from jgraph.config.model import MODELS, ModelSettings, takes
+from jgraph.data.hetero import Metadata
 from jgraph.data.schema import Signature
+from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.layers.features import FeatureEncoder, InWidth
 from jgraph.ops.pool import Pooling, pool
@@ -20,9 +23,15 @@ _UNOPTIMISED_VALUES = 2**22
 
 
 def make_network(
-    settings: ModelSettings, in_width: InWidth, out_width: int, rngs: nnx.Rngs, **offered: Any
+    settings: ModelSettings,
+    in_width: InWidth | Metadata,
+    out_width: int,
+    rngs: nnx.Rngs,
+    **offered: Any,
 ) -> Any:
     """It is given those of the settings, and of the `offered` options, that it takes."""
+    if takes(settings.model, "metadata") and not isinstance(in_width, Metadata):
+        raise InputError(f"--model {settings.model} is for the nodes of a typed graph")
     for field in fields(ModelSettings):
         if field.name not in ("model", "hidden"):
             name = "use_bias" if field.name == "bias" else field.name
@@ -51,14 +60,15 @@ class TaskModel(nnx.Module):
         reduce: Pooling = "mean",
         **options: Any,
     ) -> None:
-        width, hidden, of_graphs = signature.width, settings.hidden, signature.level == "graphs"
+        width: Any = signature.metadata or signature.width
+        hidden, of_graphs = settings.hidden, signature.level == "graphs"
+        options["edge_width"] = signature.edge_width
         embeddings, encoder = None, None
         # A network that is told its level also encodes integer features and reads graphs out.
         if is_complete := takes(settings.model, "level"):
             options["level"] = "graphs" if of_graphs else "nodes"
             if of_graphs:
-                options |= {"max_degree": signature.max_degree, "edge_width": signature.edge_width}
-                options["pool"] = reduce
+                options |= {"max_degree": signature.max_degree, "pool": reduce}
         elif isinstance(width, tuple):
             start = nnx.initializers.normal((hidden * len(width)) ** -0.5)
             encoder = FeatureEncoder(
@@ -72,14 +82,18 @@ class TaskModel(nnx.Module):
         self.encoder, self.embeddings = encoder, embeddings
         self.feature_dtype = None if is_complete else settings.dtype
         self.reduce = reduce if of_graphs and not is_complete else None
-        self.signature, self.is_weighted = signature, not of_graphs
+        self.signature = signature
+        self.is_weighted = not of_graphs and signature.edge_width is None
         moments = signature.moments
         self.target = None if moments is None else nnx.Variable(jnp.array(moments, jnp.float32))
 
     def __call__(self, graph: Graph) -> Array:
         x = None if self.encoder is None else self.encoder(graph.nodes)
         x = x if self.embeddings is None else graph.put(self.embeddings[...])
-        outputs = self.network(graph, x, graph.edges if self.is_weighted else None)
+        if self.signature.metadata is None:
+            outputs = self.network(graph, x, graph.edges if self.is_weighted else None)
+        else:
+            outputs = self.network(graph)
         outputs = outputs if self.reduce is None else pool(graph, outputs, self.reduce)
         return outputs if self.target is None else self.target[0] + self.target[1] * outputs
 
@@ -88,6 +102,10 @@ def new_model(
     signature: Signature, settings: ModelSettings, seed: int, **options: Any
 ) -> TaskModel:
     """`TaskModel(...)` in one compiled call, where each of its arrays would need several."""
+    if signature.metadata is not None:  # Its tables start on the host.
+        shape = signature.nodes, signature.label_paths, signature.outputs
+        options.setdefault("labels", np.zeros(shape, np.float32))
+        return TaskModel(signature, settings, nnx.Rngs(jax.random.key(seed)), **options)
     own = {field.name: getattr(settings, field.name) for field in fields(ModelSettings)}
     return _initialiser(signature, ModelSettings(**own), **options)(jax.random.key(seed))
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jgraph.data import Dataset, sparse, transforms
+from jgraph.data import Dataset, HeteroDataset, sparse, transforms
 from jgraph.data.collate import starts
 from jgraph.data.dataset import known
 from jgraph.data.transforms.tokens import Tokens
@@ -87,6 +87,8 @@ def check_data(dataset: Dataset) -> None:
         _warn(f"{dataset.name} has no validation split, so the last epoch is kept, unchecked")
     nodes = dataset.graph.nodes
     features = nodes.features if isinstance(nodes, Tokens) else nodes
+    if isinstance(dataset, HeteroDataset):
+        features = dataset.graph.features(dataset.node_type)
     if not isinstance(features, sparse.Features) or len(val) < _FEWEST_ROWS or not len(train):
         return
     rng = np.random.default_rng(0)
@@ -122,7 +124,8 @@ def _columns(
         return [f"feature {column} (from 0)" for column in fullest], sample[:, fullest].toarray()
     else:
         values = sparse.dense(features[rows]).astype(np.float32)
-    encodings = dataset.encodings or []
+    owner = dataset.node_type if isinstance(dataset, HeteroDataset) else None
+    encodings = [one for one in dataset.encodings or [] if one.get("of") == owner]
     widths = [len(one.get("values", [0])) for one in encodings]
     if sum(widths) != values.shape[1]:
         return [f"feature {column} (from 0)" for column in range(values.shape[1])], values

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from jgraph.data import Dataset
+from jgraph.data import Dataset, HeteroDataset
 from jgraph.data.schema import DataSchema, Signature
 from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
@@ -19,7 +19,7 @@ from jgraph.training.checkpoints import flat
 from jgraph.training.losses import ClassWeights
 from jgraph.training.objective import Row, name_of
 from jgraph.training.run_folder import Duration, Identity, RunFolder
-from jgraph.training.train_state import TrainState
+from jgraph.training.train_state import TrainState, node_types_of
 from jgraph.training.trainer import LoaderTrainer
 
 TASK = "fit"
@@ -42,7 +42,11 @@ def identity_of(
     trainer: LoaderTrainer, duration: Duration, seed: int, class_weights: ClassWeights
 ) -> Identity:
     loader, train_state = trainer.loader, trainer.train_state
-    state, moves = describe_optimizer(trainer.optimizer, train_state.state.params)
+    params, buffers = train_state.by_node.in_order(train_state.state[:2])
+    model = train_state.model(params, buffers)
+    # A table with a row for each node may not fit one device, and a few rows show the same moves.
+    few = {name: own[:8] if name in train_state.by_node else own for name, own in params.items()}
+    state, moves = describe_optimizer(trainer.optimizer, few)
     fixed = {
         "seeds": 1,
         "seed": seed,
@@ -51,12 +55,12 @@ def identity_of(
         "mode": trainer.monitor.mode,
         "class_weights": np.asarray(class_weights).tolist(),
         "batch_size": getattr(loader, "batch_size", None),
-        "model": describe_model(train_state.model()),
+        "model": describe_model(model),
         "optimizer": state,
     }
     once_finished = {
         "optimizer's setting": moves,
-        "model's start": {"attributes": {"the mean size of its parameters": _start(train_state)}},
+        "model's start": {"attributes": {"the mean size of its parameters": _start(params)}},
         "metrics": [f"{name}: {one}" for name, one in trainer.objective.meanings.items()],
         "patience": duration.patience,
         "hooks": [getattr(hook, "description", type(hook).__name__) for hook in trainer.hooks],
@@ -66,20 +70,23 @@ def identity_of(
         placement(loader) | {"epochs": duration.epochs, "forward": forward} | fixed | once_finished
     )
     dataset = loader.dataset
-    schema = schema_of(dataset, train_state.model())
+    schema = schema_of(dataset, model)
     return Identity(TASK, dataset.digest(), settings, fixed, once_finished, schema)
 
 
 def schema_of(dataset: Dataset, model: nnx.Module) -> DataSchema:
     """The model takes the data as it is, and is tied to the nodes if it has a row for each."""
-    schema = DataSchema.of(dataset, replace(dataset, scaling=None), Signature.of(dataset))
+    unscaled, learned = replace(dataset, scaling=None), sorted({*node_types_of(model).values()})
+    schema = DataSchema.of(dataset, unscaled, Signature.of(dataset), None, learned)
+    if isinstance(dataset, HeteroDataset):
+        return schema
     rows = {array.shape[:1] for array in jax.tree.leaves(nnx.state(model, nnx.Param))}
     return schema if (dataset.graph.n_node.sum(),) in rows else replace(schema, nodes_digest="")
 
 
-def _start(train_state: TrainState) -> str:
+def _start(params: dict[str, Any]) -> str:
     """Tells one random start from another."""
-    arrays = to_host(list(train_state.state.params.values()))
+    arrays = to_host(list(params.values()))
     return (
         f"{np.mean([np.abs(array).mean(dtype=np.float64) for array in arrays if array.size]):.5g}"
     )

@@ -137,7 +137,7 @@ class Loop:
 
     def _resume(self, checkpoints: Checkpoints, record: dict[str, Any]) -> None:
         train_state = self._trainer.train_state
-        arrays = checkpoints.tree("arrays", {"latest": train_state.state, "best": self._best})
+        arrays = train_state.by_node.laid_out(checkpoints.tree("arrays", self._stored_trees()))
         self.progress, self._best = Progress(**record["progress"]), arrays["best"]
         self._saved_epoch = self.progress.epoch
         snapshot = record["job"] | checkpoints.arrays("job")
@@ -227,9 +227,12 @@ class Loop:
             return
         values, arrays = _snapshots(self._hooks)
         record = {"progress": asdict(self.progress), "job": values}
-        trees = {"latest": state, "best": self._best}
-        self._checkpoints.save(self.progress.epoch, record, arrays=trees, job=arrays)
+        self._checkpoints.save(self.progress.epoch, record, arrays=self._stored_trees(), job=arrays)
         self._saved_epoch = self.progress.epoch
+
+    def _stored_trees(self) -> dict[str, Any]:
+        train_state = self._trainer.train_state
+        return train_state.by_node.in_order({"latest": train_state.state, "best": self._best})
 
     def _finish(self, described: dict[str, Any], first_epoch: int) -> dict[str, Any]:
         progress, folder = self.progress, self._folder

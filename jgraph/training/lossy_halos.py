@@ -1,7 +1,6 @@
 """Sylvie's lossy exchange, as a hook."""
 
 import warnings
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,8 @@ import jax
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.loaders import Batch
-from jgraph.sharding.lossy.views import Lossiness, Views
+from jgraph.sharding.lossy.hetero_views import views_of
+from jgraph.sharding.lossy.views import Lossiness
 from jgraph.training.checkpoints import filled_from
 from jgraph.training.hooks import Hook
 from jgraph.training.train_state import TrainState
@@ -30,28 +30,27 @@ class LossyHalos(Hook):
 
     def on_start(self, state: TrainState) -> None:
         self._state = state
-        self._views: Views | None = None
+        self._views: Any = None
         self._resumed: tuple[int, dict[str, Any]] | None = None
 
     def on_batch(self, batch: Batch) -> Batch:
         if self._views is None:
-            self._views = Views(batch.graph, self._lossiness, self._dry_run)
+            self._views = views_of(batch.graph, self._lossiness, self._dry_run)
             if self._resumed is not None:
                 epoch, snapshot = self._resumed
                 self._views.resume(epoch, snapshot, partial(filled_from, snapshot))
-        elif batch.graph.tiling is not self._views.graph.tiling:
+        elif not self._views.is_for(batch.graph):
             raise InputError("LossyHalos needs one graph for all steps, not batches of graphs")
-        return batch._replace(graph=replace(batch.graph, tiling=self._views.view().tiling))
+        self._views.graph = batch.graph
+        return batch._replace(graph=self._views.view())
 
     def on_epoch(self, row: dict[str, Any]) -> None:
-        assert self._views is not None
         row |= {"bits": self._views.fewest_bits, "pipelined": int(self._views.pipelined)}
         if not (row["bytes"] or self._lossiness.is_exact):
             warnings.warn("the lossy options do nothing: this step exchanges no rows", stacklevel=1)
         self._views.advance(lambda: row["loss"], row["seconds"] - row["waiting"])
 
     def snapshot(self) -> dict[str, Any]:
-        assert self._views is not None
         record, buffers = self._views.snapshot()
         return record | buffers
 

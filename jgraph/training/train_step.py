@@ -16,6 +16,7 @@ from jgraph.errors import InputError
 from jgraph.kernels.targets import compiler_options
 from jgraph.loaders import Batch
 from jgraph.loaders.base import Steps
+from jgraph.sharding.hetero import tilings
 from jgraph.training.compiled import Compilations
 from jgraph.training.train_state import State, TrainState
 
@@ -33,7 +34,8 @@ class Step(NamedTuple):
 class TrainStep:
     """Minimises `loss(model, batch)`, with the state copied to all devices of `sharding`.
 
-    A model's `after_step()`, if it has one, ends each step and may change its variables.
+    Variables with a row for each node are sharded instead. A model's `after_step()`, if it has one,
+    ends each step and may change its variables.
     """
 
     def __init__(
@@ -48,15 +50,22 @@ class TrainStep:
         everywhere: Sharding = jax.device_put(0).sharding
         if sharding is not None:
             everywhere = NamedSharding(sharding.mesh, PartitionSpec())
-        moments = jax.jit(optimizer.init)(train_state.state.params)
-        train_state.state = to_devices(train_state.state._replace(optimizer=moments), everywhere)
-        self.jitted = jax.jit(self.update, out_shardings=everywhere)
+        params, by_node = train_state.state.params, train_state.by_node
+        state = train_state.state._replace(optimizer=jax.eval_shape(optimizer.init, params))
+        placed = by_node.shardings(state, everywhere)
+        state = jax.tree.map(to_devices, train_state.state, placed._replace(optimizer=()))
+        moments = jax.jit(optimizer.init, out_shardings=placed.optimizer)(state.params)
+        train_state.state = state._replace(optimizer=moments)
+        results = placed, everywhere, everywhere
+        self.jitted = jax.jit(self.update, out_shardings=results)
         self._steps = Compilations(self.jitted)
-        self._runs = Compilations(jax.jit(self._update_in_turn, out_shardings=everywhere))
+        self._runs = Compilations(jax.jit(self._update_in_turn, out_shardings=results))
 
     def compiled(self, batch: Batch) -> tuple[jax.stages.Compiled, int]:
         """The step for batches of this shape, and the bytes that its graph operations send."""
-        options = compiler_options(getattr(batch.graph.tiling, "pipelined", False))
+        options = compiler_options(
+            any(getattr(own, "pipelined", 0) for own in tilings(batch.graph))
+        )
         return self._steps.get((self.train_state.state,), (batch,), options)
 
     def peak_bytes(self) -> int:

@@ -15,6 +15,7 @@ from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.loaders import Batch, Loader
 from jgraph.loaders.base import Steps
+from jgraph.sharding.hetero import ShardedHeteroGraph
 from jgraph.sharding.mesh import everywhere
 from jgraph.training import diagnostics
 from jgraph.training.evaluation import Evaluator
@@ -40,7 +41,7 @@ class LoaderTrainer:
         self.optimizer, self.hooks = optimizer, list(hooks)
         model = nnx.clone(model)
         model.train()
-        self.train_state = TrainState(model)
+        self.train_state = TrainState(model, loader._typed_graph())
         self.step = TrainStep(self.train_state, optimizer, self._loss, everywhere(loader.layout))
         self._evaluator = Evaluator(self.train_state, loader, objective)
         if objective.width is not None:
@@ -114,7 +115,7 @@ def _watches_steps(hook: Hook) -> bool:
 
 
 def _check_batch(batch: object, source: str) -> None:
-    if not (isinstance(batch, Batch) and isinstance(batch.graph, Graph)):
+    if not (isinstance(batch, Batch) and isinstance(batch.graph, Graph | ShardedHeteroGraph)):
         raise InputError(
             f"{source} must give a Batch with a graph from jgraph.shard, not {batch!r:.80}"
         )

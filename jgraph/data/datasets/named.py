@@ -23,6 +23,7 @@ class NamedSet(NamedTuple):
     """The least GB that reading it takes, and that encoding its texts takes."""
     shelf: str | None = None
     """A folder of the cache that it shares with other sets."""
+    is_typed: bool = False
 
 
 _CHECKSUMS = dict(
@@ -92,6 +93,7 @@ SETS = [
         [_at(f"{_OGB}/nodeproppred/products.zip")],
         _on_drive("Amazon-3M.raw.zip", "1gsabsx8KR2N9jJz16jTcA0QASXsNuKnN"),
     ),
+    NamedSet("ogbn-mag", [_at(f"{_OGB}/nodeproppred/mag.zip")], is_typed=True),
     NamedSet("ogbn-proteins", [_at(f"{_OGB}/nodeproppred/proteins.zip")]),
     NamedSet(
         "ogbn-papers100M",

@@ -63,7 +63,7 @@ def read(folder: Path, features_wanted: bool = True) -> Arrays | GraphArrays:
         senders,
         receivers,
         labels,
-        _splits(folder, len(labels), "node"),
+        read_splits(folder, len(labels), "node"),
         target="multilabel" if has_tasks else None,
         metric="roc_auc" if has_tasks else None,
         notes=[*notes, *files_not_read(raw.glob("[!.]*"), files)],
@@ -111,7 +111,7 @@ def _graph_set(folder: Path) -> GraphArrays:
     if by_edge is not None and len(by_edge) != len(pairs):
         raise InputError(f"edge.csv has {len(pairs)} rows, but edge-feat.csv {len(by_edge)}")
     labels = read_table(raw / "graph-label.csv", np.float64)
-    splits = _splits(folder, len(n_node), "graph")
+    splits = read_splits(folder, len(n_node), "graph")
     notes = files_not_read(raw.glob("[!.]*"), [*_TABLES, "edge-feat.csv", "graph-label.csv"])
     if splits and len(labels) == len(n_node) and (blank := np.isnan(labels).all(1)).any():
         # OGB's splits go by scaffold, whether or not a molecule was measured in any assay.
@@ -131,13 +131,14 @@ def _graph_set(folder: Path) -> GraphArrays:
     )
 
 
-def _splits(folder: Path, count: int, item: str) -> dict[str, np.ndarray]:
-    """Each folder under split/ is an alternative, in alphabetical order."""
+def read_splits(folder: Path, count: int, item: str, inner: str = "") -> dict[str, np.ndarray]:
+    """Each folder under split/ is an alternative, in alphabetical order. `inner` is a type's."""
     kinds = sorted(path for path in folder.glob("split/*") if path.is_dir())
     files = {"train": "train.csv", "val": "valid.csv", "test": "test.csv"} if kinds else {}
     return {
         split: np.stack(
-            [mask_of(read_table(kind / file, np.int64, 1), count, item) for kind in kinds], 1
+            [mask_of(read_table(kind / inner / file, np.int64, 1), count, item) for kind in kinds],
+            1,
         )
         for split, file in files.items()
     }

@@ -59,6 +59,18 @@ def unpack(path: Path, folder: Path) -> None:
                     raise InputError(f"it is not safe to unpack: {error}") from error
 
 
+def member_names(path: Path) -> Iterator[str]:
+    with reading(path):
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(path) as zipped:
+                yield from zipped.namelist()
+        else:
+            with tarfile.open(path) as packed:
+                for member in packed:
+                    yield member.name
+                    check_unpacked(member.offset_data + member.size, in_memory=False)
+
+
 def without_suffix(name: str) -> str:
     """An archive's name without its suffix, and any other as it is."""
     return next((name.removesuffix(one) for one in _SUFFIXES if name.endswith(one)), name)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jgraph.data.assemble import Arrays
 from jgraph.data.checks import check_size
-from jgraph.data.dataset import SPLITS, Dataset, Level, Target
+from jgraph.data.dataset import SPLITS, Dataset, Level, Target, has_weights
 from jgraph.data.graph_sets import GraphArrays
 from jgraph.data.io.matrices import Archive, NamedArrays, dense, edge_ends, links_of
 from jgraph.data.labels import SPLIT_WORDS, mask_of
@@ -22,19 +22,25 @@ _ADJACENCY = "adj_", "adj.", "adj_matrix.", "adj_matrix_", "adjacency_", ""
 _FEATURES = "attr_", "attr.", "attr_matrix.", "attr_matrix_", "features_", "feat_", "x_"
 
 
-def read(path: Path, level: Level | None = None) -> Arrays | GraphArrays:
+def read(
+    path: Path, level: Level | None = None, edge_features: bool = False
+) -> Arrays | GraphArrays:
     archive = Archive(path)
     if "node_labels" in archive and "edges" in archive:
         arrays = _heterophilous(path, archive)
     elif "edge_index" not in archive and (adjacency := archive.matrix(*_ADJACENCY)) is not None:
         arrays = _of_matrices(path.stem, archive, adjacency)
     else:
-        return from_arrays(path.stem, archive, level=level)
+        return from_arrays(path.stem, archive, level=level, edge_features=edge_features)
     return arrays._replace(notes=archive.left_out())
 
 
 def from_arrays(
-    name: str, archive: NamedArrays, nodes: int | None = None, level: Level | None = None
+    name: str,
+    archive: NamedArrays,
+    nodes: int | None = None,
+    level: Level | None = None,
+    edge_features: bool = False,
 ) -> Arrays | GraphArrays:
     """From arrays under PyG's names. `level` says what a lone graph is wanted as."""
     senders, receivers = edge_ends(archive["edge_index"], "edge_index")
@@ -76,7 +82,10 @@ def from_arrays(
     if ids is not None and len(ids) != len(labels):
         raise InputError(f"there are {len(labels)} nodes but {len(ids)} ids")
     splits = _splits(archive, len(np.atleast_1d(labels)), "node")
-    weights, notes = _weights(archive, len(senders))
+    if edge_features and "edge_attr" in archive:
+        weights, (known["edge_features"], notes) = None, _edge_features(archive, len(senders))
+    else:
+        weights, notes = _weights(archive, len(senders))
     known["notes"] = [*notes, *archive.left_out()]
     return Arrays(name, features, senders, receivers, labels, splits, weights, texts, ids, **known)
 
@@ -89,7 +98,7 @@ def to_arrays(dataset: Dataset, keeps_sparse: bool = False) -> dict[str, np.ndar
         "x": None if keeps_sparse and is_sparse(graph.nodes) else dense(graph.nodes),
         "y": dataset.labels,
         "edge_index": np.stack([graph.senders, graph.receivers]),
-        "edge_attr" if dataset.level == "graphs" else "edge_weight": graph.edges,
+        "edge_weight" if has_weights(dataset) else "edge_attr": graph.edges,
         "text": dataset.texts,
         "ids": dataset.ids,
         "class_names": dataset.class_names,
@@ -126,9 +135,18 @@ def _weights(archive: NamedArrays, edges: int) -> tuple[np.ndarray | None, list[
     if is_one_real and np.all(np.isfinite(values) & (values >= 0)):
         return values, ["edge weights: edge_attr"]
     return None, [
-        "edge_attr is left out: one graph's edges take only weights, a real number each that is "
-        "not negative. Give those as edge_weight"
+        "edge_attr is left out: it is not a weight, a real number for each edge that is not "
+        "negative. To read it as features, pass --edge-inputs auto, or in Python edge_features=True"
     ]
+
+
+def _edge_features(archive: NamedArrays, edges: int) -> tuple[np.ndarray, list[str]]:
+    names = [name for name in ("edge_attr", "edge_weight") if name in archive]
+    for name in names:
+        if archive[name].ndim not in (1, 2) or len(archive[name]) != edges:
+            raise InputError(f"there are {edges} edges, but {name} of shape {archive[name].shape}")
+    rows = np.column_stack([archive[name] for name in names])
+    return rows, [f"edge features: {rows.shape[1]} column(s), from {' and '.join(names)}"]
 
 
 def _splits(archive: NamedArrays, count: int, item: str) -> dict[str, np.ndarray]:

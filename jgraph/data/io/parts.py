@@ -18,7 +18,8 @@ from jgraph.data.checks import reading
 from jgraph.data.dataset import SPLITS, Dataset
 from jgraph.errors import InputError
 
-FORMAT = 1
+FORMAT, TYPED_FORMAT = 1, 2
+"""A graph of one type is still written in the first."""
 RECORD = "partition.json"
 DESCRIPTIONS = "name", "metric", "class_names", "notes", "encodings"
 
@@ -28,7 +29,7 @@ class PartitionFolder:
         self.path = path
         with reading(path / RECORD):
             self.record: dict[str, Any] = json.loads((path / RECORD).read_bytes())
-            if self.record["format"] > FORMAT:
+            if self.record["format"] > TYPED_FORMAT:
                 raise InputError(f"it has format {self.record['format']}, from a newer jgraph")
             if missing := {"digest", "cut", "arrays", *DESCRIPTIONS} - set(self.record):
                 raise InputError(f"it lacks {', '.join(sorted(missing))}")
@@ -37,6 +38,10 @@ class PartitionFolder:
     def at(cls, source: str | os.PathLike[str]) -> "PartitionFolder | None":
         path = Path(os.path.expanduser(source))
         return cls(path) if source and os.path.isfile(path / RECORD) else None
+
+    @property
+    def is_typed(self) -> bool:
+        return "types" in self.record
 
     def array(self, name: str) -> Any:
         """Memory-mapped, or None if the folder was written without it."""
@@ -53,7 +58,9 @@ class PartitionFolder:
 
     def describe_cut(self) -> str:
         """The same for two folders only if they deal each node to the same row."""
-        return f"{self.record['cut']} with rows {zlib.crc32(self.array('node_ids')):08x}"
+        names = (name for name in self.record["arrays"] if name.endswith("node_ids"))
+        rows = "".join(f"{zlib.crc32(self.array(name)):08x}" for name in names)
+        return f"{self.record['cut']} with rows {rows}"
 
     def whole(self) -> Dataset:
         """The data set as it was before it was partitioned."""

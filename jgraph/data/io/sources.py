@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -18,10 +19,12 @@ from jgraph.data.datasets import (
     blogcatalog,
     cifar,
     graphsaint,
+    hgb,
     malnet,
     named,
     ogb,
     ogb_texts,
+    ogb_typed,
     planetoid,
     reddit,
     synthetic,
@@ -30,22 +33,27 @@ from jgraph.data.datasets import (
     zinc,
 )
 from jgraph.data.graph_sets import GraphArrays, assemble_graphs, set_of_one
+from jgraph.data.hetero_dataset import HeteroArrays, HeteroDataset, assemble_typed
 from jgraph.data.images import Images
-from jgraph.data.io import archives, npz
+from jgraph.data.io import archives, npz, typed_parts
 from jgraph.data.io.matrices import Archive
 from jgraph.data.io.parts import PartitionFolder
 from jgraph.data.io.tabular import files
+from jgraph.data.io.tabular.names import FILES
 from jgraph.data.io.tabular.options import ROLES, TableOptions
 from jgraph.data.transforms import with_compact_features
 from jgraph.errors import InputError, check_option
 
-Reader = Callable[[Path], Arrays | GraphArrays | Images]
+Found = Arrays | GraphArrays | HeteroArrays | Images
+Reader = Callable[[Path], Found]
 
 _SIZE = re.compile(r"(nodes|edges|features|classes|seed)=(\d+(?:_\d+)*)")
 _PART_OF_A_SET = re.compile(
     r"(^|/)(reddit_(data|graph|self_loop_graph)|adj_(full|train)|raw/(data|node-label))\.npz$"
 )
 _FOLDERS: dict[str, Reader] = {
+    ogb_typed.MARKER: ogb_typed.read,
+    hgb.MARKER: hgb.read,
     "raw/num-node-list.csv*": ogb.read,
     "raw/node-label.npz": ogb.read,
     "reddit_*.npz": reddit.read,
@@ -64,6 +72,7 @@ _FOLDERS: dict[str, Reader] = {
 }
 """A file by which each kind of folder is known."""
 _COMMON_NAMES: dict[Reader, tuple[str, ...]] = {
+    hgb.read: ("node.dat", "link.dat", "label.dat", "info.dat"),
     text_graphs.read_cane: ("data.txt", "graph.txt", "group.txt"),
     text_graphs.read_triples: (
         "entity2",
@@ -75,6 +84,7 @@ _COMMON_NAMES: dict[Reader, tuple[str, ...]] = {
     ),
     cifar.read: ("data_batch", "test_batch", "batches", "train", "test", "meta"),
 }
+_OF_A_TYPED_SET = re.compile(r"link\.dat|num-node-dict\.csv(\.gz)?")
 _OF_A_RUN = "settings.json", "result.json"
 _NO_SET = ".", "__MACOSX", "split_info"
 
@@ -85,24 +95,29 @@ def load(
     target: Target | None = None,
     split_index: int = 0,
     sparse: bool = False,
+    edge_features: bool = False,
     **tables: Any,
 ) -> Dataset:
     """Read a data set. One without a split gets a stratified one, always the same.
 
+    A typed graph comes as a `HeteroDataset`.
+
     Args:
         source: an edge table or a sparse matrix; a folder or an archive of your own tables; an .npz
             file; the folder, the archive or any one file of a Planetoid, OGB, Reddit, GraphSAINT,
-            BlogCatalog, TU, ZINC or text set; MalNet's folder or archive; the name of a set, such
-            as `cora`, `ogbn-arxiv`, `zinc` or `tu:AIDS`, which is downloaded; `synthetic`; or
+            BlogCatalog, HGB, TU, ZINC or text set; MalNet's folder or archive; the name of a set,
+            such as `cora`, `ogbn-arxiv`, `zinc` or `tu:AIDS`, which is downloaded; `synthetic`; or
             `synthetic:nodes=N,edges=N,features=N,classes=N,seed=N` with any of those keys.
         target: what the labels are: `classes`, `multilabel` or `values`. By default whole numbers
             and one-hot rows are classes, other rows of 0 and 1 are multilabel, the rest values.
         split_index: which split to take, if the data has several.
         sparse: whether one graph's features become a SciPy CSR array if at most an eighth of them
-            are not zero. `fit` then gives the model `SparseRows`.
+            are not zero. `fit` then gives the model `SparseRows`. A typed graph's always do.
+        edge_features: whether one graph's `edges` are its features, of [edges, columns], and not
+            its weights. They are the other columns of an edge table, or an .npz file's `edge_attr`.
         tables: `edges`, `features`, `labels`, `id_column`, `label_column`, `edge_columns`,
-            `ignore_columns`, `categorical_columns`, `directed`, `header`, `decimal` and
-            `missing_values`, as the command's flags of those names.
+            `type_column`, `ignore_columns`, `categorical_columns`, `directed`, `header`, `decimal`
+            and `missing_values`, as the command's flags of those names.
 
     Raises:
         InputError: naming the file and what is wrong with it.
@@ -111,9 +126,47 @@ def load(
     options.tidy_table_options()
     check_option("header", options.header, ("auto", "yes", "no"))
     check_option("decimal", options.decimal, ("auto", "point", "comma"))
-    found = read_source(source, options, target, split_index, texts=False, keeps_sparse=sparse)
-    dataset = only_graphs(found)
-    return with_compact_features(dataset) if sparse and dataset.level != "graphs" else dataset
+    how: dict[str, Any] = {"keeps_sparse": sparse, "edge_features": edge_features, "typed": True}
+    dataset = only_graphs(read_source(source, options, target, split_index, texts=False, **how))
+    is_one_graph = dataset.level != "graphs" and not isinstance(dataset, HeteroDataset)
+    return with_compact_features(dataset) if sparse and is_one_graph else dataset
+
+
+def is_typed(source: str | os.PathLike[str], options: TableOptions) -> bool:
+    """Whether `source` is a typed graph, as far as the names of its files tell."""
+    path = Path(os.path.expanduser(source))
+    if options.type_column or not source or options.edges:
+        return bool(options.type_column)
+    if folder := PartitionFolder.at(path):
+        return folder.is_typed
+    if not _is_own(path, options) and (published := named.find(os.fspath(source))):
+        return published.is_typed
+    path = archives.only_one_in(path) or path
+    if archives.is_archive(path):
+        names = (Path(name).name for name in archives.member_names(path))
+        return any(_OF_A_TYPED_SET.fullmatch(name) or files.relation_of(name) for name in names)
+    with contextlib.suppress(InputError, OSError):  # Reading it will say what is wrong.
+        return path.exists() and _has_types(*_reader(path, path.parent, options), options)
+    return False
+
+
+def _has_types(read: Reader | None, place: Path, options: TableOptions) -> bool:
+    if read is not None:
+        return read in (hgb.read, ogb_typed.read)
+    return bool(options.type_column) or (_has_relations(place) and not options.edges)
+
+
+def _has_relations(folder: Path) -> bool:
+    """Whether files are named for relations, and none is plainly a table of all edges."""
+    names = [path.name for path in folder.glob("[!.]*")]
+    plain = (name for name in names if not files.relation_of(name))
+    has_edges = any(FILES["edges"].fullmatch(name.partition(".")[0].lower()) for name in plain)
+    return any(map(files.relation_of, names)) and not has_edges
+
+
+def _check_wanted(source: object, has_types: bool, is_wanted: bool) -> None:
+    if has_types and not is_wanted:
+        raise InputError(f"{source} is a typed graph, which only python -m jgraph nodes trains on")
 
 
 def only_graphs(found: Dataset | Images) -> Dataset:
@@ -134,6 +187,8 @@ def read_source(
     given: Collection[str] = (),
     texts: bool = True,
     keeps_sparse: bool = False,
+    edge_features: bool = False,
+    typed: bool = False,
 ) -> Dataset | Images:
     """With a model's `encodings`, columns become features as they did in its training data.
 
@@ -148,7 +203,8 @@ def read_source(
     `texts` is about those that OGB publishes apart from a graph. If true, they are downloaded with
     a named set, are looked for in and beside a folder, and replace the features.
 
-    With `keeps_sparse`, features that the files hold as mostly zeros are never made dense.
+    With `keeps_sparse`, features that the files hold as mostly zeros are never made dense. A typed
+    graph is refused unless it is wanted by `typed`.
     """
     unused = options.given_for_tables().keys() & (
         vars(options) if encodings is None else {*ROLES, *given}
@@ -173,12 +229,14 @@ def read_source(
                 "keep those out, give the tables themselves",
                 stacklevel=1,
             )
-        return folder.whole()
+        _check_wanted(source, folder.is_typed, typed)
+        return typed_parts.whole(folder) if folder.is_typed else folder.whole()
     if name in planetoid.NAMES and os.path.isfile(path / f"ind.{name}.x") and not _has_tables(path):
         path = path / f"ind.{name}.x"
     published = None if _is_own(path, options) else named.find(os.fspath(source))
     if published:
         _check_no_tables(source, unused)
+        _check_wanted(source, published.is_typed, typed)
         path = named.download(published, texts)
     if not os.path.exists(path):
         names = named.suggestions(os.fspath(source))
@@ -188,13 +246,18 @@ def read_source(
     is_packed = archives.is_archive(path) and not is_edges
     with archives.unpacked(path) if is_packed else contextlib.nullcontext(path) as place:
         read, place = (None, place) if is_edges else _reader(place, path.parent, options)
+        has_types = _has_types(read, place, options)
+        _check_wanted(source, has_types, typed)
         if read is None:
             if options.edges is not None and not (is_edges or place.is_dir()):
                 raise InputError(f"both --data {source} and --edges name an edge file")
-            from jgraph.data.io.tabular import join  # It loads pandas.
+            from jgraph.data.io.tabular import join  # They load pandas.
+            from jgraph.data.io.tabular import typed as typed_tables
 
-            arrays: Arrays | GraphArrays | Images = join.read(
-                place, options, target, encodings, fit_on
+            arrays: Found = (
+                typed_tables.read(place, options, target, encodings, edge_features)
+                if has_types
+                else join.read(place, options, target, encodings, fit_on, edge_features)
             )
         else:
             _check_no_tables(source, unused)
@@ -204,7 +267,7 @@ def read_source(
                     raise InputError("a set of graphs has no split of nodes to fit its columns on")
                 arrays = tu.read(place, encodings)
             elif read is npz.read:
-                arrays = npz.read(place, level)
+                arrays = npz.read(place, level, edge_features)
             elif read is ogb.read and texts:
                 arrays = ogb_texts.read_with_texts(place, path.parent)
             elif read is not None:
@@ -215,6 +278,9 @@ def read_source(
                 if split_index or target not in (None, "classes"):
                     raise InputError("CIFAR has one split, and its labels are classes")
                 return arrays
+            if isinstance(arrays, HeteroArrays):
+                dataset = assemble_typed(arrays, target, split_index)
+                return replace(dataset, name=published.name) if published else dataset
             if published:
                 arrays = arrays._replace(name=published.name)
             if isinstance(arrays, GraphArrays):
@@ -242,7 +308,7 @@ def _is_a_run(path: Path) -> bool:
 
 
 def _has_tables(folder: Path) -> bool:
-    return folder.is_dir() and bool(files.in_folder(folder)["edges"])
+    return folder.is_dir() and bool(files.in_folder(folder)["edges"] or _has_relations(folder))
 
 
 def _reader(path: Path, beside: Path, options: TableOptions) -> tuple[Reader | None, Path]:
@@ -262,7 +328,7 @@ def _reader(path: Path, beside: Path, options: TableOptions) -> tuple[Reader | N
         is_zinc = all((folder / f"{split}.pickle").exists() for split in SPLITS[:2])
         if is_zinc and (path.is_dir() or path.suffix in (".pickle", ".index")):
             return partial(zinc.read, beside=beside), folder
-    if not path.is_dir():
+    if not path.is_dir() or _has_relations(path):
         return None, path
     if any(path.glob(malnet.MARKER)):
         return partial(malnet.read, beside=beside), path

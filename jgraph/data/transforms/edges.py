@@ -69,10 +69,13 @@ def with_both_directions(dataset: Dataset) -> Dataset:
 
 
 def with_self_loops(dataset: Dataset) -> Dataset:
-    """Exactly one loop at each node, of weight 1."""
+    """Exactly one loop at each node, of weight 1 or with features of 0."""
     graph = dataset.graph
     proper, loops = graph.senders != graph.receivers, np.arange(len(dataset.labels))
-    weights = None if graph.edges is None else np.append(graph.edges[proper], np.ones(len(loops)))
+    weights = None
+    if graph.edges is not None:
+        added = np.full((len(loops), *graph.edges.shape[1:]), graph.edges.ndim == 1, np.float32)
+        weights = np.concatenate([graph.edges[proper], added])
     senders, receivers = (np.append(end[proper], loops) for end in (graph.senders, graph.receivers))
     return _with_edges(dataset, senders, receivers, weights)
 

@@ -25,10 +25,13 @@ def with_dense_features(dataset: Dataset) -> Dataset:
 
 
 def with_unit_rows(dataset: Dataset) -> Dataset:
+    return with_features(dataset, unit_rows(dataset.graph.nodes))
+
+
+def unit_rows(features: sparse.Features) -> sparse.Features:
     """Scale each node's features so that their absolute values sum to 1."""
-    features = dataset.graph.nodes
     totals = abs(features).sum(1)
-    return with_features(dataset, sparse.rows_divided(features, totals + (totals == 0)))
+    return sparse.rows_divided(features, totals + (totals == 0))
 
 
 def standardised(dataset: Dataset) -> Dataset:

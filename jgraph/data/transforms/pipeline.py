@@ -9,10 +9,12 @@ from typing import Literal
 
 import numpy as np
 
-from jgraph.data import transforms
+from jgraph.data import sparse, transforms
 from jgraph.data.dataset import SPLITS, Dataset
+from jgraph.data.hetero_dataset import HeteroDataset
+from jgraph.data.io.typed_parts import HeteroOutline
 from jgraph.data.transforms import encodings, sequences
-from jgraph.data.transforms.features import common_scale
+from jgraph.data.transforms.features import ROW_LENGTH, common_scale, unit_rows
 from jgraph.errors import InputError
 
 
@@ -79,6 +81,36 @@ def _inductive_parts(dataset: Dataset) -> list[Dataset]:
             part = replace(dataset, splits={name: dataset.splits[name]})
             parts.append(transforms.induced(part, subgraphs[name]) if name in subgraphs else part)
     return parts
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeteroPipeline(NodePipeline):
+    """For a typed graph. Each type is scaled by itself, so `scaling` has a column for each."""
+
+    def transform(self, dataset: Dataset) -> Dataset:
+        if not isinstance(dataset, HeteroDataset):
+            raise InputError("this --model is for the nodes of a typed graph")
+        graph, nodes, divisors = dataset.graph, dict(dataset.graph.nodes), []
+        for number, name in enumerate(graph.nodes):
+            rows, divisor = graph.features(name), 1.0
+            if rows is not None and not self.keeps_features:
+                nodes[name] = rows.shape[0]
+            elif rows is not None:
+                nodes[name] = rows = unit_rows(rows) if self.unit_rows else rows
+                if self.rescale and dataset.scaling is not None:
+                    divisor = dataset.scaling[1][number]
+                elif self.rescale and isinstance(dataset, HeteroOutline):
+                    divisor = dataset.folder.record["types"][number][3] / ROW_LENGTH or 1
+                elif self.rescale:
+                    divisor = common_scale(rows)[1][0]
+                if self.rescale and not isinstance(dataset, HeteroOutline):  # Its loader divides.
+                    nodes[name] = sparse.rows_divided(rows, np.full(rows.shape[0], divisor))
+            divisors.append(divisor)
+        scaling = np.zeros(len(divisors), np.float32), np.array(divisors, np.float32)
+        return replace(dataset, graph=replace(graph, nodes=nodes), scaling=scaling)
+
+    def parts(self, transformed: Dataset) -> list[Dataset]:
+        return [transformed]
 
 
 @dataclass(frozen=True, kw_only=True)

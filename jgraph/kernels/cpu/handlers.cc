@@ -97,7 +97,7 @@ ffi::Future RunMask(ffi::ThreadPool pool, Bits bits, ffi::AnyBuffer x, AnyOut ou
 
 ffi::Future RunPropagate(ffi::ThreadPool pool, Ints bounds, Ints columns, Floats sender_scales,
                          Floats receiver_scales, ffi::AnyBuffer x, AnyOut out, bool loops) {
-  const Rows rows = {bounds.typed_data(), columns.typed_data(), nullptr, x.dimensions()[0],
+  const Rows rows = {bounds.typed_data(), columns.typed_data(), nullptr, out->dimensions()[0],
                      loops ? 2 : 1};
   const Propagation job = {rows, x.dimensions()[1], OrNull(sender_scales), OrNull(receiver_scales),
                            x.untyped_data(), Prepared(out), IsBfloat16(x)};

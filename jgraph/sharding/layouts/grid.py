@@ -26,7 +26,6 @@ from jgraph.sharding.layout import (
     distinct_rows,
     fill_blocks,
     groups,
-    rows_of,
     stacked_tiles,
 )
 from jgraph.sharding.mesh import mapped, settle_axes
@@ -67,24 +66,36 @@ class Grid(Layout):
         check_option("exchange", self.exchange, get_args(Exchange))
         check_option("permutation", self.permutation, get_args(Permutation))
 
-    def _blocks(self, edges: Edges, count: int) -> list[np.ndarray]:
+    def _node_sharding(self) -> NamedSharding:
+        assert self.axes is not None
+        return NamedSharding(self.mesh, PartitionSpec(self.axes[0]))
+
+    def _members(self, edges: Edges) -> list[np.ndarray]:
+        assert self.axes is not None
+        count = self.mesh.shape[self.axes[0]]
         if self.permutation is None or self.permutation == "none":
             return np.array_split(np.arange(edges.nodes), count)
         parts = partitioners.parts_by(self.permutation, edges, count, "volume", self.seed)
         return groups(parts, count)
 
     def _place(self, edges: Edges) -> Placement:
-        assert self.axes is not None
-        rows, copies = (self.mesh.shape[axis] for axis in self.axes)
-        devices, stages = rows * copies, -(-(rows - 1) // copies)
-        members = self._blocks(edges, rows)
+        members = self._members(edges)
+        rows = len(members)
         # A spare row gives an array that never went through `put` the wrong length.
         block = max(edges.rows(edges.nodes) // rows + 1, edges.rows(max(map(len, members)), rows))
         node_ids = fill_blocks(members, block)
-        node_rows = rows_of(node_ids, edges.nodes)
-        source, senders = np.divmod(node_rows[edges.senders], block)
-        target, receivers = np.divmod(node_rows[edges.receivers], block)
-        is_loop = edges.senders == edges.receivers
+        return self._tile(edges, node_ids, node_ids)
+
+    def _tile(self, edges: Edges, source_ids: np.ndarray, node_ids: np.ndarray) -> Placement:
+        assert self.axes is not None
+        rows, copies = (self.mesh.shape[axis] for axis in self.axes)
+        devices, stages = rows * copies, -(-(rows - 1) // copies)
+        block, receiver_block = len(source_ids) // rows, len(node_ids) // rows
+        sender_rows, receiver_rows = edges.in_rows(source_ids, node_ids)
+        source, senders = np.divmod(sender_rows, block)
+        target, receivers = np.divmod(receiver_rows, receiver_block)
+        del sender_rows, receiver_rows
+        is_loop = edges.is_loop()
         offset = (source - target) % rows
 
         own = np.flatnonzero(offset == 0)
@@ -96,7 +107,7 @@ class Grid(Layout):
             senders,
             receivers,
             is_loop,
-            (block, block),
+            (receiver_block, block),
             edges.slots,
             lambda device: device % copies == 0,
         )
@@ -119,7 +130,7 @@ class Grid(Layout):
                 senders,
                 receivers,
                 is_loop,
-                (block, received),
+                (receiver_block, received),
                 edges.slots,
                 lambda _: False,
             )

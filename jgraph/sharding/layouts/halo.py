@@ -20,7 +20,6 @@ from jgraph.sharding.layout import (
     distinct_rows,
     fill_blocks,
     groups,
-    rows_of,
     stacked_tiles,
 )
 from jgraph.sharding.layouts.halo_schedule import HaloSchedule
@@ -54,26 +53,45 @@ class Halo(Layout):
         check_option("objective", self.objective, get_args(partitioners.Objective))
 
     def _place(self, edges: Edges) -> Placement:
+        return place_parts(edges, self._members(edges), self.mesh, self.axis, HaloTiling)
+
+    def _members(self, edges: Edges) -> list[np.ndarray]:
         parts = self.mesh.shape[self.axis]
         owners = partitioners.parts_by(self.partitioner, edges, parts, self.objective, self.seed)
         order = np.arange(edges.nodes)
         if self.partitioner == "metis" and partitioners.worth_clustering(edges):
             order = partitioners.cluster_order(edges)
-        members = [order[places] for places in groups(owners[order], parts)]
-        return place_parts(edges, members, self.mesh, self.axis, HaloTiling)
+        return [order[places] for places in groups(owners[order], parts)]
+
+    def _tile(self, edges: Edges, source_ids: np.ndarray, node_ids: np.ndarray) -> Placement:
+        return _tile_parts(edges, source_ids, node_ids, self._node_sharding(), HaloTiling)
+
+    def _node_sharding(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(self.axis))
 
 
 def place_parts(
     edges: Edges, members: list[np.ndarray], mesh: Mesh, axis: str | None, kind: type["HaloTiling"]
 ) -> Placement:
     """Give each device the nodes of its list of `members`, in that order, and their in-edges."""
-    parts = len(members)
     # The spare row gives an array that never went through `put` the wrong length.
-    block = 1 + edges.rows(max(map(len, members)), parts)
-    node_ids = fill_blocks(members, block)
-    rows = rows_of(node_ids, edges.nodes)
-    source, senders = np.divmod(rows[edges.senders], block)
-    target, receivers = np.divmod(rows[edges.receivers], block)
+    node_ids = fill_blocks(members, 1 + edges.rows(max(map(len, members)), len(members)))
+    return _tile_parts(edges, node_ids, node_ids, NamedSharding(mesh, PartitionSpec(axis)), kind)
+
+
+def _tile_parts(
+    edges: Edges,
+    source_ids: np.ndarray,
+    node_ids: np.ndarray,
+    sharding: NamedSharding,
+    kind: type["HaloTiling"],
+) -> Placement:
+    parts = sharding.mesh.shape[sharding.spec[0]]
+    block, receiver_block = len(source_ids) // parts, len(node_ids) // parts
+    sender_rows, receiver_rows = edges.in_rows(source_ids, node_ids)
+    source, senders = np.divmod(sender_rows, block)
+    target, receivers = np.divmod(receiver_rows, receiver_block)
+    del sender_rows, receiver_rows
 
     # A part's senders are its own block, followed by the buffer of halo rows that it receives.
     cut = np.flatnonzero(source != target)
@@ -87,12 +105,10 @@ def place_parts(
     send_list[needed.lists // parts, at_sender[needed.lists] + needed.positions] = needed.rows
     senders[cut] = block + at_receiver[pairs] + needed.of_given
 
-    is_loop = edges.senders == edges.receivers
-    shape = block, block + wiring.rows
+    shape = receiver_block, block + wiring.rows
     tiles, edge_ids = stacked_tiles(
-        groups(target, parts), senders, receivers, is_loop, shape, edges.slots
+        groups(target, parts), senders, receivers, edges.is_loop(), shape, edges.slots
     )
-    sharding = NamedSharding(mesh, PartitionSpec(axis))
     tiling = kind(tiles, send_list if wiring.rows else None, sharding, wiring)
     return Placement(node_ids, edge_ids.ravel(), tiling)
 
@@ -110,6 +126,11 @@ class HaloTiling(Tiling):
     @property
     def edge_sharding(self) -> NamedSharding:
         return self.node_sharding
+
+    @property
+    def own_rows(self) -> int:
+        """How many of a tile's senders are its part's own."""
+        return self.tiles.by_sender.count - self.wiring.rows
 
     def tile_sizes(self) -> np.ndarray:
         return self.tiles.sizes()

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jgraph.graph import Kernel, Merge, Tiling
-from jgraph.sharding.layout import Edges, Layout, Placement, fill_blocks, rows_of
+from jgraph.sharding.layout import Edges, Layout, Placement, fill_blocks
 from jgraph.sharding.partition import partitioners
 from jgraph.tile import Tile, host_tile
 
@@ -30,6 +30,20 @@ class Single(Layout):
         node_ids, edge_ids, tile = one_tile(edges, self.reorder)
         return Placement(node_ids, edge_ids, SingleTiling(tile))
 
+    def _members(self, edges: Edges) -> list[np.ndarray]:
+        order = _cache_order(edges, self.reorder)
+        return [np.arange(edges.nodes) if order is None else order]
+
+    def _tile(self, edges: Edges, source_ids: np.ndarray, node_ids: np.ndarray) -> Placement:
+        ends, shape = edges.in_rows(source_ids, node_ids), (len(node_ids), len(source_ids))
+        tile, held = host_tile(*ends, edges.is_loop(), shape, len(edges.senders) + 1)
+        return Placement(node_ids, fill_blocks([held], tile.slot_count), SingleTiling(tile))
+
+
+def _cache_order(edges: Edges, reorder: bool | None) -> np.ndarray | None:
+    is_wanted = partitioners.worth_clustering(edges) if reorder is None else reorder
+    return partitioners.cluster_order(edges) if edges.order is None and is_wanted else edges.order
+
 
 def fields_of(tile: Tile) -> dict[str, Any]:
     """The fields of a Graph that follow from its one tile, which may be traced."""
@@ -46,16 +60,13 @@ def one_tile(
     edges: Edges, reorder: bool | None, multiple: int = 1
 ) -> tuple[np.ndarray, np.ndarray, Tile]:
     """The node ids, edge ids and tile of the whole graph, with a `multiple` of so many rows."""
-    senders, receivers, order = edges.senders, edges.receivers, edges.order
-    if order is None and (partitioners.worth_clustering(edges) if reorder is None else reorder):
-        order = partitioners.cluster_order(edges)
+    senders, receivers, order = edges.senders, edges.receivers, _cache_order(edges, reorder)
     # After reordering, a spare row gives an array that never went through `put` the wrong length.
     length = max(edges.rows(edges.nodes) + (order is not None), 1)
     length += -length % multiple
     node_ids = fill_blocks([np.arange(edges.nodes) if order is None else order], length)
     if order is not None:
-        rows = rows_of(node_ids, edges.nodes)
-        senders, receivers = rows[senders], rows[receivers]
+        senders, receivers = edges.in_rows(node_ids, node_ids)
     slots = edges.slots(len(senders)) + 1
     tile, held = host_tile(senders, receivers, senders == receivers, (length, length), slots)
     return node_ids, fill_blocks([held], slots), tile

@@ -13,10 +13,13 @@ from flax.errors import TraceContextError
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.rows import is_traced
-from jgraph.sharding.lossy.views import Exchange, Lossiness, Views
+from jgraph.sharding.hetero import ShardedHeteroGraph
+from jgraph.sharding.lossy.hetero_views import views_of
+from jgraph.sharding.lossy.views import Exchange, Lossiness
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+_Either = Graph | ShardedHeteroGraph
 
 
 def lossy(
@@ -37,7 +40,7 @@ def lossy(
     """Make a jitted training step send less, and later, between the parts of a Halo graph.
 
     Call the result as you called `step`, once an epoch and outside `jit`. It hands `step` a lossy
-    view in place of its one `Graph` argument. The graph itself stays exact, for evaluation.
+    view in place of its one graph, typed or not. The graph itself stays exact, for evaluation.
 
     Args:
         step: a function under `jax.jit` or `nnx.jit`.
@@ -66,27 +69,27 @@ def lossy(
         seed=seed,
     )
     lossiness.check()
-    views: Views | None = None
+    views: Any = None
 
     @functools.wraps(step, updated=())
     def lossy_step(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         nonlocal views
         leaves, tree = _flatten(args, kwargs)
-        graphs = [leaf for leaf in leaves if isinstance(leaf, Graph)]
-        if len(graphs) != 1 or is_traced(graphs[0].node_ids):
+        graphs = [leaf for leaf in leaves if isinstance(leaf, _Either)]
+        if len(graphs) != 1 or is_traced(jax.tree.leaves(graphs[0])[0]):
             raise InputError("call a lossy step outside jit, with one jgraph.Graph as an argument")
 
         def on(view: Graph) -> Any:
             return tree.unflatten(view if leaf is graphs[0] else leaf for leaf in leaves)
 
         if views is None:
-            views = Views(graphs[0], lossiness, lambda view: _dry_run(step, *on(view)))
+            views = views_of(graphs[0], lossiness, lambda view: _dry_run(step, *on(view)))
             views.resume(first_epoch, {}, dict)
             if views.exchanges_nothing and not lossiness.is_exact:
                 warnings.warn(
                     "this step exchanges no rows through its graph argument", stacklevel=2
                 )
-        elif graphs[0].node_ids is not views.graph.node_ids:
+        elif not views.is_for(graphs[0]):
             raise InputError("a lossy step keeps to the graph of its first call; wrap it again")
         views.graph = graphs[0]
         start = time.perf_counter()
@@ -101,14 +104,14 @@ def lossy(
 
 def _flatten(*arguments: Any) -> tuple[list[Any], Any]:
     """NNX objects stay whole: the step has to get those very ones, to update them in place."""
-    return jax.tree.flatten(arguments, lambda x: isinstance(x, Graph | nnx.Pytree | nnx.Variable))
+    return jax.tree.flatten(arguments, lambda x: isinstance(x, _Either | nnx.Pytree | nnx.Variable))
 
 
 def _dry_run(step: Callable[..., Any], args: Any, kwargs: Any) -> None:
     """Run `step` on copies of its NNX objects and drop its result, so only Refs can change."""
     leaves, tree = _flatten(args, kwargs)
     objects = {i: x for i, x in enumerate(leaves) if isinstance(x, nnx.Pytree | nnx.Variable)}
-    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, Graph | jax.Array)}
+    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, _Either | jax.Array)}
     structure, state = nnx.split(objects)
 
     @jax.jit

@@ -69,7 +69,7 @@ class LossyHaloTiling(HaloTiling):
 
         def sender_arrives(tiles: Tile, route: Route) -> Array:
             arrives = route.places.ravel() < route.picks[0].size
-            own = jnp.ones(tiles.by_receiver.count, bool)
+            own = jnp.ones(self.own_rows, bool)
             return jnp.concatenate([own, arrives])[tiles.by_receiver.columns[0]]
 
         arrived = self.on_each_part(sender_arrives, self.tiles, forward)

@@ -117,6 +117,9 @@ class Views:
                     self._courier = Courier(sharding)
                     weakref.finalize(self, self._courier.close)
 
+    def is_for(self, graph: Any) -> bool:
+        return getattr(graph, "edge_ids", None) is self.graph.edge_ids
+
     @property
     def pipelined(self) -> bool:
         """Whether this epoch uses what was sent in the last one."""
@@ -239,7 +242,7 @@ class Views:
         positions = np.arange(room.max())
         held = positions < room[..., None]
         rows = np.take_along_axis(send_list[:, None], (first[..., None] + positions) * held, 2)
-        return np.where(held & (rows < self._tiling.tiles.by_receiver.count), rows, -1)
+        return np.where(held & (rows < self._tiling.own_rows), rows, -1)
 
     def _precisions_and_routes(self, rng: np.random.Generator) -> tuple[tuple[Precision, ...], Any]:
         def placed(*how: Any) -> Any:
@@ -255,6 +258,8 @@ class Views:
         bits = routes.BIT_GROUPS[base][0]
         if base not in self._routes:
             degrees = to_host(self.graph.in_degree) - to_host(self.graph.loop_count)
+            if self.graph.source is not None:
+                degrees = to_host(self.graph.source.out_degree)
             listed = np.take_along_axis(degrees.reshape(len(self._lists), 1, -1), self._lists, 2)
             self._routes[base] = placed(
                 routes.bit_groups(listed, self._lists >= 0, base), len(bits)

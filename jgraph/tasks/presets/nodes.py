@@ -42,6 +42,9 @@ def _torchgt_nodes(**settings: Any) -> Preset:
 _REDDIT = _sylvie(inductive=True, layers=4, hidden=256, epochs=2000)
 _GRAPHSAINT = {"inductive": True, "standardize": True, "layers": 4, "dropout": 0.1, "epochs": 2000}
 
+TYPED_MODEL = "sehgnn"
+"""What a typed graph gets without --model."""
+
 PRESETS: dict[str, Preset] = {
     "default": {
         "*": {"rescale": True},

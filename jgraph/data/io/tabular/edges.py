@@ -1,6 +1,7 @@
 """A graph's edges, from a table, an array or a sparse matrix."""
 
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jgraph.data import sparse
 from jgraph.data.checks import check_size, reading
 from jgraph.data.io.matrices import edge_ends, links_of, read_array
-from jgraph.data.io.tabular import ids, overlap
+from jgraph.data.io.tabular import columns, ids, overlap
 from jgraph.data.io.tabular import names as usual
+from jgraph.data.io.tabular.columns import Encoding
 from jgraph.data.io.tabular.sheet import Sheet
 from jgraph.data.transforms import undirected, undirected_weights
 from jgraph.errors import InputError, in_file
@@ -63,8 +66,9 @@ def from_array(path: Path) -> EdgeList:
         return EdgeList(path, names, np.stack([senders, receivers]), weights, is_matrix=True)
 
 
-def from_sheet(sheet: Sheet, given: tuple[str, ...]) -> EdgeList:
-    source, target, *weight = _columns(sheet, given)
+def from_sheet(sheet: Sheet, given: tuple[str, ...], has_features: bool = False) -> EdgeList:
+    """If it `has_features`, they are all columns but the ends, and there are no weights."""
+    source, target, *weight = end_columns(sheet, given)[: 2 if has_features else 3]
     check_size(0, len(sheet))
     names, places = ids.number([sheet.table[source], sheet.table[target]])
     ends = places.reshape(2, -1)
@@ -75,11 +79,55 @@ def from_sheet(sheet: Sheet, given: tuple[str, ...]) -> EdgeList:
     used = f"edges from {source} to {target}" + "".join(f", weighted by {w}" for w in weight)
     unused = [name for name in sheet.names if name not in (source, target, *weight)]
     sheet.notes.append(
-        f"{sheet.path.name}: {used}" + f"; unused: {usual.listed(unused)}" * bool(unused)
+        f"{sheet.path.name}: {used}"
+        + f"; unused: {usual.listed(unused)}" * (bool(unused) and not has_features)
     )
+    if naming := usual.matching(usual.EDGE_TYPE, unused):
+        sheet.notes.append(f"for a typed graph, pass --type-column {naming[-1]}")
     return EdgeList(
         sheet.path, names, ends, _weights(sheet, *weight) if weight else None, sheet=sheet
     )
+
+
+def features_of(
+    sheet: Sheet, ends: Collection[str], stored: list[Encoding] | None, of: str, notes: list[str]
+) -> tuple[np.ndarray | None, list[Encoding]]:
+    """From the other columns, as a node table's are. The encodings are marked as `of` these edges."""
+    encodings = [one for one in stored or () if one.get("of") == of]
+    for name in () if stored else (name for name in sheet.names if name not in ends):
+        outcome = (
+            "an id" if usual.ANY_ID.fullmatch(name) else columns.choose(sheet, name, False, None)
+        )
+        if isinstance(outcome, str):
+            notes.append(f"{sheet.path.name}: the column {name} is no feature: {outcome}")
+        else:
+            encodings.append(outcome | {"of": of})
+    if not encodings:
+        return None, []
+    notes.append(f"features of {of}: {columns.describe(encodings)}")
+    return sparse.dense(columns.encode(sheet, encodings, notes)), encodings
+
+
+def in_order(ends: np.ndarray, features: np.ndarray | None) -> np.ndarray:
+    """An order of the edges that does not depend on that of the rows."""
+    return np.lexsort((*(() if features is None else features.T), *ends))
+
+
+def arranged_with_features(
+    ends: np.ndarray, features: np.ndarray, directed: bool, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows that link one pair stay edges of their own, as their features may differ."""
+    if directed:
+        notes.append("direction: edges are taken as they are given")
+    else:
+        notes.append("direction: each row is an edge both ways; see --directed")
+        proper = ends[0] != ends[1]
+        ends, features = (
+            np.hstack([ends, ends[::-1, proper]]),
+            np.vstack([features, features[proper]]),
+        )
+    order = in_order(ends, features)
+    return ends[0][order], ends[1][order], features[order]
 
 
 def warn_of_missing_ends(listed: EdgeList, named: list[pa.Array]) -> None:
@@ -116,13 +164,15 @@ def arranged(
     return senders, receivers, weights
 
 
-def _columns(sheet: Sheet, given: tuple[str, ...]) -> list[str]:
+def end_columns(sheet: Sheet, given: tuple[str, ...], taken: Collection[str] = ()) -> list[str]:
+    """The source's, the target's and perhaps a weight's, out of those that are not `taken`."""
     if given:
         chosen = [sheet.named(name, "--edge-columns") for name in given]
         if len(chosen) not in (2, 3) or len(set(chosen)) < len(chosen):
             raise InputError("--edge-columns takes a source, a target and perhaps a weight")
         return chosen
     names = [name for name in sheet.names if not name.startswith((usual.INDEX, "unnamed"))]
+    names = [name for name in names if name not in taken]
     if len(names) < 2:
         raise sheet.error("an edge table needs two columns, between commas, semicolons or spaces")
     weight = usual.matching(usual.WEIGHT, names)[:1]

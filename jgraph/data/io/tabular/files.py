@@ -11,10 +11,18 @@ from jgraph.errors import InputError, in_file
 
 ARRAYS = ".npy", ".npz", ".mtx"
 _TABLES = ".csv", ".tsv", ".tab", ".txt", ".dat", ".edges", ".edgelist", ".el", ".parquet", ".pq"
+_NAMING_RELATIONS = "For a typed graph, name each relation's file like user__rates__item.csv"
 _NO_DATA = re.compile(
     r"[._~]|readme|licen[cs]e|cit(ing|ation)\b|(meta\w*|config|info)\.json|.*predictions",
     re.IGNORECASE,
 )
+
+
+def relation_of(file_name: str) -> tuple[str, str, str] | None:
+    """That which a table such as user__rates__item.csv is named for."""
+    parts = [usual.tidy(part) for part in re.split("__+", file_name.partition(".")[0])]
+    is_named = len(parts) == 3 and all(parts) and plain_suffix(Path(file_name)) in _TABLES
+    return (parts[0], parts[1], parts[2]) if is_named else None
 
 
 def in_folder(folder: Path) -> dict[str, list[Path]]:
@@ -55,7 +63,9 @@ def choose(source: Path, options: TableOptions, notes: list[str]) -> dict[str, P
             raise in_file(source, f"any of {names} may hold the {role}. Pass --{role}")
         chosen[role] = chosen[role] or next(iter(free[role]), None)
     if chosen["edges"] is None:
-        raise in_file(source, "no file in it is named for edges. Pass --edges")
+        raise in_file(
+            source, f"no file in it is named for edges. Pass --edges. {_NAMING_RELATIONS}"
+        )
     unused = {path.name for paths in free.values() for path in paths if path not in chosen.values()}
     if unused:
         notes.append(f"files not read: {usual.listed(sorted(unused))}")

@@ -1,6 +1,7 @@
 """Joining edges, features and labels by their nodes' ids."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,7 @@ def read(
     target: Target | None,
     stored: list[Encoding] | None,
     fit_on: np.ndarray | None,
+    edge_features: bool = False,
 ) -> Arrays:
     """With `stored` encodings, features are made as they were for a model, and labels may lack.
 
@@ -50,18 +52,25 @@ def read(
     sheets = _sheets(paths, options)
     if stored is None:
         _check_used(options, sheets)
+    by_edge, edge_encodings = None, []
     if "edges" in sheets:
-        listed = edges.from_sheet(sheets["edges"], options.edge_columns)
+        if edge_features:
+            ends = edges.end_columns(sheets["edges"], options.edge_columns)[:2]
+            by_edge, edge_encodings = edges.features_of(
+                sheets["edges"], ends, stored, "edges", notes
+            )
+        listed = edges.from_sheet(sheets["edges"], options.edge_columns, by_edge is not None)
     else:
         listed = edges.from_array(paths["edges"])
-    tables = _node_tables(sheets, options, listed.ids)
+    stored = stored and [one for one in stored if "of" not in one]
+    tables = node_tables(sheets, options, listed.ids)
     if listed.is_matrix and any(one.ids[0].as_py() == "0" for one in tables.values()):
         listed = replace(listed, ids=ids.counted(0, len(listed.ids)))
-    labelled, label = _label_column(tables, options.label_column, stored is not None)
+    labelled, label = find_label(tables, options.label_column, stored is not None)
 
     features = None
     if "features" in tables:
-        features = _table_features(
+        features = table_features(
             tables["features"], options, labelled, label, stored, fit_on, notes
         )
     elif paths["features"] is not None:
@@ -84,9 +93,13 @@ def read(
             overlap.check_joined(table.sheet, table.ids, listed.ids, listed.path.name)
     listing = paths["features"] or paths["labels"] or source
     is_array = plain_suffix(listing) in files.ARRAYS
-    ends = listed.among(nodes, listing.name + ", whose rows are the nodes from 0" * is_array)
+    places = listed.among(nodes, listing.name + ", whose rows are the nodes from 0" * is_array)
     directed = options.directed or listed.is_matrix
-    senders, receivers, weights = edges.arranged(ends, listed.weights, len(nodes), directed, notes)
+    weights = listed.weights
+    if by_edge is None:
+        senders, receivers, weights = edges.arranged(places, weights, len(nodes), directed, notes)
+    else:
+        senders, receivers, by_edge = edges.arranged_with_features(places, by_edge, directed, notes)
 
     labels = Labels(np.full(len(nodes), np.nan), "classes", None)
     if array is not None:
@@ -97,51 +110,65 @@ def read(
             )
             raise in_file(paths["labels"], message)
     elif labelled is not None and label is not None:
-        labels = _labels(labelled, label, target, stored is not None)
-        labels = labels._replace(values=_spread(labelled, labels.values, nodes, np.nan, listing))
-        notes.append(_about_labels(labelled, label, labels))
+        labels = read_labels(labelled, label, target, stored is not None)
+        labels = labels._replace(values=spread(labelled, labels.values, nodes, np.nan, listing))
+        notes.append(about_labels(labelled, label, labels))
     else:
         notes.append("labels: none. Give --labels, or name their column with --label-column")
     if "labels" in tables and paths["labels"].resolve() != (paths["features"] or source).resolve():
         _note_unused(tables["labels"], label)
     if features is not None and features.encodings:
         notes.append(f"features: {columns.describe(features.encodings)}")
+    encodings = None if features is None else features.encodings
     return Arrays(
         source.resolve().name if source.is_dir() else source.name.partition(".")[0],
         None if features is None else features.rows,
         senders,
         receivers,
         labels.values if array is None else array,
-        _splits(tables, nodes, labels.values, listing, notes),
+        read_splits(tables, nodes, labels.values, listing, notes),
         weights,
         None if features is None else features.texts,
         nodes.to_numpy(zero_copy_only=False).tolist(),
         target=labels.target if array is None and label is not None else None,
         class_names=labels.class_names,
-        encodings=None if features is None else features.encodings,
+        encodings=[*(encodings or ()), *edge_encodings] if edge_encodings else encodings,
+        edge_features=by_edge,
         notes=list(dict.fromkeys([*(n for one in sheets.values() for n in one.notes), *notes])),
     )
 
 
-def _sheets(paths: dict[str, Path | None], options: TableOptions) -> dict[str, Sheet]:
+def read_sheets(
+    paths: Iterable[Path],
+    of_edges: Iterable[Path],
+    options: TableOptions,
+    may_lack_edges: bool = False,
+) -> dict[Path, Sheet]:
+    """The tables among `paths`, by their resolved path. They settle each other's headers."""
     sheets = {
         path.resolve(): Sheet.read(path, options)
-        for path in dict.fromkeys(paths.values())
-        if path is not None and plain_suffix(path) not in (*files.ARRAYS, ".json")
+        for path in dict.fromkeys(paths)
+        if plain_suffix(path) not in (*files.ARRAYS, ".json")
     }
-    of_edges = paths["edges"] and paths["edges"].resolve()
+    of_edges = {path.resolve() for path in of_edges}
 
     def is_id(asking: Path, cell: str, row: int) -> bool:
         for path, sheet in sheets.items():
             # Two headers may share a name, so a first row counts only once it is settled.
             after = row + 1 if path == asking else int(sheet.has_header is None)
-            for name in sheet.names[: 1 + (path == of_edges)] if cell else ():
+            for name in sheet.names[: 1 + (path in of_edges)] if cell else ():
                 if pc.index(sheet.strings(name)[after:], cell).as_py() >= 0:
                     return True
         return False
 
-    for path in sheets:
-        sheets[path] = sheets[path].settled(partial(is_id, path), options.header)
+    for path, sheet in sheets.items():
+        may_be_empty = may_lack_edges and path in of_edges
+        sheets[path] = sheet.settled(partial(is_id, path), options.header, may_be_empty)
+    return sheets
+
+
+def _sheets(paths: dict[str, Any], options: TableOptions) -> dict[str, Sheet]:
+    sheets = read_sheets(filter(None, paths.values()), [paths["edges"]], options)
     for role in "edges", "labels":
         if (file := paths[role]) is not None and plain_suffix(file) == ".json":
             raise in_file(file, f"JSON may hold features, but {role} need a table")
@@ -160,7 +187,7 @@ def _check_used(options: TableOptions, sheets: dict[str, Sheet]) -> None:
             raise InputError(f"--{name.replace('_', '-')} needs a table of {wanted}")
 
 
-def _node_tables(
+def node_tables(
     sheets: dict[str, Sheet], options: TableOptions, edge_ids: pa.Array
 ) -> dict[str, NodeTable]:
     """--id-column need be in only one of them."""
@@ -172,7 +199,7 @@ def _node_tables(
     return {role: NodeTable(sheet, names[role], edge_ids, options) for role, sheet in own.items()}
 
 
-def _label_column(
+def find_label(
     tables: dict[str, NodeTable], given: str | None, is_optional: bool
 ) -> tuple[NodeTable | None, str | None]:
     """Beside an array of labels, it is only kept out of the features."""
@@ -191,7 +218,7 @@ def _label_column(
         raise
 
 
-def _labels(table: NodeTable, name: str, target: Target | None, is_optional: bool) -> Labels:
+def read_labels(table: NodeTable, name: str, target: Target | None, is_optional: bool) -> Labels:
     try:
         return label_column.read(table.sheet, name, target)
     except InputError as error:
@@ -214,7 +241,7 @@ def _note_unused(table: NodeTable, label: str | None) -> None:
         )
 
 
-def _table_features(
+def table_features(
     table: NodeTable,
     options: TableOptions,
     labelled: NodeTable | None,
@@ -267,7 +294,7 @@ def _by_position(listed: edges.EdgeList, count: int) -> pa.Array:
     return ids.counted(int(listed.ids[0].as_py()) if listed.is_matrix else 0, count)
 
 
-def _spread(
+def spread(
     table: NodeTable, values: np.ndarray, nodes: pa.Array, fill: Any, listing: Path
 ) -> np.ndarray:
     """A table's `values` for all the nodes."""
@@ -277,19 +304,19 @@ def _spread(
         message = f"the node {node!r} is unknown, one of {len(unknown):,} that are not in"
         other = f"That has ids such as {overlap.example(nodes, node)!r}"
         raise table.sheet.error(f"{message} {listing.name}. {other}", unknown[0])
-    spread = np.full(len(nodes), fill, values.dtype)
-    spread[places] = values
-    return spread
+    for_all = np.full(len(nodes), fill, values.dtype)
+    for_all[places] = values
+    return for_all
 
 
-def _about_labels(table: NodeTable, name: str, labels: Labels) -> str:
+def about_labels(table: NodeTable, name: str, labels: Labels) -> str:
     kind = "values to regress" if labels.class_names is None else usual.listed(labels.class_names)
     lacking = np.count_nonzero(np.isnan(labels.values))
     about = f"labels: {name} in {table.sheet.path.name}: {kind}"
     return about + f"; {lacking:,} node(s) have none, and are in no split" * bool(lacking)
 
 
-def _splits(
+def read_splits(
     tables: dict[str, NodeTable],
     nodes: pa.Array,
     labels: np.ndarray,
@@ -303,7 +330,7 @@ def _splits(
             which = f"column{'s' * (len(names) > 1)} {usual.listed(names)}"
             notes.append(f"split: the {which} in {table.sheet.path.name}")
             return {
-                split: _spread(table, mask, nodes, False, listing) & ~np.isnan(labels)
+                split: spread(table, mask, nodes, False, listing) & ~np.isnan(labels)
                 for split, mask in masks.items()
             }
     return {}

@@ -12,6 +12,7 @@ TARGET = re.compile(
 )
 NUMBERED_END = re.compile(rf"{_END}(_?id)?_?[012ab]")
 WEIGHT = re.compile(r"(edge_?)?(weights?|w|strength)")
+EDGE_TYPE = re.compile(r"(\w+_)?type|etype|rel|relation")
 NODE_ID = re.compile(r"(node_?|vertex_?)?id|node|vertex")
 ANY_ID = re.compile(r"(.*_)?(id|ids|uuid|guid)|nodeid|userid|index|idx|unnamed_\d+")
 LABEL = re.compile(r"(node_?)?(labels?|class|target)|y")

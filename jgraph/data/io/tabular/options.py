@@ -32,6 +32,9 @@ class TableOptions:
     """The column with the labels."""
     edge_columns: tuple[str, ...] = _flag(())
     """The edge table's columns of sources, of targets and, if wanted, of weights."""
+    type_column: str | None = _flag(None)
+    """The edge table's column of relations, which makes the graph a typed one. Columns source_type
+    and target_type then give the types of the ends."""
     ignore_columns: tuple[str, ...] = _flag(())
     """Columns that are not to be features."""
     categorical_columns: tuple[str, ...] = _flag(())

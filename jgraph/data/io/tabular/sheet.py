@@ -59,7 +59,7 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.table)
 
-    def settled(self, is_id: header.IsId, told: str) -> "Sheet":
+    def settled(self, is_id: header.IsId, told: str, may_be_empty: bool = False) -> "Sheet":
         """Without its titles, and with its header as the names."""
         if self.has_header is not None:
             return self
@@ -76,7 +76,7 @@ class Sheet:
                 if name in columns:
                     raise InputError(f"two columns are called {name}")
                 columns[name] = column
-            if not len(body):
+            if not (len(body) or may_be_empty):
                 raise InputError("it is empty, but for its header")
             return replace(self, table=pa.table(columns), has_header=cells is not None)
 

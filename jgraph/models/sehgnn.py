@@ -1,0 +1,123 @@
+"""The simple and efficient heterogeneous graph network of Yang et al."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jgraph.data.hetero import Metadata
+from jgraph.data.transforms.metapaths import Metapath, metapaths
+from jgraph.errors import InputError, check_positive
+from jgraph.layers import Dropout, Linear, NodeEmbedding
+from jgraph.layers.node_embedding import node_rows
+from jgraph.models.hetero_inputs import check_inputs, target_of
+from jgraph.ops.aggregate import aggregate
+from jgraph.sharding.hetero import ShardedHeteroGraph
+
+_MOST_METAPATHS = 128
+
+
+class SeHGNN(nnx.Module):
+    """SeHGNN (Yang et al., 2023): means along metapaths, which attention then fuses.
+
+    Each metapath into the target type gives one channel: the mean of the features at its start,
+    through a network of two layers. A mean commutes with the first of those, so that is applied
+    first, and the wide, dense means are never held. A node's channels attend to each other, and a
+    network of two layers reads them side by side.
+
+    Args:
+        metadata: `dataset.metadata`, or `graph.metadata(target)`.
+        hidden: the width of a channel.
+        out_width: the outputs of a node of the target type.
+        layers: the most edges in a metapath.
+        labels: what `jgraph.data.propagate_labels` gives, as further channels. The model keeps
+            them, and so is tied to this graph's nodes.
+        dropout: the share of the features and of the hidden values that is dropped.
+        dtype: the type of the activations. Parameters stay float32.
+    """
+
+    def __init__(
+        self,
+        metadata: Metadata,
+        hidden: int,
+        out_width: int,
+        *,
+        layers: int = 2,
+        labels: Float[np.ndarray, "nodes paths classes"] | None = None,
+        dropout: float = 0.0,
+        dtype: DTypeLike | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        check_positive(layers=layers, hidden=hidden, out_width=out_width)
+        self.metadata, self.target, self.dtype = metadata, target_of(metadata), dtype
+        self.metapaths = tuple(metapaths(metadata, layers, _MOST_METAPATHS))
+        if len(self.metapaths) > _MOST_METAPATHS:
+            raise InputError(f"there are over {_MOST_METAPATHS} metapaths; lower `layers`")
+        linear = partial(Linear, dtype=dtype, rngs=rngs)
+        types = {one.name: one for one in metadata.node_types}
+        starts = [types[path[-1]] for path in self.metapaths]
+        self.embedded = tuple(dict.fromkeys(one.name for one in starts if not one.width))
+        self.embeddings = nnx.List(
+            NodeEmbedding(name, types[name].nodes, hidden, rngs=rngs) for name in self.embedded
+        )
+        self.inputs = nnx.List(
+            linear(one.width or hidden, hidden, use_bias=False) for one in starts
+        )
+        label_paths, classes = (0, 0) if labels is None else labels.shape[1:]
+        channels = len(starts) + label_paths
+        stack = partial(nnx.initializers.lecun_normal(batch_axis=0), dtype=jnp.float32)
+        self.labels: Any = nnx.data(None)
+        self.label_kernels: Any = nnx.data(None)
+        if labels is not None and label_paths:
+            self.labels = nnx.Variable(labels.reshape(len(labels), -1), node_type=self.target)
+            self.label_kernels = nnx.Param(stack(rngs.params(), (label_paths, classes, hidden)))
+        self.kernels = nnx.Param(stack(rngs.params(), (channels, hidden, hidden)))
+        self.norms = nnx.List(
+            nnx.LayerNorm(width, epsilon=1e-5, dtype=dtype, rngs=rngs)
+            for width in (channels * hidden, channels * hidden, hidden)
+        )
+        self.query, self.key = (
+            linear(hidden, max(hidden // 8, 1), use_bias=False) for _ in range(2)
+        )
+        self.value = linear(hidden, hidden)
+        self.gate = nnx.Param(jnp.zeros((), jnp.float32))
+        self.fusion, self.output = linear(channels * hidden, hidden), linear(hidden, out_width)
+        self.dropout = Dropout(dropout, rngs=rngs)
+
+    def __call__(self, graph: ShardedHeteroGraph) -> Float[Array, "nodes out_width"]:
+        check_inputs(graph, self.metadata)
+        nodes, (channels, hidden, _) = graph[self.target], self.kernels.shape
+        x = {name: table(graph) for name, table in zip(self.embedded, self.embeddings, strict=True)}
+        h = self._means(graph, graph.nodes | x, (self.target,))
+        if self.labels is not None:
+            labels = self.dropout(nodes, node_rows(graph, self.labels)).astype(h.dtype)
+            h = jnp.concatenate([h, _by_channel(labels, self.label_kernels[...])], 1)
+        h = self.dropout(nodes, self.norms[0](h), relu=True)
+        h = self.dropout(nodes, self.norms[1](_by_channel(h, self.kernels[...])), relu=True)
+        h = h.reshape(len(h), channels, hidden)
+        q, k, v = (layer(nodes, h) for layer in (self.query, self.key, self.value))
+        weights = jax.nn.softmax(jnp.einsum("ncd,ned->nce", q, k) * q.shape[2] ** -0.5)
+        h += self.gate[...].astype(h.dtype) * jnp.einsum("nce,ned->ncd", weights, v)
+        h = self.norms[2](self.fusion(nodes, h.reshape(len(h), -1)))
+        return self.output(nodes, self.dropout(nodes, h, relu=True))
+
+    def _means(self, graph: ShardedHeteroGraph, x: dict[str, Any], path: Metapath) -> Array:
+        """At the last type of `path`, the channels of all metapaths that begin with it."""
+        nodes, layer = graph[path[-1]], self.inputs[self.metapaths.index(path)]
+        channels = [layer(nodes, self.dropout(nodes, x[path[-1]]))]
+        for longer in self.metapaths:
+            if longer[:-1] == path:
+                edges = graph[longer[-1], path[-1]]
+                channels.append(aggregate(edges, self._means(graph, x, longer), reduce="mean"))
+        return jnp.concatenate(channels, 1)
+
+
+def _by_channel(rows: Array, kernels: Array) -> Array:
+    """Channels side by side, each through its own matrix."""
+    parts = jnp.split(rows, len(kernels), 1)
+    return jnp.concatenate([x @ w.astype(x.dtype) for x, w in zip(parts, kernels, strict=True)], 1)
