@@ -1,4 +1,4 @@
-"""Typed graphs: accuracy on HGB, a step beside PyG's, many relations, and a large embedding table."""
+"""Typed graphs: accuracy on HGB, a step beside PyG's, many relations, and a large table."""
 
 import pickle
 import tempfile

@@ -1,8 +1,9 @@
 """The same step in PyTorch Geometric.
 
 Features that are mostly zeros are a CSR tensor, unless the variant is `dense`. RGCN is `RGCNConv`
-on sorted edges. With `by-relation` it is a `HeteroConv` of `SAGEConv` on CSR matrices, which computes
-the same without visiting all nodes for each relation, and which leaves out what the loss never reads.
+on sorted edges. With `by-relation` it is a `HeteroConv` of `SAGEConv` on CSR matrices, which
+computes the same without visiting all nodes for each relation, and which leaves out what the loss
+never reads.
 """
 
 import pickle

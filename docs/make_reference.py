@@ -63,6 +63,7 @@ def parameters(found: Any) -> list[str]:
     """As they are written in a signature, without annotations. Users make no Graph or Run."""
     if isinstance(found, property) or found in (
         jgraph.Graph,
+        jgraph.ShardedHeteroGraph,
         jgraph.InputError,
         jgraph.Run,
         jgraph.Hook,

@@ -66,7 +66,8 @@ def predict(
     is_path = data is None or isinstance(data, str | os.PathLike)
     if not (is_path or isinstance(data, Dataset | GraphsTuple | HeteroGraph)):
         raise TypeError(
-            f"`data` takes a Dataset, a GraphsTuple, a HeteroGraph or a path, not {type(data).__name__}"
+            f"`data` takes a Dataset, a GraphsTuple, a HeteroGraph or a path, "
+            f"not {type(data).__name__}"
         )
     path = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
     folder = Path() if isinstance(run, Run) else Path(run)

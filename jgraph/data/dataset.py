@@ -30,8 +30,8 @@ class Dataset:
     name: str
     graph: GraphsTuple
     """`nodes` holds the features. `edges` holds edge features of [edges, columns], or one graph's
-    weights of [edges]. Either may be None. Integer features are categories. One graph's features may be a
-    SciPy CSR array."""
+    weights of [edges]. Either may be None. Integer features are categories. One graph's features
+    may be a SciPy CSR array."""
     labels: np.ndarray
     """A row for each node or graph. By `target`: int32, -1 for none; bool [rows, labels], or int8
     with -1 if some are missing; or float32 [rows, values], NaN for none."""

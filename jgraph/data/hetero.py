@@ -27,7 +27,7 @@ class NodeType(NamedTuple):
 
 @dataclass(frozen=True)
 class Metadata:
-    """What a model needs to know of a typed graph. `graph.metadata()` and `dataset.metadata` give it."""
+    """What a model needs to know of a typed graph: `graph.metadata()` or `dataset.metadata`."""
 
     node_types: tuple[NodeType, ...]
     relations: tuple[Relation, ...]
@@ -35,7 +35,7 @@ class Metadata:
     """The type whose nodes get outputs."""
 
     def pairs(self) -> dict[tuple[str, str], list[int]]:
-        """For each two types that are linked, the numbers of the relations from one to the other."""
+        """For each two linked types, the numbers of the relations from one to the other."""
         found: dict[tuple[str, str], list[int]] = {}
         for number, (source, _, target) in enumerate(self.relations):
             found.setdefault((source, target), []).append(number)

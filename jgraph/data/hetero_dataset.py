@@ -96,7 +96,8 @@ def assemble_typed(
     graph, notes = found.graph, []
     if len(found.labelled.labels) != (count := graph.num_nodes(found.node_type)):
         raise InputError(
-            f"the type {found.node_type} has {count:,} nodes, but {len(found.labelled.labels):,} labels"
+            f"the type {found.node_type} has {count:,} nodes, "
+            f"but {len(found.labelled.labels):,} labels"
         )
     nodes = {}
     for name, rows in graph.nodes.items():

@@ -92,7 +92,7 @@ def from_sheet(sheet: Sheet, given: tuple[str, ...], has_features: bool = False)
 def features_of(
     sheet: Sheet, ends: Collection[str], stored: list[Encoding] | None, of: str, notes: list[str]
 ) -> tuple[np.ndarray | None, list[Encoding]]:
-    """From the other columns, as a node table's are. The encodings are marked as `of` these edges."""
+    """From the other columns, as a node table's are. The encodings are marked as `of` these."""
     encodings = [one for one in stored or () if one.get("of") == of]
     for name in () if stored else (name for name in sheet.names if name not in ends):
         outcome = (

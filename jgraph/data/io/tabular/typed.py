@@ -319,7 +319,8 @@ def _places(
         places.append(ids.places_in(names[node_type], cells))
         if len(unknown := np.flatnonzero(places[-1] < 0)):
             raise links.sheet.error(
-                f"an edge of {spelled(relation)} has the {node_type} {cells[unknown[0]].as_py()!r}, "
+                f"an edge of {spelled(relation)} has the {node_type} "
+                f"{cells[unknown[0]].as_py()!r}, "
                 f"which is not in {sheets[node_type]['features'].path.name}. That has ids such as "
                 f"{names[node_type][0].as_py()!r}",
                 unknown[0],
