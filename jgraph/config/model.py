@@ -71,7 +71,7 @@ class ModelSettings:
     dense_layers: int = option(0, minimum=0, model=taking("dense_layers"))
     """gcn, graphsage, gat: how many of the last layers ignore the edges."""
     norm: Norm = option("none", model=taking("norm"))
-    """gcn, graphsage, gat: the normalisation after each hidden layer."""
+    """gcn, graphsage, gat, rgcn, hgt: the normalisation after each hidden layer."""
     residual: bool = option(False, model=taking("residual"))
     """gcn, graphsage, gat: add a map of each layer's input to its output, and put dense input and
     output layers around them."""

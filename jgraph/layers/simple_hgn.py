@@ -19,6 +19,8 @@ from jgraph.sharding.hetero import ShardedHeteroGraph
 
 SLOPE = 0.05
 RESIDUAL_ATTENTION = 0.05
+RELATION_GAIN = 16
+"""An optimiser moves the relations' terms so much faster, as it does the paper's product."""
 
 Weights = dict[tuple[str, ...], Array]
 """[edges, heads] under each pair of types, and the self-loops' [nodes, heads] under `(type,)`."""
@@ -49,7 +51,7 @@ class SimpleHGNLayer(nnx.Module):
         self.sender_vectors = nnx.Param(glorot(rngs.params(), shape, jnp.float32))
         self.receiver_vectors = nnx.Param(glorot(rngs.params(), shape, jnp.float32))
         terms = jax.random.normal(rngs.params(), (len(metadata.relations) + 1, heads), jnp.float32)
-        self.relation_terms = nnx.Param(terms)
+        self.relation_terms = nnx.Param(terms / RELATION_GAIN)
         """The last row is the self-loops'."""
         self.dropout = Dropout(attention_dropout, rngs=rngs)
         self.pairs = tuple(metadata.pairs())
@@ -82,7 +84,7 @@ class SimpleHGNLayer(nnx.Module):
     def _softmax(
         self, name: str, arriving: dict[Any, tuple[Graph, Array]], sending: Any, receiving: Array
     ) -> Weights:
-        terms = self.relation_terms[...]
+        terms = RELATION_GAIN * self.relation_terms[...]
         loop = jax.nn.leaky_relu(sending[name] + receiving + terms[-1], SLOPE)
         scores, peak = {}, jax.lax.stop_gradient(loop)
         for pair, (edges, counts) in arriving.items():

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 from jgraph.data.hetero import Metadata
 from jgraph.errors import check_positive
 from jgraph.layers import Dropout, HGTLayer, Linear
+from jgraph.layers.hetero_norm import HeteroNorm, TypedNorm
 from jgraph.models.hetero_inputs import HeteroInputs, target_of
 from jgraph.sharding.hetero import ShardedHeteroGraph
 
@@ -26,6 +27,7 @@ class HGT(nnx.Module):
         layers: int = 2,
         heads: int = 4,
         dropout: float = 0.0,
+        norm: TypedNorm = "none",
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
@@ -34,6 +36,9 @@ class HGT(nnx.Module):
         self.inputs = HeteroInputs(metadata, hidden, dtype=dtype, rngs=rngs)
         self.layers = nnx.List(
             HGTLayer(metadata, hidden, heads=heads, dtype=dtype, rngs=rngs) for _ in range(layers)
+        )
+        self.norms = nnx.List(
+            HeteroNorm(metadata, hidden, norm, dtype=dtype, rngs=rngs) for _ in range(layers)
         )
         self.output = Linear(hidden, out_width, dtype=dtype, rngs=rngs)
         self.dropout = Dropout(dropout, rngs=rngs)
@@ -44,5 +49,6 @@ class HGT(nnx.Module):
             h = layer(
                 graph, {name: self.dropout(graph[name], h[name], relu=not depth) for name in h}
             )
+            h = self.norms[depth](h)
         nodes = graph[self.target]
         return self.output(nodes, self.dropout(nodes, h[self.target]))

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 from jgraph.data.hetero import MOST_SEPARATE_RELATIONS, Metadata
 from jgraph.errors import check_positive
 from jgraph.layers import Dropout, Linear, RGCNLayer
+from jgraph.layers.hetero_norm import HeteroNorm, TypedNorm
 from jgraph.models.hetero_inputs import HeteroInputs, target_of
 from jgraph.sharding.hetero import ShardedHeteroGraph
 
@@ -26,6 +27,7 @@ class RGCN(nnx.Module):
         bases: how many matrices all relations' weights are mixed from. By default each relation
             has its own, but more than 64 relations share 16.
         dropout: the share of each layer's inputs that is dropped.
+        norm: "layer" puts a LayerNorm for each type after every layer.
         dtype: the type of the activations. Parameters stay float32.
     """
 
@@ -38,6 +40,7 @@ class RGCN(nnx.Module):
         layers: int = 2,
         bases: int | None = None,
         dropout: float = 0.0,
+        norm: TypedNorm = "none",
         dtype: DTypeLike | None = None,
         rngs: nnx.Rngs,
     ) -> None:
@@ -50,6 +53,9 @@ class RGCN(nnx.Module):
             RGCNLayer(metadata, hidden, hidden, bases=bases, dtype=dtype, rngs=rngs)
             for _ in range(layers)
         )
+        self.norms = nnx.List(
+            HeteroNorm(metadata, hidden, norm, dtype=dtype, rngs=rngs) for _ in range(layers)
+        )
         self.output = Linear(hidden, out_width, dtype=dtype, rngs=rngs)
         self.dropout = Dropout(dropout, rngs=rngs)
 
@@ -59,5 +65,6 @@ class RGCN(nnx.Module):
             h = layer(
                 graph, {name: self.dropout(graph[name], h[name], relu=depth > 0) for name in h}
             )
+            h = self.norms[depth](h)
         nodes = graph[self.target]
         return self.output(nodes, self.dropout(nodes, h[self.target], relu=True))

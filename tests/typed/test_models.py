@@ -93,7 +93,7 @@ def simple_hgn(p, frozen):
     for depth in range(3):
         at = f"layers.{depth}"
         raw = (h @ p[f"{at}.receiver_vectors"])[:, None] + h @ p[f"{at}.sender_vectors"]
-        raw = raw + p[f"{at}.relation_terms"][:, None, None]
+        raw = raw + 16 * p[f"{at}.relation_terms"][:, None, None]
         weights = (links[..., None] * np.exp(np.maximum(raw, 0.05 * raw))).sum(0)
         weights /= weights.sum(1, keepdims=True)
         weights = 0.95 * weights + 0.05 * frozen[depth - 1] if depth else weights
