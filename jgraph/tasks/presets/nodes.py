@@ -42,6 +42,7 @@ def _torchgt_nodes(**settings: Any) -> Preset:
 _REDDIT = _sylvie(inductive=True, layers=4, hidden=256, epochs=2000)
 _GRAPHSAINT = {"inductive": True, "standardize": True, "layers": 4, "dropout": 0.1, "epochs": 2000}
 
+_TYPED = {"lr": 0.005, "epochs": 100}
 TYPED_MODEL = "sehgnn"
 """What a typed graph gets without --model."""
 
@@ -49,6 +50,10 @@ PRESETS: dict[str, Preset] = {
     "default": {
         "*": {"rescale": True},
         "unnamed": {"residual": True, "layers": 3},
+        "rgcn": _TYPED | {"layers": 3, "norm": "layer"},
+        "hgt": _TYPED | {"layers": 3, "norm": "layer", "lr": 0.003},
+        "simple-hgn": _TYPED | {"layers": 3, "lr": 0.003, "epochs": 120},
+        "sehgnn": _TYPED,
     },
     "cora": _planetoid(0.8, 1e-3),
     "citeseer": _planetoid(0.8, 5e-4),
