@@ -28,7 +28,7 @@ function(add_handlers name)
   install(TARGETS ${name} LIBRARY DESTINATION jgraph/kernels)
 endfunction()
 
-add_handlers(jgraph_cpu "${cpu}/handlers.cc" "${cpu}/sampler.cc")
+add_handlers(jgraph_cpu "${cpu}/handlers.cc" "${cpu}/neighbors.cc" "${cpu}/sampler.cc")
 
 # The row loops are compiled once for each instruction set. handlers.cc picks one when it runs.
 function(add_instruction_set name)

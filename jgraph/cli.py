@@ -43,7 +43,7 @@ COMMANDS = {
     "nodes": Command(
         "train a model to predict labels for the nodes of one graph",
         "--data cora --out run",
-        _TRAINING,
+        f"{_TRAINING} fanout",
         PRESETS,
     ),
     "links": Command(
@@ -87,7 +87,7 @@ COMMANDS = {
         PRESETS,
     ),
     "partition": Command(
-        "cut a graph once, so that each process reads only its own parts",
+        "convert a graph once, to sample it from the disk or to read it in parts",
         "--data cora --devices 4 --out parts",
         "data devices layout out",
     ),

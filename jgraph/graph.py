@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Int, PyTree
 
+from jgraph.data.in_edges import Degrees
 from jgraph.errors import InputError
 from jgraph.rows import check_mesh_context, get_rows, is_per_device, is_traced, put_rows
 from jgraph.sparse_rows import is_sparse_rows
@@ -115,6 +116,23 @@ class Balance(NamedTuple):
 
 
 @jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Sampled:
+    """What a graph knows if it is part of a larger one, whose ids and degrees it then has."""
+
+    gain: Any
+    """What makes a row's sum over the in-edges that are here estimate that over all; 0 for none."""
+    weighted_degrees: Degrees | None = None
+    """The whole graph's, if the `edges` are weights."""
+    blocks: tuple["Graph", ...] = ()
+    """For each layer in turn, only the rows and edges that can still reach a seed."""
+    seed_rows: int = field(default=0, metadata={"static": True})
+    """The seeds lie in so many leading rows of each device."""
+    is_block: bool = field(default=False, metadata={"static": True})
+    """Whether its rows are the leading ones, on each device, of its `source`."""
+
+
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
     """A graph on a layout, made by `jgraph.shard`. Pass it to a jitted function as an argument.
@@ -147,6 +165,8 @@ class Graph:
     source: "Graph | None" = None
     """In a bipartite graph, the senders' rows, with their `nodes` and `out_degree`. The graph's own
     rows are then the receivers."""
+    sampled: Sampled | None = None
+    """Set in a batch of a `NeighborLoader`, whose ids and degrees are the whole graph's."""
 
     @property
     def source_rows(self) -> "Graph":
@@ -217,6 +237,10 @@ class Graph:
         shardings |= dict.fromkeys(["edges", "edge_ids", "tiling"], self.tiling.edge_sharding)
         shardings |= dict.fromkeys(["globals", "graph_mask"])
         changed = {name: change(getattr(self, name), shardings[name]) for name in shardings}
+        if self.sampled is not None:
+            by_node = change(dataclasses.replace(self.sampled, blocks=()), shardings["nodes"])
+            blocks = tuple(block._by_sharding(change) for block in self.sampled.blocks)
+            changed["sampled"] = dataclasses.replace(by_node, blocks=blocks)
         return self.replace(**changed, source=self.source and self.source._by_sharding(change))
 
     def __iter__(self) -> NoReturn:
@@ -259,8 +283,17 @@ def _devices(array: Any) -> set[Any]:
     return array.devices() if isinstance(array, jax.Array) and not is_traced(array) else set()
 
 
+def is_block(graph: Any) -> bool:
+    """Whether it is one layer's part of a sample, in which the receivers are senders too."""
+    return isinstance(graph, Graph) and graph.sampled is not None and graph.sampled.is_block
+
+
+def is_bipartite(graph: Any) -> bool:
+    return isinstance(graph, Graph) and graph.source is not None and not is_block(graph)
+
+
 def check_loops(graph: Graph, self_loops: bool) -> None:
-    if self_loops and graph.source is not None:
+    if self_loops and is_bipartite(graph):
         raise InputError("a bipartite graph has no self-loops: its two ends are different nodes")
 
 
@@ -274,7 +307,7 @@ def by_end(graph: Any, x: Any) -> tuple[Any, Any]:
     if type(x) is tuple:
         sent, own = x
         return sent, own
-    if getattr(graph, "source", None) is not None:
+    if is_bipartite(graph):
         raise InputError(f"{graph} is bipartite, so give the layer (x_src, x_dst)")
     return x, x
 
@@ -285,6 +318,11 @@ def check_whole(graph: Graph, operation: str) -> None:
             f"{operation} needs the rows of all devices, and inside your shard_map the graph has "
             "those of one. Call it outside, or sum over the axis with jax.lax.psum"
         )
+
+
+def check_unsampled(graph: Graph, operation: str) -> None:
+    if graph.sampled is not None:
+        raise InputError(f"{operation} needs all nodes of a graph, and this is a sample of them")
 
 
 def by_row(values: Array, like: Array) -> Array:

@@ -19,6 +19,7 @@ from jgraph.errors import InputError, check_positive
 from jgraph.graph import Graph, by_row, check_rows, check_whole
 from jgraph.ops.edge_function import in_chunks, on_real_graphs, on_real_rows
 from jgraph.ops.edges import End, gather, scatter
+from jgraph.ops.sampled import has_edges
 from jgraph.sharding.shard import as_graph
 
 __all__ = ["GraphMapFeatures", "GraphNetwork", "InteractionNetwork"]
@@ -221,7 +222,7 @@ def _at_nodes(graph: Graph, end: Any, reduce: Any) -> PyTree:
     def one(values: Array) -> Array:
         rows = scatter(graph, values, end, reduce)
         # jraph's maximum of no edges is -inf, and ours 0.
-        is_empty = by_row((graph.in_degree == 0) & graph.node_mask, rows)
+        is_empty = by_row(~has_edges(graph) & graph.node_mask, rows)
         return jnp.where(is_empty, -jnp.inf, rows) if reduce == "max" else rows
 
     return jax.tree.map(one, graph.edges)

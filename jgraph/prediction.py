@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from jgraph.data.dataset import SPLITS
 from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.errors import InputError
-from jgraph.loaders import Loader
+from jgraph.loaders import Loader, NeighborLoader
 from jgraph.loaders.graphs import BATCH_SIZE
 from jgraph.sharding import Layout, Single
 from jgraph.training.identity import TASK, describe_model, schema_of
@@ -51,10 +52,12 @@ def predict(
         model: for the folder of a run of `fit`, a model that is built as the trained one was. A
             copy of it is given the stored parameters.
         settings: the command's other flags, such as `edges`, `features` and `top`. `layout` may be
-            a name, or a layout such as `Halo(mesh)`. A `Run` keeps its own by default, and the
-            folder of a run of `fit` takes one device.
+            a name, or a layout such as `Halo(mesh)`. A `Run` keeps its own by default. One on
+            samples, and the folder of a run of `fit`, take one device.
     """
     # Importing jgraph stays quick without pandas.
+    import pandas as pd
+
     from jgraph.inference import tables
     from jgraph.inference.forward import Inference
     from jgraph.inference.saved_run import SavedRun
@@ -85,6 +88,9 @@ def predict(
         schema, own_layout = schema_of(dataset, run.model), loader.layout
         size = _batch_size(getattr(loader, "batch_size", None), schema)
         inference = Inference(schema, lambda: run.model, batch_size=size, forward=loader.forward)
+        if isinstance(loader, NeighborLoader):
+            inference = _of_samples(inference, loader, data is None and not config.data)
+            own_layout = Single()
         data = dataset if data is None and not config.data else data
     else:
         saved = SavedRun(run)
@@ -102,12 +108,19 @@ def predict(
         labels = np.zeros(data.num_nodes(node_type), np.int32)
         splits = dict.fromkeys(SPLITS, labels > 0)
         data = HeteroDataset("the HeteroGraph", data, labels, splits, node_type=node_type)
-    table = task.table(
-        config, inference, trained, data if isinstance(data, Dataset) else None, layout
-    )
+    given = data if isinstance(data, Dataset) else None
+    table = pd.concat(task.pieces(config, inference, trained, given, layout), ignore_index=True)
     if files is not None:
-        tables.write(table, files)
+        tables.write([table], files)
     return table
+
+
+def _of_samples(inference: "Inference", loader: NeighborLoader, is_own_data: bool) -> "Inference":
+    if not loader._times.are_given:
+        return replace(inference, batch_size=None, is_sampled=True)
+    if not is_own_data:
+        raise InputError("the run sampled by time, and `data` has no times; leave it out")
+    return replace(inference, batch_size=None, make_loader=loader._on)
 
 
 def _with_model(saved: "SavedRun", model: nnx.Module) -> "Inference":
@@ -133,6 +146,13 @@ def _with_model(saved: "SavedRun", model: nnx.Module) -> "Inference":
         saved.restore(copy := nnx.clone(model))
         return copy
 
+    if saved.stored_settings.get("times"):
+        raise InputError(
+            f"{saved.path} sampled by time, and a folder does not hold the times. Call fit again, "
+            "which reads the finished run back, and predict with what it returns"
+        )
+    if saved.stored_settings.get("fanout"):
+        return Inference(saved.schema, restored, is_sampled=True)
     size = _batch_size(saved.stored_settings["batch_size"], saved.schema)
     return Inference(saved.schema, restored, batch_size=size)
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax.sharding import NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
 from jgraph.errors import InputError
@@ -42,7 +43,7 @@ def put_rows(
         is_spread = sharding is not None and not sharding.is_fully_addressable
         is_local = isinstance(leaf, jax.Array) and not is_traced(leaf) and leaf.is_fully_addressable
         if not is_traced(ids) and (isinstance(leaf, np.ndarray) or (is_spread and is_local)):
-            return _put_from_host(np.asarray(leaf), ids, sharding)
+            return put_from_host(np.asarray(leaf), ids, sharding)
         if not count:
             return jnp.zeros(ids.shape + leaf.shape[1:], leaf.dtype, device=sharding)
         if sharding is None:
@@ -57,19 +58,30 @@ def is_traced(array: Any) -> bool:
     return isinstance(array, jax.core.Tracer)
 
 
-def rows_for(ids: np.ndarray, values: np.ndarray) -> np.ndarray:
+def rows_for(ids: np.ndarray, values: Any) -> np.ndarray:
     """On the host: the row of `values` for each id, and zeros for -1."""
     rows = values[ids] if len(values) else np.zeros(ids.shape + values.shape[1:], values.dtype)
     rows[ids < 0] = 0
     return rows
 
 
-def _put_from_host(values: np.ndarray, ids: Array, sharding: NamedSharding | None) -> Array:
-    """Reordering here, device by device, spares each a copy of the whole array."""
+def put_from_host(
+    values: Any, ids: Array, sharding: NamedSharding | None, dtype: DTypeLike | None = None
+) -> Array:
+    """Reordering here, device by device, spares each a copy of the whole array.
+
+    float32 becomes `dtype`, if that is narrower.
+    """
+
+    def rows(ids: Array) -> np.ndarray:
+        taken = rows_for(np.asarray(ids), values)
+        is_narrower = dtype is not None and jnp.dtype(dtype).itemsize < 4
+        return taken.astype(dtype) if is_narrower and taken.dtype == np.float32 else taken
+
     if sharding is None:
-        return jax.device_put(rows_for(np.asarray(ids), values))
+        return jax.device_put(rows(ids))
     blocks = [
-        jax.device_put(rows_for(np.asarray(own.data), values), own.device)
+        jax.device_put(rows(own.data), own.device)
         for own in jax.device_put(ids, sharding).addressable_shards
     ]
     return jax.make_array_from_single_device_arrays(ids.shape + values.shape[1:], sharding, blocks)
@@ -81,19 +93,27 @@ def _put_sparse(
     if is_traced(ids):
         raise InputError("a sparse matrix is laid out on the host: call put outside jit")
     if sharding is None:
-        block = host_block(matrix, np.asarray(ids), matrix.nnz + 1)
-        tiles, values, node_ids = jax.device_put(block)
-        return SparseRows(tiles, values, node_ids, None)
+        return put_sparse_rows(matrix, ids, None, matrix.nnz)
     blocks = len(ids) // sharding.shard_shape(ids.shape)[0]
-    entries = _put_from_host(np.diff(matrix.indptr).astype(np.int32), ids, sharding)
-    slots = int(entries.reshape(blocks, -1).sum(1).max()) + 1
+    entries = put_from_host(np.diff(matrix.indptr).astype(np.int32), ids, sharding)
+    return put_sparse_rows(matrix, ids, sharding, int(entries.reshape(blocks, -1).sum(1).max()))
+
+
+def put_sparse_rows(
+    matrix: scipy.sparse.csr_array, ids: Array, sharding: NamedSharding | None, entries: int
+) -> SparseRows:
+    """No device's rows have more `entries`."""
+    slots = entries + 1
+    if sharding is None:
+        tiles, values, node_ids = jax.device_put(host_block(matrix, np.asarray(ids), slots))
+        return SparseRows(tiles, values, node_ids, None)
     owned = [
         jax.device_put(host_block(matrix, np.asarray(own.data), slots), own.device)
         for own in jax.device_put(ids, sharding).addressable_shards
     ]
 
     def joined(*arrays: Array) -> Array:
-        shape = blocks, *arrays[0].shape[1:]
+        shape = len(ids) // sharding.shard_shape(ids.shape)[0], *arrays[0].shape[1:]
         return jax.make_array_from_single_device_arrays(shape, sharding, list(arrays))
 
     tiles, values, node_ids = jax.tree.map(joined, *owned)

@@ -113,10 +113,15 @@ def _by_edge(arrays: Arrays, edges: int) -> np.ndarray | None:
 def _weights(weights: np.ndarray, edges: int) -> np.ndarray:
     if weights.shape not in ((edges,), (edges, 1)):
         raise InputError(f"there are {edges} edges, but edge weights of shape {weights.shape}")
-    weights = finite_floats(weights.reshape(-1), "edge weights", "edge")
+    return checked_weights(weights.reshape(-1))
+
+
+def checked_weights(weights: np.ndarray, start: int = 0) -> np.ndarray:
+    """Those of the edges from `start` on."""
+    weights = finite_floats(weights, "edge weights", "edge", start)
     if len(negative := np.flatnonzero(weights < 0)):
         raise InputError(
             f"there are {len(negative)} negative edge weights, the first {weights[negative[0]]:g} "
-            f"at edge {negative[0]}; GCN takes the square root of their sums"
+            f"at edge {start + negative[0]}; GCN takes the square root of their sums"
         )
     return weights

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,10 +13,17 @@ from jgraph.errors import FileError, InputError
 MAX_NODES = 2**30 - 1  # A tile has two int32 bounds for each row.
 MAX_EDGES = 2**31 - 2
 MAX_UNPACKED = 2**38
+OUT_OF_CORE = (
+    "One graph's nodes can be trained on from the disk: convert it with python -m jgraph "
+    "partition, without --devices, and give that folder to nodes --fanout 15 10 5"
+)
 
 
 def host_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """This machine's, or the process's limit on private memory (`ulimit -d`) if that is lower."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
+    return installed if limit == resource.RLIM_INFINITY else min(installed, limit)
 
 
 def check_unpacked(size: int, in_memory: bool) -> None:
@@ -24,6 +32,7 @@ def check_unpacked(size: int, in_memory: bool) -> None:
         why = "this machine's memory" if limit < MAX_UNPACKED else "the limit"
         raise InputError(
             f"it unpacks to {size / 2**30:,.0f} GiB, and {why} is {limit / 2**30:,.0f} GiB"
+            + f". {OUT_OF_CORE}" * (size <= MAX_UNPACKED)
         )
 
 
@@ -31,7 +40,7 @@ def check_features_fit(nodes: int, width: int) -> None:
     if (size := 4 * int(nodes) * int(width)) > host_memory():
         raise InputError(
             f"{nodes:,} nodes with {width:,} features take {size / 2**30:,.0f} GiB, which is more "
-            "than this machine's memory"
+            f"than this machine's memory. {OUT_OF_CORE}"
         )
 
 
@@ -57,8 +66,8 @@ def check_ids(senders: np.ndarray, receivers: np.ndarray, nodes: int) -> None:
             )
 
 
-def finite_floats(values: np.ndarray, name: str, item: str) -> np.ndarray:
-    """`values` as float32, if they are numbers that all fit."""
+def finite_floats(values: np.ndarray, name: str, item: str, start: int = 0) -> np.ndarray:
+    """`values` as float32, if they are numbers that all fit. They are the rows from `start` on."""
     if values.dtype.kind not in "biuf":
         raise InputError(f"the {name} must be numbers, not {values.dtype}")
     with np.errstate(over="ignore"):
@@ -66,7 +75,7 @@ def finite_floats(values: np.ndarray, name: str, item: str) -> np.ndarray:
     if values.size and not np.isfinite([values.min(), values.max()]).all():
         first = np.argwhere(~np.isfinite(values))[0]
         kind = "NaN" if np.isnan(values[tuple(first)]) else "a value that is infinite in float32"
-        raise InputError(f"the {name} hold {kind}, first at {item} {first[0]}")
+        raise InputError(f"the {name} hold {kind}, first at {item} {start + first[0]}")
     return values
 
 

@@ -111,6 +111,14 @@ def hash_arrays(digest: Any, arrays: Sequence[Any]) -> None:
             digest.update(np.ascontiguousarray(block).reshape(-1).view(np.uint8).data)
 
 
+def hash_of(tree: Any) -> str:
+    """Of a pytree's arrays, and of where they stand in it."""
+    leaves = jax.tree.leaves_with_path(tree, lambda one: isinstance(one, list))
+    digest = hashlib.sha256(str([jax.tree_util.keystr(path) for path, _ in leaves]).encode())
+    hash_arrays(digest, [np.asarray(leaf) for _, leaf in leaves])
+    return digest.hexdigest()
+
+
 def same_encodings(
     first: Sequence[Mapping[str, Any]] | None, second: Sequence[Mapping[str, Any]] | None
 ) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,6 +14,8 @@ from jgraph.data import Dataset, transforms
 from jgraph.data.dataset import has_weights, input_width, same_encodings
 from jgraph.data.hetero import Metadata, NodeType
 from jgraph.data.hetero_dataset import HeteroDataset, conformed
+from jgraph.data.in_edges import in_runs
+from jgraph.data.io.mapped import stored_edges
 from jgraph.errors import InputError
 
 
@@ -59,7 +61,7 @@ class Signature:
             dataset.classes,
             int(graph.n_node.sum()),
             _edge_width(dataset),
-            max(int(np.bincount(end).max(initial=1)) for end in (graph.senders, graph.receivers)),
+            _largest_degree(dataset),
             moments,
         )
 
@@ -174,6 +176,12 @@ class DataSchema:
         return None if self.scaling is None else tuple(np.array(self.scaling, np.float32))
 
 
+def _largest_degree(dataset: Dataset) -> int:
+    ends, stored = (dataset.graph.senders, dataset.graph.receivers), stored_edges(dataset)
+    degrees = map(np.bincount, ends) if stored is None else stored.degrees
+    return max(int(own.max(initial=1)) for own in degrees)
+
+
 def _features(dataset: Dataset) -> str:
     nodes = dataset.graph.nodes
     if not dataset.width or isinstance(dataset, HeteroDataset):
@@ -203,4 +211,17 @@ def _nodes_digest(dataset: Dataset, types: Sequence[str]) -> str:
         nodes = [dataset.ids_by_type.get(name, dataset.graph.num_nodes(name)) for name in types]
     elif nodes is None:
         nodes = int(np.sum(np.asarray(dataset.graph.n_node)))
+    else:
+        digest = hashlib.sha256()
+        for piece in json_pieces(nodes):
+            digest.update(piece.encode())
+        return digest.hexdigest()
     return hashlib.sha256(json.dumps(nodes).encode()).hexdigest()
+
+
+def json_pieces(ids: Sequence[str]) -> Iterator[str]:
+    """The text of `json.dumps(ids)`, without a list of them all."""
+    yield "["
+    for run in in_runs(len(ids), 2**16):
+        yield ", " * bool(run.start) + json.dumps(list(ids[run]))[1:-1]
+    yield "]"

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from jgraph.data.checks import check_features_fit
+from jgraph.data.lazy_rows import LazyRows
 from jgraph.errors import InputError
 
 Features: TypeAlias = np.ndarray | scipy.sparse.csr_array
@@ -78,5 +79,9 @@ def rows_divided(features: Features, divisors: np.ndarray) -> Features:
 
 def row_length(features: Features, rows: int) -> float:
     """The root mean square of the Euclidean lengths of so many `rows`. Any others are zeros."""
-    values = features if isinstance(features, np.ndarray) else features.data[:, None]
-    return float(np.sqrt(np.einsum("ij,ij->", values, values, dtype=np.float64) / max(rows, 1)))
+    blocks = [features.data[:, None] if is_sparse(features) else features]
+    squares = sum(
+        np.einsum("ij,ij->", values, values, dtype=np.float64)
+        for values in (dense_blocks(features) if isinstance(features, LazyRows) else blocks)
+    )
+    return float(np.sqrt(squares / max(rows, 1)))

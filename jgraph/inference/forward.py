@@ -1,6 +1,6 @@
 """A trained model's outputs for new data, on any layout."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -12,19 +12,27 @@ from jgraph.config.parallel import LayoutName
 from jgraph.config.validate import check_full_attention
 from jgraph.data import Dataset, HeteroDataset
 from jgraph.data.images import Images
+from jgraph.data.io.mapped import MappedDataset, in_memory
 from jgraph.data.io.sources import only_graphs
 from jgraph.data.schema import DataSchema, count_rows
+from jgraph.data.sparse import is_sparse
 from jgraph.data.transforms.pipeline import GraphSetPipeline, NodePipeline
 from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
+from jgraph.inference.layerwise import Layerwise
 from jgraph.loaders import Batch, FullBatchLoader, GraphLoader, Loader
 from jgraph.loaders.graphs import tokenized_for
 from jgraph.models.token_model import token_model_in
-from jgraph.sharding import Layout
+from jgraph.sharding import Layout, Single
 from jgraph.training.train_state import TrainState
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_MOST_AT_ONCE = 2**25
+"""A graph with more values is predicted layer by layer, if it was sampled or is mapped."""
+_USUAL_WIDTH, _VALUES_AN_EDGE = 256, 16
+_ROWS_A_TABLE = 2**16
 
 
 def _call_on_graph(model: Any, batch: Batch) -> Any:
@@ -47,6 +55,10 @@ class Inference:
     """Why each process must read all of a partition folder. None if it never reads parts."""
     forward: Callable[[Any, Batch], Any] = _call_on_graph
     """As the `forward` of the loader that it was trained on."""
+    is_sampled: bool = False
+    """Whether it was trained on sampled neighbourhoods."""
+    make_loader: Callable[[Dataset], Loader] | None = None
+    """If the outputs are those on a loader's own batches, as under times, and not on the graph."""
 
     own_flags: ClassVar[tuple[str, ...]] = ()
     """The flags of `predict` that only this kind of run takes."""
@@ -67,28 +79,84 @@ class Inference:
         """Whether the model takes the texts that OGB publishes, in place of a set's features."""
         return False
 
-    def table(self, source: Dataset | Images, layout: Layout, request: Any) -> "pd.DataFrame":
-        """`request` has the settings of `predict`."""
+    def tables(
+        self, source: Dataset | Images, layout: Layout, request: Any
+    ) -> Iterator["pd.DataFrame"]:
+        """The table, in consecutive pieces. `request` has the settings of `predict`."""
         from jgraph.inference import tables  # It loads pandas, which training does not need.
 
-        dataset = only_graphs(source)
-        found = self.outputs(dataset, layout)
+        dataset, first = only_graphs(source), 0
+        if isinstance(layout, Single) and self.is_layerwise(dataset):
+            pieces = self._layer_by_layer(dataset, request.progress)
+        else:
+            pieces = iter([self.outputs(dataset := in_memory(dataset), layout)])
         if isinstance(dataset, HeteroDataset):  # Files without labels do not tell the model's type.
             dataset = self.schema.admit(dataset, takes_features=False)
-        if self.schema.signature and found.shape[1] != self.schema.signature.outputs:
-            return tables.of_embeddings(ids_of(dataset), found)  # They are no logits of the labels.
-        return tables.of_labels(ids_of(dataset), found, self.schema.target, self.schema.class_names)
+        for found in pieces:
+            ids, first = ids_of(dataset, slice(first, first + len(found))), first + len(found)
+            if self.schema.signature and found.shape[1] != self.schema.signature.outputs:
+                yield tables.of_embeddings(ids, found)  # They are no logits of the labels.
+            else:
+                yield tables.of_labels(ids, found, self.schema.target, self.schema.class_names)
+
+    def is_layerwise(self, dataset: Dataset | Images) -> bool:
+        """Whether one device takes the graph a piece at a time."""
+        is_local = self.batch_size is None and self.schema.attention in (None, "sparse")
+        is_wanted = self.is_sampled or isinstance(dataset, MappedDataset)
+        if not (isinstance(dataset, Dataset) and is_local and is_wanted) or self.make_loader:
+            return False
+        if isinstance(dataset, HeteroDataset):
+            nodes = sum(one.nodes for one in dataset.metadata.node_types)
+            edges, width = sum(len(ends[0]) for ends in dataset.graph.edges.values()), 0
+        else:
+            nodes, edges = len(dataset.labels), len(dataset.graph.senders)
+            width = 0 if is_sparse(dataset.graph.nodes) else dataset.width
+        return nodes * (width + _USUAL_WIDTH) + edges * _VALUES_AN_EDGE > _MOST_AT_ONCE
+
+    def _admitted(self, source: Dataset) -> Dataset:
+        return self.schema.admit(source, self.pipeline is None or self.pipeline.keeps_features)
+
+    def _prepared(self, admitted: Dataset) -> Dataset:
+        return admitted if self.pipeline is None else self.pipeline(admitted)
+
+    def _checked_forward(self, model: Any, batch: Batch) -> jax.Array:
+        found = self.forward(model, batch)
+        found = found[:, None] if getattr(found, "ndim", None) == 1 else found
+        if getattr(found, "ndim", None) != 2 or len(found) != len(batch.mask):
+            shapes = jax.tree.map(lambda one: list(one.shape), found)
+            raise InputError(
+                f"`model` returns {shapes}, and not a row for each of the {self.level}"
+            )
+        return found
+
+    def _layer_by_layer(self, source: Dataset, shown: bool) -> Iterator[np.ndarray]:
+        model = self.make_model()
+        dataset = tokenized_for(model, self._prepared(self._admitted(source)))
+
+        def forward(model: Any, graph: Any) -> jax.Array:
+            nodes = graph[dataset.node_type] if isinstance(dataset, HeteroDataset) else graph
+            return self._checked_forward(model, Batch(graph, None, nodes.node_mask, nodes.node_ids))
+
+        first, held = 0, []
+        for rows in Layerwise(model, forward, dataset, shown):
+            held.append(
+                rows[dataset.splits["train"][first : first + len(rows)]]
+            )  # No global token.
+            first += len(rows)
+            if first == len(dataset.labels) or sum(map(len, held)) >= _ROWS_A_TABLE:
+                yield np.concatenate(held)
+                held = []
 
     def outputs(self, source: Dataset, layout: Layout) -> np.ndarray:
         """A row for each node or graph, in the data's order."""
-        dataset = self.schema.admit(source, self.pipeline is None or self.pipeline.keeps_features)
-        count, model = len(dataset.labels), self.make_model()
-        dataset = dataset if self.pipeline is None else self.pipeline(dataset)
+        admitted = self._admitted(source)
+        count, dataset, model = len(admitted.labels), self._prepared(admitted), self.make_model()
         loader: Loader = (
             FullBatchLoader(dataset)
             if self.batch_size is None
             else GraphLoader(tokenized_for(model, dataset), self.batch_size)
         )
+        loader = loader if self.make_loader is None else self.make_loader(dataset)
         if (network := token_model_in(model)) and network.attention == "full":
             sizes, mesh = loader.dataset.graph.n_node, getattr(layout, "mesh", None)
             at_once, devices = min(self.batch_size or 1, len(sizes)), mesh.size if mesh else 1
@@ -96,19 +164,9 @@ class Inference:
             check_full_attention(name, devices, self.heads, at_once, int(sizes.max()))
         loader.setup(model, layout, 0)
         model = TrainState(model, loader._typed_graph()).model()
-
-        def checked(model: Any, batch: Batch) -> jax.Array:
-            found = self.forward(model, batch)
-            found = found[:, None] if getattr(found, "ndim", None) == 1 else found
-            if getattr(found, "ndim", None) != 2 or len(found) != len(batch.mask):
-                shapes = jax.tree.map(lambda one: list(one.shape), found)
-                raise InputError(
-                    f"`model` returns {shapes}, and not a row for each of the {self.level}"
-                )
-            return found
-
-        forward, rows, found = compiled_for_evaluation(model, checked), [], []
-        for batch, _ in loader.evaluation():
+        forward, rows, found = compiled_for_evaluation(model, self._checked_forward), [], []
+        batches = (batch for batch, _ in loader.evaluation())
+        for batch in batches if self.make_loader is None else loader.epoch(0):
             labels, mask = to_host((batch.labels, batch.mask))
             rows.append(labels[mask])  # The schema has made each label its row's number.
             found.append(forward(batch)[mask])
@@ -117,10 +175,10 @@ class Inference:
         return outputs
 
 
-def ids_of(dataset: Dataset) -> np.ndarray:
+def ids_of(dataset: Dataset, rows: slice = slice(None)) -> np.ndarray:
     if dataset.ids is not None:
-        return np.array(dataset.ids, object)
-    return np.arange(count_rows(dataset))
+        return np.array(dataset.ids[rows], object)
+    return np.arange(*rows.indices(count_rows(dataset)))
 
 
 def compiled_for_evaluation(

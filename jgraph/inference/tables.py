@@ -1,8 +1,10 @@
 """Outputs as a table under the data's own names, and that table as a file."""
 
+import contextlib
+import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import scipy.sparse
 from scipy.special import expit, softmax
 
 from jgraph.data.collate import in_batches
+from jgraph.data.io.array_files import ArrayWriter
 from jgraph.errors import InputError
 from jgraph.tile import pad_to
 
@@ -79,28 +84,53 @@ def files_of(out: Path, overwrite: bool) -> list[Path]:
     return files
 
 
-def write(table: pd.DataFrame, files: list[Path]) -> None:
-    """A file is whole or absent. An array has the floats, and its JSON the other columns."""
+def write(pieces: Iterable[pd.DataFrame], files: list[Path]) -> None:
+    """A table's consecutive pieces, as they come. A file is whole or absent."""
     kind, drafts = files[0].suffix.lower(), [path.with_name(f".{path.name}.new") for path in files]
+    pieces = iter(pieces)
+    tables = itertools.chain([first := next(pieces)], pieces)  # Most errors come before it.
     try:
         files[0].parent.mkdir(parents=True, exist_ok=True)
         if kind == ".parquet":
-            table.to_parquet(drafts[0], index=False)
+            schema = pa.Schema.from_pandas(first, preserve_index=False)
+            with pyarrow.parquet.ParquetWriter(drafts[0], schema, use_dictionary=False) as writer:
+                for table in tables:
+                    writer.write_table(pa.Table.from_pandas(table, schema, preserve_index=False))
         elif kind == ".npy":
-            numbers = table.select_dtypes("floating")
-            with drafts[0].open("wb") as file:
-                np.save(file, numbers.to_numpy())
-            others = table.drop(columns=numbers.columns).to_dict("list")
-            drafts[1].write_text(json.dumps({"columns": list(numbers), **others}))
+            _write_array(first.select_dtypes("floating"), tables, *drafts)
         else:
-            words = {name: _as_text(table[name]) for name in table.select_dtypes(exclude="number")}
-            table.assign(**words).to_csv(
-                drafts[0], sep="\t" if kind == ".tsv" else ",", index=False, lineterminator="\r\n"
-            )
+            _write_text(tables, drafts[0], "\t" if kind == ".tsv" else ",")
         for draft, path in zip(drafts, files, strict=True):
             draft.replace(path)
     except OSError as error:
-        raise InputError(f"cannot write to `out` {files[0]}: {error.strerror}") from error
+        raise InputError(f"cannot write to `out` {files[0]}: {error.strerror or error}") from error
+    finally:
+        for draft in drafts:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def _write_array(
+    like: pd.DataFrame, tables: Iterable[pd.DataFrame], path: Path, rest: Path
+) -> None:
+    """The array has the columns of floats, as `like` has, and JSON the others."""
+    texts = {"columns": [json.dumps(list(like))[1:-1]]}
+    with ArrayWriter(path, like.to_numpy().dtype, like.shape[1:]) as writer:
+        for table in tables:
+            writer.add(table[like.columns].to_numpy())
+            for name, cells in table.drop(columns=like.columns).to_dict("list").items():
+                texts.setdefault(name, []).append(json.dumps(cells)[1:-1])
+    lists = (f"{json.dumps(name)}: [{', '.join(own)}]" for name, own in texts.items())
+    rest.write_text(f"{{{', '.join(lists)}}}")
+
+
+def _write_text(tables: Iterable[pd.DataFrame], path: Path, separator: str) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for index, table in enumerate(tables):
+            words = {name: _as_text(table[name]) for name in table.select_dtypes(exclude="number")}
+            table.assign(**words).to_csv(
+                file, sep=separator, header=not index, index=False, lineterminator="\r\n"
+            )
 
 
 def _as_text(cells: pd.Series) -> pd.Series:

@@ -5,7 +5,6 @@ from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from jgraph.kernels import choice
 
@@ -25,8 +24,8 @@ class Induced(NamedTuple):
 class Sampler:
     """On an adjacency whose row v lists v's neighbours, itself included. Threads may share it."""
 
-    def __init__(self, links: scipy.sparse.csr_array) -> None:
-        self.bounds, self.columns = links.indptr.astype(np.int64), links.indices.astype(np.int32)
+    def __init__(self, bounds: np.ndarray, columns: np.ndarray) -> None:
+        self.bounds, self.columns = np.asarray(bounds, np.int64), np.asarray(columns, np.int32)
         self._library = choice.host_library()
 
     def pagerank(self, root: int, pushes: int) -> dict[int, float]:
@@ -73,7 +72,7 @@ class Sampler:
             lists = members.astype(np.int32), n_node.astype(np.int32)
             self._call("induce", *lists, len(n_node), listed, *found)
             return found
-        nodes, degrees = len(self.bounds) - 1, np.diff(self.bounds)[members]
+        nodes, degrees = len(self.bounds) - 1, self.bounds[members + 1] - self.bounds[members]
         owners = np.repeat(np.arange(len(n_node), dtype=np.int64), n_node)
         receivers = np.repeat(np.arange(len(members)), degrees)
         entries = (

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jgraph.errors import InputError
-from jgraph.graph import by_end, senders_of
+from jgraph.graph import by_end, is_bipartite, senders_of
 from jgraph.layers.dense import dense, with_bias
 from jgraph.layers.dropout import Dropout
 from jgraph.ops.attend import attend_additive
@@ -68,7 +68,7 @@ class GATLayer(nnx.Module):
             raise InputError("a GATLayer takes `edges` if it has an `edge_width`, and else none")
         heads = self.sender_vector.shape
         z: Any = dense(senders_of(graph), self.linear, x).reshape(len(x), *heads)
-        if own is not x or self.receiver_linear is not None or senders_of(graph) is not graph:
+        if own is not x or self.receiver_linear is not None or is_bipartite(graph):
             linear = self.linear if self.receiver_linear is None else self.receiver_linear
             z = z, dense(graph, linear, own).reshape(len(own), *heads)
         key = self.dropout.next_key()
@@ -82,7 +82,7 @@ class GATLayer(nnx.Module):
             mask=None if weights is None else weights != 0,
             dropout=0 if key is None else self.dropout.rate,
             key=key,
-            self_loops=senders_of(graph) is graph,
+            self_loops=not is_bipartite(graph),
         )
         y = y.reshape(len(y), -1) if self.concat else y.mean(1)
         return with_bias(y, None if self.bias is None else self.bias[...])

@@ -10,14 +10,15 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from jgraph.data.in_edges import Degrees
 from jgraph.errors import check_option
-from jgraph.graph import Graph, by_end, by_row, check_rows, senders_of
+from jgraph.graph import Graph, by_end, by_row, check_rows, is_bipartite, senders_of
 from jgraph.kernels.operands import sum_type
 from jgraph.kernels.propagation import Scales
 from jgraph.layers.dense import dense, dense_sum, with_bias
 from jgraph.layers.order import Order, as_input_of, transforms_first
 from jgraph.layers.precomputed import Aggregated
-from jgraph.ops.aggregate import aggregate, degrees, floating, in_one_pass, is_one_pass
+from jgraph.ops.aggregate import aggregate, floating, in_one_pass, is_one_pass
 from jgraph.sharding.shard import AnyGraph, as_graph
 
 SenderDegree = Literal["out", "in"]
@@ -39,7 +40,7 @@ def gcn_propagate(
     """
     graph, x = as_graph(graph, x), floating(x)
     check_rows(graph.source_rows, x, "nodes", "x")
-    if graph.source is not None:
+    if is_bipartite(graph):
         self_loops, sender_degree = False, "out"
     scales = gcn_scales(graph, weights, self_loops, sender_degree, sum_type(x))
     return scaled_sum(graph, x, weights, scales, self_loops)
@@ -49,7 +50,7 @@ def scaled_sum(
     graph: Graph, x: Array, weights: Array | None, scales: Scales, self_loops: bool = True
 ) -> Array:
     """Without `weights`, the scales are constants."""
-    if weights is None and is_one_pass(graph, x):
+    if weights is None and is_one_pass(graph, x, self_loops):
         return in_one_pass(graph, x, scales, self_loops)
     scaled = (x * by_row(scales.sender, x)).astype(x.dtype)
     total = aggregate(graph, scaled, weights, self_loops=self_loops)
@@ -65,19 +66,33 @@ def gcn_scales(
 ) -> Scales:
     """Each node's factor as a sender and as a receiver: 1/√degree, or 0 if that degree is 0."""
     check_option("sender_degree", sender_degree, get_args(SenderDegree))
-    if weights is None:
-        incoming, outgoing = (degree.astype(dtype) for degree in degrees(graph, self_loops))
+    if (known := _known_degrees(graph, weights)) is not None:
+        sending, receiving = known
+        outgoing = sending.incoming if sender_degree == "in" else sending.outgoing
+        incoming = receiving.incoming
+        if self_loops:
+            outgoing, incoming = outgoing - sending.loops + 1, incoming - receiving.loops + 1
     else:
         ones = jnp.ones_like(graph.source_rows.in_degree, dtype)
         exact = graph.replace(tiling=graph.tiling.exact())
         weighted_sum = partial(aggregate, exact, weights=weights, self_loops=self_loops)
         incoming, transposed = jax.vjp(weighted_sum, ones)
-        (outgoing,) = transposed(jnp.ones_like(incoming))
+        outgoing = incoming if sender_degree == "in" else transposed(jnp.ones_like(incoming))[0]
 
     def scale(degree: Array) -> Array:
+        degree = degree.astype(dtype)
         return jnp.where(degree == 0, 0, jax.lax.rsqrt(jnp.where(degree == 0, 1, degree)))
 
-    return Scales(scale(outgoing if sender_degree == "out" else incoming), scale(incoming))
+    return Scales(scale(outgoing), scale(incoming))
+
+
+def _known_degrees(graph: Graph, weights: Array | None) -> list[Degrees] | None:
+    """The senders' and the receivers'. A sample has the whole graph's, for its own weights too."""
+    ends = graph.source_rows, graph
+    if weights is None:
+        return [Degrees(end.in_degree, end.out_degree, end.loop_count) for end in ends]
+    stored: list[Any] = [end.sampled and end.sampled.weighted_degrees for end in ends]
+    return stored if all(stored) and weights is graph.edges else None
 
 
 class GCNLayer(nnx.Module):

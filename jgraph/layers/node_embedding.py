@@ -35,11 +35,12 @@ class NodeEmbedding(nnx.Module):
 def node_rows(graph: ShardedHeteroGraph, variable: nnx.Variable) -> Array:
     """A variable that has a `node_type`, in the layout's order, which it may have already.
 
-    Its length tells, since a layout that reorders the nodes also adds a row.
+    Its length tells, since a layout that reorders the nodes also adds a row. For a sample it is
+    always in the nodes' own order.
     """
     node_type = variable.get_metadata("node_type")
     nodes, rows = graph[node_type], variable.get_value()
-    if len(rows) == len(nodes.node_ids):
+    if nodes.sampled is None and len(rows) == len(nodes.node_ids):
         return jax.numpy.asarray(rows)
     if len(rows) != nodes.num_nodes:
         raise InputError(

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from flax import nnx
 from jaxtyping import Array
 
+from jgraph.graph import is_block
 from jgraph.layers.dense import as_dense
 from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.masked_rows import MaskedRows
@@ -21,10 +22,13 @@ def transforms_first(order: Order, linear: nnx.Linear, x: Any, graph: Any = None
     """`auto` propagates, and so sends, the narrower rows.
 
     Sparse rows are transformed first. So are masked ones if both are as wide, except under a lossy
-    exchange, whose results depend on the order.
+    exchange, whose results depend on the order. A sample's block has far fewer rows to transform
+    once it has aggregated.
     """
     if order != "auto":
         return order == "transform_first"
+    if is_block(graph):
+        return isinstance(x, SparseRows)
     if (
         graph is not None
         and isinstance(x, MaskedRows)

@@ -15,6 +15,7 @@ from jgraph.layers.dense import dense, dense_sum, project
 from jgraph.layers.order import Order, as_input_of, transforms_first
 from jgraph.layers.precomputed import Aggregated
 from jgraph.ops.aggregate import aggregate
+from jgraph.ops.sampled import receiver_rows
 from jgraph.sharding.shard import AnyGraph
 
 
@@ -68,11 +69,12 @@ class SAGELayer(nnx.Module):
         chex.assert_shape(own, (None, self.own.in_features))
         if transforms_first(self.order, self.neighbours, x, graph):
             if x is own:
-                own, others = project(graph, x, *layers)
+                own, others = project(senders_of(graph), x, *layers)
+                own = receiver_rows(graph, own)
             else:
                 own = dense(graph, self.own, own)
                 others = dense(senders_of(graph), self.neighbours, x)
             return own + aggregate(graph, others, weights, "mean")
         rows = as_input_of(self.neighbours, x)
-        own = rows if x is own else as_input_of(self.own, own)
+        own = receiver_rows(graph, rows) if x is own else as_input_of(self.own, own)
         return dense_sum(graph, layers, [own, aggregate(graph, rows, weights, "mean")])

@@ -78,6 +78,14 @@ class Loader(ABC):
         """The same batches as `epoch`, if they can be made without the host."""
         return None
 
+    def _epoch_from(self, epoch: int, step: int) -> Iterable[Batch] | None:
+        """The batches of `epoch` after so many, if a run may be saved between its steps."""
+        return None
+
+    def _scored(self, batch: Batch, rows: PyTree) -> PyTree:
+        """Of arrays with a row for each output, those that a mask may select."""
+        return rows
+
     def forward(self, model: Any, batch: Batch) -> PyTree:
         """The outputs that the default loss and the metrics are given: `model(batch.graph)`."""
         return model(batch.graph)

@@ -63,7 +63,7 @@ class EgoGraphLoader(Loader):
             if len(sample) == SAMPLE:
                 break
         self._budgets = PaddingBudgets(n_node, n_edge, self._size, layout, sample, repeats=True)
-        batch_bytes = self._size * n_node.mean() * parts[0][0][0].nbytes
+        batch_bytes = self._size * n_node.mean() * parts[0][0][:1].nbytes
         self._ahead = int(np.clip(_AHEAD_BYTES // batch_bytes, 2, _AHEAD_BATCHES))
 
     def epoch(self, epoch: int) -> Iterable[Batch]:

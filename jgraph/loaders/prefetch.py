@@ -10,13 +10,13 @@ Prepared = TypeVar("Prepared")
 
 
 def prefetched(
-    make: Callable[[Item], Prepared], items: Iterable[Item], ahead: int = 2
+    make: Callable[[Item], Prepared], items: Iterable[Item], ahead: int = 2, threads: int = 1
 ) -> Iterator[Prepared]:
-    """`map(make, items)` on another thread, which stays `ahead`. Its errors are raised here."""
+    """`map(make, items)` on other threads, which stay `ahead`. Their errors are raised here."""
     pending: deque[Future[Prepared]] = deque()
-    with ThreadPoolExecutor(1) as thread:
+    with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            pending.append(thread.submit(make, item))
+            pending.append(pool.submit(make, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:

@@ -1,7 +1,7 @@
 """The frame that GCN, GraphSAGE and GAT share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import partial
 from itertools import pairwise
 from typing import Any, Literal, get_args
@@ -17,6 +17,7 @@ from jgraph.layers import BatchNorm, Dropout, GATLayer, GCNLayer, Linear, SAGELa
 from jgraph.layers.dense import dense
 from jgraph.layers.precomputed import Aggregated, Overlapped
 from jgraph.ops.masked_rows import MaskedRows
+from jgraph.ops.sampled import all_rows, block_edges, receiver_rows
 from jgraph.sharding.layouts.halo_cache import own_rows
 from jgraph.sharding.shard import AnyGraph, as_graph
 
@@ -25,6 +26,9 @@ Activation = Literal["relu", "elu"]
 
 _TAKING_MASKS = GCNLayer, SAGELayer, GATLayer, Linear, nnx.Linear
 """The layers that take the result of a lazy dropout. A user may have put others in their place."""
+
+_Step = tuple[Graph, dict[str, Any]]
+"""The graph that a layer is given, and its further arguments."""
 
 
 class Stack(nnx.Module):
@@ -110,16 +114,22 @@ class Stack(nnx.Module):
         graph = as_graph(graph, x)
         h: Any = graph.nodes if x is None else x
         by_edge = {"weights": weights} | self._edge_inputs(graph)
+        if graph.sampled and graph.sampled.blocks and (weights is None or weights is graph.edges):
+            return all_rows(graph, self._through(graph, h, _in_blocks(graph, by_edge, self.layers)))
+        return self._through(graph, h, [(graph, by_edge)] * len(self.layers))
+
+    def _through(self, graph: Graph, h: Any, steps: list[_Step]) -> Array:
         if self.residual:
-            return self._with_residuals(graph, h, by_edge)
+            return self._with_residuals(graph, h, steps)
         for depth, layer in enumerate(self.layers):
             if depth:
                 h = self._after(graph, h, depth - 1, layer)
             elif isinstance(h, Aggregated):
                 h = Aggregated(self.dropout(graph, h.rows))
+            graph, by_edge = steps[depth]
             on, h = (h.graph, h.graph.nodes) if isinstance(h, Overlapped) else (graph, h)
             if self.input_dropout and not (depth or isinstance(h, Aggregated)):
-                h = self.dropout(on, h, lazy=type(layer) in _TAKING_MASKS)
+                h = self.dropout(on.source_rows, h, lazy=type(layer) in _TAKING_MASKS)
             h = own_rows(graph, _applied(layer, on, h, **by_edge))
         return h
 
@@ -127,12 +137,14 @@ class Stack(nnx.Module):
         """Further arguments for each layer."""
         return {}
 
-    def _with_residuals(self, graph: Graph, x: Array, by_edge: dict[str, Any]) -> Array:
+    def _with_residuals(self, graph: Graph, x: Array, steps: list[_Step]) -> Array:
         h = self.input(graph, x)
         h = self.dropout(graph, h) if self.input_dropout else h
         following = [*self.layers[1:], self.output]
         for depth, (layer, skip) in enumerate(zip(self.layers, self.skips, strict=True)):
-            h = _applied(layer, graph, h, **by_edge) + skip(graph, h)
+            graph, by_edge = steps[depth]
+            own = h if isinstance(layer, nnx.Linear) else receiver_rows(graph, h)
+            h = _applied(layer, graph, h, **by_edge) + skip(graph, own)
             h = self._after(graph, h, depth, following[depth])
         return self.output(graph, h)
 
@@ -164,6 +176,26 @@ class Stack(nnx.Module):
                 "with `residual` the first aggregation follows a layer that is learned, so it "
                 "cannot be made before training"
             )
+
+
+def layers_in_blocks(model: nnx.Module) -> int | None:
+    """The layers that cross edges, if each can do with only the rows that the next one reads."""
+    model = getattr(model, "_by_row_around", model)
+    if not isinstance(model, Stack) or type(model).__call__ is not Stack.__call__:
+        return None
+    crosses = [not isinstance(layer, nnx.Linear) for layer in model.layers]
+    is_known = all(type(layer) in _TAKING_MASKS for layer in model.layers)
+    return sum(crosses) if is_known and crosses == sorted(crosses, reverse=True) else None
+
+
+def _in_blocks(graph: Graph, by_edge: dict[str, Any], layers: Sized) -> list[_Step]:
+    """The dense layers at the end stay on the last block."""
+    assert graph.sampled is not None
+    steps = []
+    for block in graph.sampled.blocks:
+        own = block_edges(block, by_edge)
+        steps.append((block.replace(edges=own["weights"]), own))
+    return steps + steps[-1:] * (len(layers) - len(steps))
 
 
 def _applied(layer: Any, graph: Graph, h: Any, weights: Array | None, **more: Array) -> Array:

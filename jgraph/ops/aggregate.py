@@ -1,12 +1,13 @@
 """Sums, means and maxima over each node's in-edges."""
 
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, PyTree
 
 from jgraph.errors import InputError, check_option
 from jgraph.graph import Graph, check_loops, check_rows
@@ -15,6 +16,7 @@ from jgraph.kernels.opaque import with_slope_of
 from jgraph.kernels.operands import Factors, Gate, sum_type
 from jgraph.kernels.products import peaks, product
 from jgraph.kernels.propagation import Scales
+from jgraph.ops.sampled import estimated, has_edges, receiver_rows
 from jgraph.sharding.layouts.single import SingleTiling
 from jgraph.sharding.reductions import Add, Rescale
 from jgraph.sharding.shard import AnyGraph, as_graph
@@ -68,7 +70,8 @@ def aggregate(
 def structure(graph: Graph) -> Graph:
     """The graph without its features, which a jitted operation need not be specialised to."""
     source = graph.source and structure(graph.source)
-    return graph.replace(nodes=None, edges=None, globals=None, source=source)
+    sampled = graph.sampled and replace(graph.sampled, blocks=())
+    return graph.replace(nodes=None, edges=None, globals=None, source=source, sampled=sampled)
 
 
 def floating(x: Any) -> Array:
@@ -80,20 +83,19 @@ def floating(x: Any) -> Array:
     return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(jnp.float32)
 
 
-def degrees(graph: Graph, self_loops: bool) -> tuple[Int[Array, "nodes"], Int[Array, "nodes"]]:
-    """In- and out-degrees, with exactly one loop at each node if `self_loops`."""
-    change = 1 - graph.loop_count if self_loops else 0
-    return graph.in_degree + change, graph.source_rows.out_degree + change
-
-
-def is_one_pass(graph: Graph, x: Array) -> bool:
+def is_one_pass(graph: Graph, x: Array, self_loops: bool) -> bool:
     """Whether a sum without weights, its scales and its loops are one kernel, with no merge."""
+    if self_loops and graph.sampled is not None:  # A loop does not take the sample's gain.
+        return False
     return isinstance(graph.tiling, SingleTiling) and propagation.is_available(x)
 
 
 def in_one_pass(graph: Graph, x: Array, scales: Scales, self_loops: bool) -> Array:
     assert isinstance(graph.tiling, SingleTiling)
     tile = graph.tiling.tile.without_loops() if self_loops else graph.tiling.tile
+    if graph.sampled is not None:
+        shares = 1 if scales.receiver is None else scales.receiver
+        scales = scales._replace(receiver=graph.sampled.gain * shares)
     return propagation.propagate(tile, scales, x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
 
 
@@ -101,8 +103,8 @@ def in_one_pass(graph: Graph, x: Array, scales: Scales, self_loops: bool) -> Arr
 def _aggregate(
     graph: Graph, x: Array, weights: Array | None, reduce: Reduce, self_loops: bool
 ) -> Array:
-    count = degrees(graph, self_loops)[0][:, None]
-    if weights is None and reduce != "max" and is_one_pass(graph, x):
+    count = (graph.in_degree + (1 - graph.loop_count if self_loops else 0))[:, None]
+    if weights is None and reduce != "max" and is_one_pass(graph, x, self_loops):
         shares = 1 / jnp.maximum(count[:, 0], 1).astype(jnp.float32) if reduce == "mean" else None
         return in_one_pass(graph, x, Scales(None, shares), self_loops)
     if weights is not None and weights.ndim == 2:
@@ -110,7 +112,7 @@ def _aggregate(
         total = total / jnp.maximum(count, 1)[..., None] if reduce == "mean" else total
         return total.astype(x.dtype)
     rows = x.reshape(len(x), prod(x.shape[1:]))
-    own = rows.astype(sum_type(rows))
+    own = receiver_rows(graph, rows).astype(sum_type(rows))
     weights = None if weights is None else weights.astype(own.dtype)[:, None]
 
     def kernel(tile: Tile, senders: Array, _: None, weights: Array | None) -> tuple[PyTree, None]:
@@ -128,9 +130,9 @@ def _aggregate(
         partials, _ = graph.tiling.over_tiles(kernel, TIES, rows, None, weights)
         if self_loops:
             partials = TIES.pair(partials, (own, (own, jnp.ones_like(own))))
-        result = maximum(partials, count > 0)
+        result = maximum(partials, has_edges(graph)[:, None] | self_loops)
     else:
-        result, _ = graph.tiling.over_tiles(kernel, Add(), rows, None, weights)
+        result = estimated(graph, graph.tiling.over_tiles(kernel, Add(), rows, None, weights)[0])
         if self_loops:
             result += own
         if reduce == "mean":
@@ -156,7 +158,8 @@ def _sum_by_head(graph: Graph, x: Array, weights: Array, self_loops: bool) -> Ar
         return sums.reshape(len(sums), *senders.shape[1:]), None
 
     total, _ = graph.tiling.over_tiles(kernel, Add(), x, None, weights.astype(sum_type(x)))
-    return total + x if self_loops else total
+    total = estimated(graph, total)
+    return total + receiver_rows(graph, x) if self_loops else total
 
 
 def maximum(partials: PyTree, has_edges: Array) -> Array:

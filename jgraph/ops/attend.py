@@ -17,6 +17,7 @@ from jgraph.kernels.dense import block_attention
 from jgraph.kernels.operands import sum_type
 from jgraph.ops.aggregate import floating, structure
 from jgraph.ops.dropout import check_rate, keep_mask
+from jgraph.ops.sampled import receiver_rows
 from jgraph.sharding.reductions import Softmax
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Blocks, Tile
@@ -96,6 +97,7 @@ def attend_additive(
     """
     graph = as_graph(graph, z)
     sent, own = map(floating, by_end(graph, z))
+    own = receiver_rows(graph, own)
     check_heads_of(own, sent, sent, graph.source is not None)
     chex.assert_shape([sender_vector, receiver_vector], sent.shape[1:])
     scoring = Scoring(True, slope, _clip(clip))
@@ -103,7 +105,8 @@ def attend_additive(
     if edge_scores is not None:
         check_rows(graph, edge_scores, "edges", "edge_scores")
         chex.assert_shape(edge_scores, (None, sent.shape[1]))
-    inputs = (receiver_vector, own if type(z) is tuple else None), sender_vector, sent
+    is_apart = type(z) is tuple or graph.source is not None
+    inputs = (receiver_vector, own if is_apart else None), sender_vector, sent
     options = bias, mask, key, scoring, float(dropout), self_loops
     return _means(_attend(structure(graph), *inputs, *options, edge_scores=edge_scores), sent)
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jgraph.distributed.devices import device_memory
 from jgraph.errors import InputError, check_positive
-from jgraph.graph import Graph, by_row, check_rows
+from jgraph.graph import Graph, by_row, check_rows, check_unsampled
 from jgraph.kernels import choice, dense
 from jgraph.ops.aggregate import floating, structure
 from jgraph.ops.attend import check_heads_of
@@ -51,6 +51,7 @@ def attend_dense(
         dropout: the share of the weights that is dropped after the softmax. It needs a `key`.
     """
     graph, q, k, v = as_graph(graph, v), floating(q), floating(k), floating(v)
+    check_unsampled(graph, "dense attention")
     check_heads_of(q, k, v)
     check_rows(graph, v, "nodes", "the array of values")
     check_rate(dropout)

@@ -16,6 +16,7 @@ from jgraph.graph import Graph, check_rows
 from jgraph.kernels.attention import Inputs, Keep, Partials, Scoring, attention
 from jgraph.kernels.operands import sum_type
 from jgraph.ops.aggregate import structure
+from jgraph.ops.sampled import estimated
 from jgraph.sharding.reductions import Add, Softmax
 from jgraph.tile import Tile
 
@@ -69,7 +70,8 @@ def _sum_rectified(graph: Graph, x: Array, edges: Array, weights: Array | None) 
         return jax.ops.segment_sum(messages, receivers, tile.by_receiver.count), None
 
     by_edge = edges, None if weights is None else weights[:, None]
-    return graph.tiling.over_tiles(kernel, Add(), x, None, by_edge)[0].astype(x.dtype)
+    total, _ = graph.tiling.over_tiles(kernel, Add(), x, None, by_edge)
+    return estimated(graph, total).astype(x.dtype)
 
 
 @partial(jax.jit, static_argnames="clip")

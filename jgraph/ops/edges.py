@@ -11,6 +11,7 @@ from jgraph.errors import InputError, check_option
 from jgraph.graph import Graph, by_row, check_rows
 from jgraph.kernels.operands import sum_type
 from jgraph.ops.aggregate import TIES, Reduce, floating, maximum, structure
+from jgraph.ops.sampled import estimated, has_edges
 from jgraph.sharding.reductions import Add
 from jgraph.sharding.shard import AnyGraph, as_graph
 from jgraph.tile import Tile
@@ -73,13 +74,20 @@ def _scatter(graph: Graph, values: Array, end: End, reduce: Reduce) -> Array:
     count = by_row(graph.in_degree if end == "receivers" else graph.source_rows.out_degree, wide)
     if reduce == "max":
         partials, _ = graph.tiling.over_tiles(_peaks, TIES, None, None, wide)
-        return maximum(partials, count > 0).astype(values.dtype)
-    # Summing at an end is the transpose of gathering from it, exchange included.
-    like = jnp.zeros_like(wide, shape=(len(count), *wide.shape[1:]))
+        return maximum(partials, by_row(has_edges(graph), wide)).astype(values.dtype)
     exact = graph.replace(tiling=graph.tiling.exact())
-    _, transposed = jax.vjp(partial(_gather, exact, end=end), like)
-    (total,) = transposed(wide)
+    if end == "receivers":
+        total = estimated(graph, exact.tiling.over_tiles(_sums, Add(), None, None, wide)[0])
+    else:  # That is the transpose of gathering, exchange included.
+        like = jnp.zeros_like(wide, shape=(len(count), *wide.shape[1:]))
+        (total,) = jax.vjp(partial(_gather, exact, end=end), like)[1](wide)
     return (total / jnp.maximum(count, 1) if reduce == "mean" else total).astype(values.dtype)
+
+
+def _sums(tile: Tile, _senders: None, _receivers: None, values: Array) -> tuple[Array, None]:
+    _, receivers, counts = tile.ends()
+    counted = jnp.where(by_row(counts, values), values, 0)
+    return jax.ops.segment_sum(counted, receivers, tile.by_receiver.count), None
 
 
 def _peaks(tile: Tile, _senders: None, _receivers: None, values: Array) -> tuple[PyTree, None]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jgraph.errors import check_option
-from jgraph.graph import by_row, check_rows, check_whole
+from jgraph.graph import by_row, check_rows, check_unsampled, check_whole
 from jgraph.kernels.operands import sum_type
 from jgraph.ops.aggregate import floating
 from jgraph.sharding.shard import AnyGraph, as_graph
@@ -27,6 +27,7 @@ def pool(
     check_option("reduce", reduce, get_args(Pooling))
     graph = as_graph(graph, x)
     check_whole(graph, "pool")
+    check_unsampled(graph, "pool")
     check_rows(graph, x, "nodes", "x")
     return _pool(graph.graph_ids, floating(x), len(graph.graph_mask), reduce)
 

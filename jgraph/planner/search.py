@@ -26,6 +26,7 @@ from jgraph.planner.abstract_graph import (
     abstract_share,
     abstract_typed_share,
 )
+from jgraph.planner.sampled import Sampling
 from jgraph.sharding import comm_volume
 from jgraph.sharding.hetero import ShardedHeteroGraph
 from jgraph.sharding.layout import Edges
@@ -46,6 +47,8 @@ class Problem(NamedTuple):
     loss: Measure
     gpu: targets.GpuName | None = None
     """The one whose memory is asked for, if not that of this machine's devices."""
+    sampling: Sampling | None = None
+    """Given if the task could train on samples instead."""
 
 
 @dataclass(eq=False)
@@ -113,7 +116,7 @@ class Cost:
 
     @cached_property
     def _step(self) -> tuple[TrainStep, tuple[State, Batch]]:
-        (dataset, model, measure, _), graph = self.problem, self._share.graph
+        (dataset, model, measure), graph = self.problem[:3], self._share.graph
 
         def loss(model: nnx.Module, batch: Batch) -> jax.Array:
             return measure(model(batch.graph), batch.labels, batch.mask)
@@ -156,7 +159,9 @@ def verdict(
     """The fastest that fits, and why; or None, and what would fit."""
     ranked = sorted(costs, key=lambda cost: cost.seconds(rates))
     if (best := next((cost for cost in ranked if cost.fits(available)), None)) is None:
-        return None, _what_would_fit(min(costs, key=lambda cost: cost.memory), available)
+        why_not = _what_would_fit(min(costs, key=lambda cost: cost.memory), available)
+        sampling = costs[0].problem.sampling
+        return None, why_not if sampling is None else f"{why_not}. {sampling.advice(available)}"
 
     def step(cost: Cost) -> str:
         return f"{1e3 * cost.seconds(rates):,.1f} ms"

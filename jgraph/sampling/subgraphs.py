@@ -13,26 +13,13 @@ from jraph import GraphsTuple
 
 from jgraph.data.collate import in_batches, runs
 from jgraph.data.io.cache import cache_folder
-from jgraph.data.transforms.paths import adjacency
 from jgraph.errors import InputError
 from jgraph.kernels.sampler import TELEPORT, TOLERANCE, Sampler
 from jgraph.progress import progress_bar
+from jgraph.sampling.symmetrised import INWARD, OUTWARD, Symmetrised
 
 _FORMAT = 1
 _ROOTS_A_CALL = 512
-
-
-class Symmetrised:
-    """Each linked pair once in both directions, knowing which directions the data gave."""
-
-    def __init__(self, graph: GraphsTuple) -> None:
-        self.nodes = nodes = int(np.sum(graph.n_node))
-        self.outward = adjacency(np.asarray(graph.senders), np.asarray(graph.receivers), nodes)
-        given = self.outward.astype(np.int8)
-        links = (4 * given.T + given + scipy.sparse.eye_array(nodes, dtype=np.int8)).tocsr()
-        links.sort_indices()
-        self.is_given = links.data >= 4
-        self.sampler = Sampler(links)
 
 
 class Subgraphs(NamedTuple):
@@ -52,12 +39,12 @@ class Subgraphs(NamedTuple):
         found = self.graph.sampler.induce(ids, n_node, int(n_edge.sum()))
         nodes = ids, ids == np.repeat(self.roots[chosen], n_node)
         arrays = found.receivers, found.senders, None, n_node, n_edge
-        return GraphsTuple(nodes, self.graph.is_given[found.entries], *arrays)
+        return GraphsTuple(nodes, self.graph.directions[found.entries] & INWARD > 0, *arrays)
 
 
 def whole(graph: Symmetrised) -> Subgraphs:
     """One subgraph, of all nodes."""
-    zero, edges = np.zeros(1, np.int64), len(graph.is_given) - graph.nodes
+    zero, edges = np.zeros(1, np.int64), len(graph.directions) - graph.nodes
     return Subgraphs(graph, zero, np.arange(graph.nodes), zero, zero + graph.nodes, zero + edges)
 
 
@@ -66,7 +53,12 @@ def neighbourhoods(graph: Symmetrised, roots: np.ndarray, hops: int) -> Subgraph
     places = np.arange(len(roots)), roots
     reached = scipy.sparse.csr_array((np.ones(len(roots), bool), places), (len(roots), graph.nodes))
     for _ in range(hops):
-        reached = reached + reached @ graph.outward
+        members, bounds = np.unique(reached.indices), graph.sampler.bounds
+        degrees = bounds[members + 1] - bounds[members]
+        entries = runs(bounds[members], degrees)
+        is_outward = graph.directions[entries] & OUTWARD > 0
+        ends = np.repeat(members, degrees), graph.sampler.columns[entries]
+        reached = reached + reached @ scipy.sparse.csr_array((is_outward, ends), (graph.nodes,) * 2)
     n_node = np.diff(reached.indptr)
     n_edge = graph.sampler.induce(reached.indices, n_node, 0).n_edge
     return Subgraphs(graph, roots, reached.indices, reached.indptr[:-1], n_node, n_edge)

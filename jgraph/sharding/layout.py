@@ -34,6 +34,8 @@ class Edges(NamedTuple):
     """An order of the nodes that suits the cache, for layouts that keep graphs whole."""
     sources: int | None = None
     """In a bipartite graph, the number of senders. `nodes` is then that of the receivers."""
+    length_for: Callable[[str, int], int] | None = None
+    """In a sample: how long to make a device's `slots` or a `halo` list, given what it needs."""
 
     def is_loop(self) -> np.ndarray:
         return (self.senders == self.receivers) & (self.sources is None)
@@ -41,7 +43,7 @@ class Edges(NamedTuple):
     def in_rows(self, source_ids: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of each edge's ends, given the node in each sender's and receiver's row."""
         rows = rows_of(ids, self.nodes)
-        source_rows = rows if self.sources is None else rows_of(source_ids, self.sources)
+        source_rows = rows if source_ids is ids else rows_of(source_ids, self.sources or self.nodes)
         return source_rows[self.senders], rows[self.receivers]
 
     def rows(self, needed: int, parts: int = 1) -> int:
@@ -50,6 +52,8 @@ class Edges(NamedTuple):
 
     def slots(self, needed: int, parts: int = 1) -> int:
         """The same for lists of edges."""
+        if self.length_for is not None:
+            return self.length_for("slots", needed)
         return needed if self.budget is None else doubled(-(-self.budget.edges // parts), needed)
 
 
@@ -99,6 +103,11 @@ def rows_of(node_ids: np.ndarray, nodes: int) -> np.ndarray:
     rows = np.empty(nodes, np.int32)
     rows[node_ids[real]] = real
     return rows
+
+
+def narrow_ids(ids: np.ndarray) -> np.ndarray:
+    """Edges' ids as int32. They key dropout, so those beyond 2³¹ may repeat earlier ones."""
+    return np.where(ids < 0, -1, ids & (2**31 - 1)).astype(np.int32)
 
 
 def fill_blocks(members: Sequence[np.ndarray], size: int) -> np.ndarray:

@@ -203,4 +203,5 @@ def _with_repeats(graph: Any) -> Any:
 
 def _ego_graphs(links: Any) -> np.ndarray:
     with_loops = (links + scipy.sparse.eye_array(links.shape[0])).tocsr()
-    return np.sort(Sampler(with_loops).local_clusters(np.arange(8), 32, 200)).astype(float)
+    sampler = Sampler(with_loops.indptr, with_loops.indices)
+    return np.sort(sampler.local_clusters(np.arange(8), 32, 200)).astype(float)

@@ -1,6 +1,7 @@
 """Predicting which pairs of one graph's nodes are linked."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -16,6 +17,7 @@ from jgraph.config.model import TRANSFORMERS
 from jgraph.config.parallel import use_kernels
 from jgraph.data import Dataset, to_scipy, transforms
 from jgraph.data.images import Images
+from jgraph.data.io.mapped import in_memory
 from jgraph.data.io.sources import only_graphs
 from jgraph.data.schema import DataSchema
 from jgraph.data.transforms.pairs import Pairs
@@ -187,16 +189,18 @@ class _CommonNeighbours(Hook):
 class _Candidates(Inference):
     own_flags = "top", "nodes", "embeddings"
 
-    def table(self, source: Dataset | Images, layout: Layout, request: Any) -> pd.DataFrame:
-        dataset = only_graphs(source)
+    def tables(
+        self, source: Dataset | Images, layout: Layout, request: Any
+    ) -> Iterator[pd.DataFrame]:
+        dataset = in_memory(only_graphs(source))
         ids = ids_of(dataset)
         asked = _asked(ids, request.nodes) if request.nodes else np.arange(len(ids))
         rows = self.outputs(dataset, layout)
         if request.embeddings:
-            return tables.of_embeddings(ids, rows)
+            return iter([tables.of_embeddings(ids, rows)])
         bare = replace(dataset, graph=dataset.graph._replace(edges=None))
         links = to_scipy(transforms.with_both_directions(bare))
-        return tables.of_candidates(ids, rows, links, asked, request.top)
+        return iter([tables.of_candidates(ids, rows, links, asked, request.top)])
 
 
 def _asked(ids: np.ndarray, given: tuple[str, ...]) -> np.ndarray:

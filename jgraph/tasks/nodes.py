@@ -1,28 +1,36 @@
 """Predicting the labels of one graph's nodes."""
 
-from dataclasses import dataclass, fields
+import warnings
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from jgraph.config import validate
 from jgraph.config.data import FileSettings, NodeDataSettings
 from jgraph.config.fields import flag, if_changed, naming_flags, option
 from jgraph.config.model import MESSAGE_PASSING, READING_EDGES, TYPED, takes
-from jgraph.config.parallel import lossiness, use_kernels
+from jgraph.config.parallel import CutSettings, ExchangeSettings, lossiness, use_kernels
+from jgraph.config.sampling import SamplingSettings, check_depth, depth_for, hops_of
 from jgraph.data import Dataset, HeteroDataset
+from jgraph.data.checks import host_memory
+from jgraph.data.dataset import has_weights
+from jgraph.data.io.mapped import MappedDataset, against_memory, in_memory
 from jgraph.data.io.sources import is_typed
 from jgraph.data.schema import DataSchema
 from jgraph.data.transforms.pipeline import NodePipeline
 from jgraph.errors import InputError
 from jgraph.inference.forward import Inference
 from jgraph.inference.saved_run import SavedRun
-from jgraph.loaders import Loader
+from jgraph.loaders import Loader, NeighborLoader
 from jgraph.loaders.full_batch import NodeLoader
-from jgraph.planner import search
+from jgraph.loaders.neighbors import checked_fanout
+from jgraph.planner import sampled, search
 from jgraph.tasks import sources, supervised
 from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
-from jgraph.tasks.presets.choosing import from_preset
-from jgraph.tasks.presets.nodes import PRESETS, TYPED_MODEL
+from jgraph.tasks.presets.choosing import DEFAULT, from_preset
+from jgraph.tasks.presets.nodes import PRESETS, SAMPLED, TYPED_MODEL
 from jgraph.tasks.supervised import WholeGraphSettings
 from jgraph.training import losses, metrics
 from jgraph.training.result import Result
@@ -31,11 +39,16 @@ from jgraph.training.train_state import node_types_of
 __all__ = ["Config", "Result", "preset", "run"]
 
 _TAKING_EDGES = "gat", "gine", "gps", "gt"
+_OF_WHOLE_GRAPHS = (
+    *("inductive", "seq_len", "use_pp", "attention", "reform", "reorder", "check_pattern"),
+    *("virtual_node", "remat"),
+    *(one.name for kind in (CutSettings, ExchangeSettings) for one in fields(kind)),
+)
 _OF_ONE_TYPE = "inductive", "seq_len", "undirected", "add_self_loops", "standardize"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(WholeGraphSettings, NodeDataSettings):
+class Config(SamplingSettings, WholeGraphSettings, NodeDataSettings):
     """Train a model to predict classes, sets of labels or values for the nodes of one graph."""
 
     metric: metrics.MetricName | None = None
@@ -47,6 +60,10 @@ class Config(WholeGraphSettings, NodeDataSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_data_settings()
+        with naming_flags(self):
+            object.__setattr__(
+                self, "fanout", checked_fanout(self.fanout) if np.size(self.fanout) else ()
+            )
 
 
 def preset(name: str, /, **settings: Any) -> Config:
@@ -54,7 +71,12 @@ def preset(name: str, /, **settings: Any) -> Config:
     files = {one.name: settings[one.name] for one in fields(FileSettings) if one.name in settings}
     if "model" not in settings and is_typed(files.get("data", ""), FileSettings(**files)):
         settings["model"] = TYPED_MODEL
-    return from_preset(Config, without_effect, PRESETS, name, settings)
+    config = from_preset(Config, without_effect, PRESETS, name, settings)
+    if not config.fanout:
+        return config
+    own = depth_for(config.model, len(config.fanout), config.dense_layers)
+    own |= SAMPLED if name == DEFAULT else {}
+    return from_preset(Config, without_effect, PRESETS, name, own | settings)
 
 
 def run(config: Config) -> Result:
@@ -87,6 +109,10 @@ def without_effect(config: Config) -> dict[str, str]:
         unused["edge_inputs"] = f"needs --model {' or '.join(_TAKING_EDGES)}, not {config.model}"
     elif config.edge_inputs == "auto" and (cause := _against_edge_features(config)):
         unused["edge_inputs"] = f"auto cannot go with {cause}"
+    if config.fanout:
+        unused |= dict.fromkeys(_OF_WHOLE_GRAPHS, "cannot go with --fanout")
+    else:
+        unused["batch_size"] = "needs --fanout"
     return reasons | if_changed(config, unused)
 
 
@@ -107,12 +133,40 @@ def checked(config: Config) -> Config:
         raise InputError("a lossy exchange needs one graph for all steps, not --seq-len")
     if config.model in TYPED and config.layout == "sequence":
         raise InputError("a typed graph takes --layout single, halo or grid, not sequence")
+    if config.fanout:
+        check_depth(config, config.fanout)
+        if config.layout not in ("single", "halo"):
+            raise InputError(f"--fanout takes --layout single or halo, not {config.layout}")
     return config
 
 
 def load(config: Config) -> Dataset:
+    """A mapped folder stays on the disk only for sampled training."""
+    dataset = read(config)
+    if config.fanout:
+        if isinstance(dataset, MappedDataset) and (config.undirected or config.add_self_loops):
+            message = "--undirected and --add-self-loops read all edges of a folder into memory"
+            warnings.warn(f"{message}; partition --undirected does not", stacklevel=1)
+        return dataset
+    if cause := too_large(dataset, config):
+        raise InputError(cause)
+    return in_memory(dataset)
+
+
+def too_large(dataset: Dataset, config: Config) -> str | None:
+    """If the graph's size alone rules out training on all of it at once: why, and what would do."""
+    cause = against_memory(dataset)
+    return cause and f"{cause}. {sampling_for(dataset, config).advice(host_memory())}"
+
+
+def sampling_for(dataset: Dataset, config: Config) -> sampled.Sampling:
+    width = max(config.hidden * (config.heads or 1 if config.average_heads else 1), dataset.classes)
+    return sampled.Sampling(config.data, dataset, hops_of(config), width)
+
+
+def read(config: Config) -> Dataset:
     how = {"keeps_sparse": True, "edge_features": _reads_edges(config), "typed": True}
-    return sources.read_labelled(config, "nodes", config.out, **how)
+    return sources.read_labelled(config, "nodes", config.out, **how, mapped=True)
 
 
 def pipeline(config: Config) -> NodePipeline:
@@ -158,7 +212,11 @@ def make_job(source: Dataset, given: Config, chooses_layout: bool = False) -> Jo
     model, graphs, config = supervised.node_model(dataset, graphs, given)
     loader: Loader
     steps, problem = 1, None
-    if config.seq_len is not None or supervised.is_torchgt(config):
+    if config.fanout:
+        by_weight = not isinstance(dataset, HeteroDataset) and has_weights(dataset)
+        sampler = NeighborLoader(graphs[0], config.fanout, config.batch_size, weighted=by_weight)
+        loader, steps = sampler, len(sampler)
+    elif config.seq_len is not None or supervised.is_torchgt(config):
         batches, options["hooks"] = supervised.graph_loader(graphs[0], 1, config)
         loader, steps = batches, len(batches)
     else:
@@ -166,7 +224,7 @@ def make_job(source: Dataset, given: Config, chooses_layout: bool = False) -> Jo
         options["hooks"] = [supervised.lossy_halos(config)]
         if chooses_layout:
             loss = losses.default_loss(dataset, options["metrics"][0], options["class_weights"])
-            problem = search.Problem(graphs[0], model, loss)
+            problem = search.Problem(graphs[0], model, loss, sampling=sampling_for(dataset, config))
     validate.check_hybrid(config, config.epochs * steps)
     options["optimizer"] = make_optimizer(config, config.epochs, "epochs", steps)
     settings = supervised.with_planned_layout(config, given, problem)
@@ -183,17 +241,20 @@ def inference(saved: SavedRun) -> Inference:
     trained = saved.settings(Config)
     return Inference(
         saved.schema,
-        partial(supervised.restored_model, saved, trained),
+        partial(supervised.restored_model, saved, replace(trained, remat=None)),
         pipeline(trained),
         None if trained.seq_len is None else 1,
         trained.heads,
         tuple(_changes(trained)),
+        is_sampled=bool(trained.fanout),
     )
 
 
 def _changes(config: Config) -> list[str]:
     """Why a partition folder's parts would not do."""
     names = "inductive", "seq_len", "undirected", "add_self_loops", "unit_rows", "standardize"
+    if config.fanout:
+        return ["--fanout draws from all of it. Without --devices, partition writes one to sample"]
     reasons = [f"{flag(name)} changes it" for name in names if getattr(config, name)]
     if (
         config.node_inputs == "degrees"

@@ -1,43 +1,55 @@
-"""Laying a graph out once, in a folder from which each process reads only its own parts."""
+"""Converting a graph once, into a folder that is mapped, or of which processes read parts."""
 
+import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import sys
-import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import filelock
 import numpy as np
 
 from jgraph.config import fields
 from jgraph.config.data import FileSettings
 from jgraph.config.fields import option
 from jgraph.config.parallel import CutSettings, check_replication, layout_on
-from jgraph.data import Dataset, HeteroDataset, sparse
+from jgraph.data import Dataset, HeteroDataset, sparse, transforms
+from jgraph.data.checks import host_memory
 from jgraph.data.dataset import Target
-from jgraph.data.io import parts, typed_parts
+from jgraph.data.io import mapped_writer, parts, typed_parts
+from jgraph.data.io.mapped import MappedDataset, in_memory
 from jgraph.data.io.sources import only_graphs
+from jgraph.data.io.unchecked import Unchecked
+from jgraph.data.schema import json_pieces
 from jgraph.errors import InputError
 from jgraph.graph import Graph
 from jgraph.rows import rows_for
 from jgraph.sharding import hetero
 from jgraph.sharding.layout import Edges, Layout, rows_of
 from jgraph.sharding.mesh import count_blocks
-from jgraph.sharding.partition import stored
+from jgraph.sharding.partition import in_parts, stored
 from jgraph.sharding.shard import on_host
 from jgraph.tasks import sources
 
 __all__ = ["Config", "Result", "run"]
 
+_METIS_BYTES_AN_EDGE = 100
+_CUT_BY = "layout", "devices", *(one.name for one in dataclasses.fields(CutSettings))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config(CutSettings, FileSettings):
-    """Write one graph, cut for Halo or Grid, as a folder that --data accepts."""
+    """Write one graph as a folder that --data accepts, to be sampled or cut for Halo or Grid."""
 
-    devices: int = option(minimum=1)
-    """How many devices it is cut for. This machine need not have them."""
+    devices: int | None = option(None, minimum=1)
+    """How many devices it is cut for. This machine need not have them. Without it the graph is not
+    cut, may be larger than memory, and is for nodes --fanout and pretrain."""
     out: Path
     """The folder, which must not exist yet."""
     layout: Literal["halo", "grid"] = "halo"
@@ -46,6 +58,8 @@ class Config(CutSettings, FileSettings):
     """What the labels are. By default that is told from their values."""
     split_index: int = option(0, minimum=0)
     """Which split to keep, if the data has several."""
+    undirected: bool = False
+    """Take each linked pair once in both directions, as an edge table's are by default."""
     progress: bool = True
     """Describe the data, on standard error."""
 
@@ -53,14 +67,17 @@ class Config(CutSettings, FileSettings):
         self.settle_files()
         fields.check_values(self)
         fields.refuse(fields.without_effect(self))
-        check_replication(self, self.devices)
+        if self.devices is None:
+            fields.refuse(fields.if_changed(self, dict.fromkeys(_CUT_BY, "needs --devices")))
+        else:
+            check_replication(self, self.devices)
 
 
 @dataclass(frozen=True)
 class Result:
     out: str
     cut_share: float
-    """The share of the edges whose ends are in different parts."""
+    """The share of the edges whose ends are in different parts; 0 if it is not cut."""
     largest_to_mean: float
     """The edges of the fullest tile over those of the mean one."""
 
@@ -69,25 +86,74 @@ def run(config: Config) -> Result:
     out = Path(os.path.expanduser(config.out))
     if os.path.lexists(out):
         raise InputError(f"{out} exists already; choose another --out")
-    dataset = only_graphs(
-        sources.read(config, target=config.target, split_index=config.split_index, typed=True)
-    )
-    if dataset.level != "nodes":
-        raise InputError(f"partition takes one graph with labels for its nodes, not {dataset}")
-    if config.progress:
-        print(dataset.describe(), file=sys.stderr)
-    layout = layout_on(config, config.layout, config.devices)
-    cut = (
-        _cut_typed(dataset, layout) if isinstance(dataset, HeteroDataset) else _cut(dataset, layout)
-    )
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
-            _write(draft := Path(scratch) / "draft", replace(dataset, texts=None), cut, config)
+        with _scratch_for(out) as scratch:
+            figures = _convert(config, scratch, draft := scratch / "draft")
             draft.rename(out)
     except OSError as error:
         raise InputError(f"cannot write to --out {out}: {error.strerror or error}") from error
-    return Result(str(out), cut.share, cut.largest_to_mean)
+    return Result(str(out), *figures)
+
+
+@contextlib.contextmanager
+def _scratch_for(out: Path) -> Iterator[Path]:
+    """Beside `out`, so that the draft can be renamed. What a killed command left is removed."""
+    scratch = out.with_name(f".{out.name}.partial")
+    scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(scratch / "lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"another command is writing to --out {out}") from None
+    with lock:
+        try:
+            shutil.rmtree(work := scratch / "work", ignore_errors=True)
+            work.mkdir()
+            yield work
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _convert(config: Config, scratch: Path, draft: Path) -> tuple[float, float]:
+    """Returns the share of cut edges, and the imbalance."""
+    how = {"target": config.target, "split_index": config.split_index, "scratch": scratch}
+    is_whole = config.devices is None
+    dataset = only_graphs(
+        sources.read(config, **how, typed=True, mapped=True, keeps_sparse=is_whole)
+    )
+    if dataset.level != "nodes":
+        raise InputError(f"partition takes one graph with labels for its nodes, not {dataset}")
+    if isinstance(dataset, HeteroDataset) and (is_whole or config.undirected):
+        raise InputError("a typed graph needs --devices, and cannot go with --undirected")
+    needs_sorting = isinstance(dataset, MappedDataset) and config.undirected
+    if is_whole or needs_sorting or isinstance(dataset, Unchecked):
+        folder = draft if is_whole else scratch / "mapped"
+        dataset = mapped_writer.write(dataset, folder, scratch, config.undirected)
+    elif config.undirected:
+        dataset = transforms.with_both_directions(dataset)
+    if config.progress:
+        print(dataset.describe(), file=sys.stderr)
+    if config.devices is None:
+        return 0.0, 1.0
+    draft.mkdir()
+    if isinstance(dataset, MappedDataset):
+        config = _within_memory(config, len(dataset.graph.senders))
+    layout = layout_on(config, config.layout, config.devices or 1)
+    if isinstance(dataset, HeteroDataset):
+        cut = _cut_typed(dataset, layout)
+    elif isinstance(dataset, MappedDataset) and config.partitioner != "metis":
+        cut = _cut_in_parts(dataset, layout, draft)
+    else:
+        cut = _cut(dataset := in_memory(dataset), layout)
+    _write(draft, replace(dataset, texts=None), cut, config)
+    return cut.share, cut.largest_to_mean
+
+
+def _within_memory(config: Config, edges: int) -> Config:
+    is_metis = config.layout == "halo" and config.partitioner == "metis"
+    if not is_metis or edges * _METIS_BYTES_AN_EDGE <= host_memory():
+        return config
+    warnings.warn("METIS would not fit this machine's memory, so streaming cuts it", stacklevel=1)
+    return replace(config, partitioner="streaming", partition_objective="volume")
 
 
 class _Cut(NamedTuple):
@@ -113,8 +179,19 @@ def _cut(dataset: Dataset, layout: Layout) -> _Cut:
     share = np.count_nonzero(owners[whole.senders] != owners[whole.receivers]) / max(
         graph.num_edges, 1
     )
-    ids_given = dataset.ids and list(dataset.ids)
-    return _Cut(record, arrays, ids_given, share, graph.balance().largest_to_mean)
+    return _Cut(record, arrays, dataset.ids, share, graph.balance().largest_to_mean)
+
+
+def _cut_in_parts(dataset: MappedDataset, layout: Any, folder: Path) -> _Cut:
+    """Its tables are written at once."""
+    record, cut_edges, sizes = in_parts.write_halo(dataset, layout, folder)
+    record["format"] = parts.FORMAT
+    if dataset.width:
+        record["row_length"] = dataset.folder.row_length()
+    names = "senders", "receivers", "n_node", "n_edge"
+    arrays = {name: getattr(dataset.graph, name) for name in names}
+    imbalance = float(max(sizes) / np.mean(sizes)) if any(sizes) else 1.0
+    return _Cut(record, arrays, dataset.ids, cut_edges / max(sum(sizes), 1), imbalance)
 
 
 def _cut_typed(dataset: HeteroDataset, layout: Layout) -> _Cut:
@@ -139,12 +216,13 @@ def _owners(graph: Graph) -> np.ndarray:
 
 def _write(folder: Path, dataset: Dataset, parted: _Cut, config: Config) -> None:
     record, arrays = parted.record, parted.arrays | {"labels": dataset.labels, **dataset.splits}
-    folder.mkdir()
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
-    cut_by = ["layout", "devices", *(one.name for one in dataclasses.fields(CutSettings))]
-    cut = {name: getattr(config, name) for name in cut_by}
+    cut = {name: getattr(config, name) for name in _CUT_BY}
     record |= {name: getattr(dataset, name) for name in parts.DESCRIPTIONS}
-    record |= {"digest": dataset.digest(), "cut": cut, "arrays": [*arrays]}
-    (folder / "ids.json").write_text(json.dumps(parted.ids))
+    names = sorted(path.stem for path in folder.glob("*.npy"))
+    record |= {"digest": dataset.digest(), "cut": cut, "arrays": names}
+    with (folder / "ids.json").open("w") as file:
+        is_list = isinstance(parted.ids, Sequence)
+        file.writelines(json_pieces(parted.ids) if is_list else [json.dumps(parted.ids)])
     (folder / parts.RECORD).write_text(json.dumps(record))

@@ -17,6 +17,8 @@ from jgraph.config.data import NodeDataSettings
 from jgraph.config.fields import option
 from jgraph.config.model import ModelSettings
 from jgraph.config.parallel import CutSettings, DeviceSettings, use_kernels
+from jgraph.data import Dataset
+from jgraph.data.io.mapped import in_memory
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import device_memory, make_cpu_devices, take_devices
 from jgraph.errors import InputError
@@ -94,9 +96,15 @@ def run(config: Config) -> Result:
         raise InputError("with one device there is no link to measure; give --link-speed")
     own = targets.GPUS[config.gpu].usable_bytes if config.gpu else device_memory(len(measured))
     available = 1e9 * config.memory if config.memory else own
+    training = nodes.Config(
+        **{name: getattr(config, name) for name in _OF_NODES}, out=Path(os.devnull)
+    )
+    fields.refuse(nodes.without_effect(training) | fields.without_effect(config))
+    if cause := nodes.too_large(source := nodes.read(training), training):
+        return Result([], None, cause, rates.link and rates.link / 1e9)
     with use_kernels(config):
         halo = CutSettings(partitioner=config.partitioner)
-        costs = search.candidates(_problem(config), devices, halo)
+        costs = search.candidates(_problem(config, training, source), devices, halo)
         rows = [
             {name: getattr(cost, name) for name in ("flags", "bytes_sent", "memory", "imbalance")}
             | {"seconds": cost.seconds(rates), "fits": cost.memory <= available}
@@ -108,19 +116,16 @@ def run(config: Config) -> Result:
     return Result(rows, best.flags if best else None, why, rates.link and rates.link / 1e9)
 
 
-def _problem(config: Config) -> search.Problem:
-    training = nodes.Config(
-        **{name: getattr(config, name) for name in _OF_NODES}, out=Path(os.devnull)
-    )
-    fields.refuse(nodes.without_effect(training) | fields.without_effect(config))
-    dataset = nodes.prepare(nodes.load(training), training)
+def _problem(config: Config, training: nodes.Config, source: Dataset) -> search.Problem:
+    dataset = nodes.prepare(in_memory(source), training)
     coordination.check_same_data(dataset)
     if config.progress:
         print(dataset.describe(), file=sys.stderr)
     metric = supervised.scoring(dataset, None, training)["metrics"][0]
     graphs = nodes.pipeline(training).parts(dataset)
     model, graphs, _ = supervised.node_model(dataset, graphs, training)
-    return search.Problem(graphs[0], model, default_loss(dataset, metric), config.gpu)
+    loss, sampling = default_loss(dataset, metric), nodes.sampling_for(dataset, training)
+    return search.Problem(graphs[0], model, loss, config.gpu, sampling)
 
 
 def _as_text(rows: list[dict[str, Any]]) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from jgraph.errors import InputError
 from jgraph.inference import tables
 from jgraph.inference.forward import Inference
 from jgraph.inference.saved_run import SavedRun, from_json
-from jgraph.sharding import Layout
+from jgraph.sharding import Layout, Single
 from jgraph.tasks import federated, graphs, links, nodes, pretrain, sources
 
 __all__ = ["Config", "Result", "run"]
@@ -79,10 +80,19 @@ def run(config: Config) -> Result:
     with naming_flags(config):
         files = tables.files_of(out, config.overwrite) if coordination.is_first() else None
         saved = SavedRun(config.run)
-        found = table(config, inference_of(saved), saved.stored_settings)
-        if files is not None:
-            tables.write(found, files)
-    return Result(os.path.expanduser(out), len(found), list(found))
+        rows, columns = 0, []
+
+        def counted() -> Iterator[pd.DataFrame]:
+            nonlocal rows, columns
+            for piece in pieces(config, inference_of(saved), saved.stored_settings):
+                rows, columns = rows + len(piece), list(piece)
+                yield piece
+
+        if files is None:
+            list(counted())  # The first process needs the others' devices.
+        else:
+            tables.write(counted(), files)
+    return Result(os.path.expanduser(out), rows, columns)
 
 
 def inference_of(saved: SavedRun) -> Inference:
@@ -95,14 +105,14 @@ def inference_of(saved: SavedRun) -> Inference:
     return _TASKS[saved.task].inference(saved)
 
 
-def table(
+def pieces(
     config: Config,
     inference: Inference,
     trained: dict[str, Any],
     dataset: Dataset | None = None,
     layout: Layout | None = None,
-) -> pd.DataFrame:
-    """A row for each node, graph or image, or for each candidate.
+) -> Iterator[pd.DataFrame]:
+    """A table in pieces, with a row for each node, graph or image, or for each candidate.
 
     `trained` are the run's stored settings. `dataset` replaces the files, and `layout` the flags.
     """
@@ -111,6 +121,7 @@ def table(
     if dataset is None and layout is None and inference.needs_whole_graph is not None:
         data, changes = _files(config, trained, schema).data, list(inference.needs_whole_graph)
         config, dataset = sources.outlined(config, data, changes, config.progress)
+    is_left_open = config.layout == "auto" and config.devices is None and coordination.count() == 1
     config = _placed(config, inference)
     if dataset is not None and dataset.encodings not in (None, schema.encodings):
         raise InputError(
@@ -133,13 +144,16 @@ def table(
             keeps_sparse=isinstance(inference.pipeline, NodePipeline),
             edge_features=bool(schema.signature and schema.signature.edge_width),
             typed=inference.level == "nodes",
+            mapped=True,
         )
         if trained and isinstance(source, Dataset):
             source = sources.as_first_read(source, config.run)
         coordination.check_same_data(source)
         if config.progress:
             print(source.describe(), file=sys.stderr)
-        return inference.table(source, layout or make_layout(config), config)
+        if layout is None and is_left_open and inference.is_layerwise(source):
+            layout = Single()
+        yield from inference.tables(source, layout or make_layout(config), config)
 
 
 def _placed(config: Config, inference: Inference) -> Config:

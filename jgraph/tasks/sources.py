@@ -148,7 +148,7 @@ def outlined(
     join_processes(config)
     if coordination.count() > 1:
         coordination.check_same({"how --data is partitioned": folder and folder.describe_cut()})
-    if folder is None:
+    if folder is None or folder.is_mapped:
         return config, None
     cut = folder.record["cut"]
     reasons = [

@@ -87,6 +87,11 @@ class TaskModel(nnx.Module):
         moments = signature.moments
         self.target = None if moments is None else nnx.Variable(jnp.array(moments, jnp.float32))
 
+    @property
+    def _by_row_around(self) -> nnx.Module:
+        """On one graph, all that this adds to the network treats each row by itself."""
+        return self.network
+
     def __call__(self, graph: Graph) -> Array:
         x = None if self.encoder is None else self.encoder(graph.nodes)
         x = x if self.embeddings is None else graph.put(self.embeddings[...])

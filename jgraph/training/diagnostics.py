@@ -12,6 +12,7 @@ import numpy as np
 from jgraph.data import Dataset, HeteroDataset, sparse, transforms
 from jgraph.data.collate import starts
 from jgraph.data.dataset import known
+from jgraph.data.lazy_rows import LazyRows
 from jgraph.data.transforms.tokens import Tokens
 from jgraph.errors import TrainingWarning
 from jgraph.training.metrics import Metric, as_float
@@ -89,7 +90,8 @@ def check_data(dataset: Dataset) -> None:
     features = nodes.features if isinstance(nodes, Tokens) else nodes
     if isinstance(dataset, HeteroDataset):
         features = dataset.graph.features(dataset.node_type)
-    if not isinstance(features, sparse.Features) or len(val) < _FEWEST_ROWS or not len(train):
+    is_table = isinstance(features, sparse.Features | LazyRows)
+    if not is_table or len(val) < _FEWEST_ROWS or not len(train):
         return
     rng = np.random.default_rng(0)
     train, val = (rng.permutation(rows)[:_MOST_ROWS] for rows in (train, val))
@@ -106,9 +108,7 @@ def check_data(dataset: Dataset) -> None:
         )
 
 
-def _columns(
-    dataset: Dataset, features: sparse.Features, rows: np.ndarray
-) -> tuple[list[str], np.ndarray]:
+def _columns(dataset: Dataset, features: Any, rows: np.ndarray) -> tuple[list[str], np.ndarray]:
     """Of a graph, its nodes' means. A table's categories are one column again, of their numbers."""
     if dataset.level == "graphs":
         sizes = dataset.graph.n_node
@@ -117,7 +117,7 @@ def _columns(
             for first, size in zip(starts(sizes)[rows], sizes[rows], strict=True)
         )
         values = np.stack([nodes.sum(0) / max(len(nodes), 1) for nodes in own])
-    elif not isinstance(features, np.ndarray) and features.shape[1] > _MOST_SPARSE_COLUMNS:
+    elif sparse.is_sparse(features) and features.shape[1] > _MOST_SPARSE_COLUMNS:
         sample = features[rows]
         present, entries = np.unique(sample.indices, return_counts=True)
         fullest = np.sort(present[np.argsort(-entries, kind="stable")[:_MOST_SPARSE_COLUMNS]])

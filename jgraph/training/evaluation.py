@@ -61,10 +61,9 @@ class Evaluator:
         for batch, masks in self._loader.evaluation():
             if unknown := set(masks) - set(SPLITS):
                 raise InputError(f"the loader's split {min(unknown)!r} is not train, val or test")
-            outputs, own, loss = self._forward(params, buffers, batch, masks)
+            part, own, loss = self._forward(params, buffers, batch, masks)
             scores |= jax.device_get(own)
             losses.append(jax.device_get(loss))
-            part = _Scored(outputs, batch.labels, masks)
             parts.append(part if self._loader.is_full_batch else to_host(part))
         if parts and not self._loader.is_full_batch:
             parts = [_joined(parts)]
@@ -84,7 +83,7 @@ class Evaluator:
 
     def _evaluate_batch(
         self, params: Any, buffers: Any, batch: Batch, masks: dict[str, Array]
-    ) -> tuple[PyTree, dict[str, Array], Any]:
+    ) -> tuple[_Scored, dict[str, Array], Any]:
         model, objective = self._train_state.model(params, buffers), self._objective
         model.eval()
         outputs, scores, losses = None, {}, {}
@@ -99,7 +98,7 @@ class Evaluator:
                 if shared := set(values) & {"score", *objective.metrics}:
                     raise InputError(f"`loss` names a value {min(shared)!r}, as a metric is named")
                 losses[split] = values, rows_in(masks[split])
-        return outputs, scores, losses
+        return self._loader._scored(batch, _Scored(outputs, batch.labels, masks)), scores, losses
 
 
 def _joined(parts: list[_Scored]) -> _Scored:

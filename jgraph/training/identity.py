@@ -14,7 +14,7 @@ from jgraph.data import Dataset, HeteroDataset
 from jgraph.data.schema import DataSchema, Signature
 from jgraph.distributed.arrays import to_host
 from jgraph.errors import InputError
-from jgraph.loaders import Loader
+from jgraph.loaders import Loader, NeighborLoader
 from jgraph.training.checkpoints import flat
 from jgraph.training.losses import ClassWeights
 from jgraph.training.objective import Row, name_of
@@ -58,6 +58,8 @@ def identity_of(
         "model": describe_model(model),
         "optimizer": state,
     }
+    if isinstance(loader, NeighborLoader):
+        fixed |= loader._sampling()
     once_finished = {
         "optimizer's setting": moves,
         "model's start": {"attributes": {"the mean size of its parameters": _start(params)}},

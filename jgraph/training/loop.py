@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import shutil
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -30,8 +31,12 @@ from jgraph.training.preemption import Stopped, deferred_signals
 from jgraph.training.result import timings
 from jgraph.training.run_folder import Duration, RunFolder, agreed, write_json, writing
 from jgraph.training.train_state import TrainState
+from jgraph.training.train_step import Step
+from jgraph.training.trainer import LoaderTrainer
 
 _CHECKPOINT_SECONDS = 60
+_MOST_STEPS = 10**10
+"""A checkpoint within an epoch is numbered by both."""
 
 
 class DivergedError(FloatingPointError):
@@ -89,6 +94,7 @@ class Loop:
         self._checkpoints: Checkpoints | None = None
         self._csv: CsvLogger | None = None
         self._saved_epoch, self._was_stopped = 0, False
+        self._saved_at = time.monotonic()
         self.progress = Progress()
         self.rows: list[Row] = []
 
@@ -96,19 +102,17 @@ class Loop:
         """The result, with the `data`, `layout` and `devices` that are `described`.
 
         The trainer is left holding the best epoch's model. With a folder, SIGTERM and Ctrl-C raise
-        `Stopped` once their epoch is saved.
+        `Stopped` once their epoch is saved, or in sampled training their step.
         """
         with contextlib.ExitStack() as stack:
             stack.callback(self._end_hooks)
             finished = None if self._folder is None else self._open(self._folder, stack)
-            first = self.progress.epoch
+            first, steps = self.progress.epoch, len(getattr(self._trainer, "unfinished", ()))
             shown = shown and coordination.is_first()
-            if shown and first and self._folder is not None:
+            if shown and (first or steps) and self._folder is not None:
                 where = "is finished already" if finished else "is resumed"
-                print(
-                    f"{self._folder.path} {where}, after {first} {self._duration.unit}",
-                    file=sys.stderr,
-                )
+                done = f"{first} {self._duration.unit}" + f" and {steps} steps" * bool(steps)
+                print(f"{self._folder.path} {where}, after {done}", file=sys.stderr)
             if finished is None:
                 self._train(shown)
             self._hold(self._best)
@@ -121,7 +125,9 @@ class Loop:
         finished = agreed(partial(folder.finished, self._duration))
         self._checkpoints = Checkpoints(folder.checkpoints, folder.identity.kept_checkpoints)
         stack.callback(self._checkpoints.close)
-        if record := self._checkpoints.record():
+        record = self._checkpoints.record()
+        is_resumed = not finished and self._resume_within_epoch(folder, record)
+        if record and not is_resumed:
             self._resume(self._checkpoints, record)
         elif finished:
             raise InputError(f"{folder.path} has a result, but no checkpoint with its model")
@@ -134,6 +140,20 @@ class Loop:
         if not any(isinstance(hook, TensorBoardLogger) for hook in self._hooks):
             self._hooks.append(TensorBoardLogger(folder.path))
         return finished
+
+    def _resume_within_epoch(self, folder: RunFolder, whole: dict[str, Any] | None) -> bool:
+        """Whether there is such a checkpoint that is newer than the record of a `whole` epoch."""
+        if not (isinstance(self._trainer, LoaderTrainer) and agreed(folder.unfinished.exists)):
+            return False
+        with contextlib.closing(Checkpoints(folder.unfinished, 1)) as checkpoints:
+            record = checkpoints.record()
+            if not record or (whole and whole["progress"]["epoch"] > record["progress"]["epoch"]):
+                return False
+            if (epoch := record["progress"]["epoch"]) >= self._duration.epochs:
+                raise InputError(f"{folder.path} is in epoch {epoch + 1}, which is past `epochs`")
+            self._resume(checkpoints, record)
+        self._trainer.unfinished = [Step(*step) for step in record["steps"]]
+        return True
 
     def _resume(self, checkpoints: Checkpoints, record: dict[str, Any]) -> None:
         train_state = self._trainer.train_state
@@ -155,16 +175,17 @@ class Loop:
 
     def _train(self, shown: bool) -> None:
         progress, duration = self.progress, self._duration
-        is_done, saved_at = self._is_done(), time.monotonic()
+        is_done, self._saved_at = self._is_done(), time.monotonic()
         bar = progress_bar(duration.unit, duration.epochs, shown and not is_done, progress.epoch)
         with bar, deferred_signals(self._folder is not None) as signals:
+            if isinstance(self._trainer, LoaderTrainer) and self._folder is not None:
+                self._trainer.after_step = partial(self._after_step, self._trainer, signals)
             while not is_done:
                 row, is_stopped = self._epoch(progress.epoch + 1)
                 if "val_score" in row:
                     bar.set_postfix(loss=row["loss"], val=row["val_score"], refresh=False)
                 bar.update()
-                is_overdue = time.monotonic() - saved_at > _CHECKPOINT_SECONDS
-                own = is_stopped, is_overdue, max(signals, default=0)
+                own = is_stopped, self._is_overdue(), max(signals, default=0)
                 is_stopped, is_overdue, signal = map(
                     max, zip(*coordination.gathered(own), strict=True)
                 )
@@ -175,11 +196,21 @@ class Loop:
                 is_due = progress.epoch % duration.checkpoint_every == 0
                 if is_done or is_overdue or signal or is_due:
                     self._save()
-                    saved_at = time.monotonic()
                 if signal:
                     raise Stopped(signal, progress.epoch)
         if signal := max(coordination.gathered(max(signals, default=0))):  # During the last save.
             raise Stopped(signal, progress.epoch)
+
+    def _after_step(self, trainer: LoaderTrainer, signals: list[int]) -> None:
+        own = self._is_overdue(), max(signals, default=0)
+        is_overdue, signal = map(max, zip(*coordination.gathered(own), strict=True))
+        if is_overdue or signal:
+            self._save(trainer.unfinished)
+        if signal:
+            raise Stopped(signal, self.progress.epoch, len(trainer.unfinished))
+
+    def _is_overdue(self) -> bool:
+        return time.monotonic() - self._saved_at > _CHECKPOINT_SECONDS
 
     def _epoch(self, epoch: int) -> tuple[Row, bool]:
         """Its row, and whether a hook has asked to stop."""
@@ -218,17 +249,28 @@ class Loop:
             was_evaluated and self._duration.is_out_of_patience(progress.epoch, progress.best_epoch)
         )
 
-    def _save(self) -> None:
+    def _save(self, steps: Sequence[Step] = ()) -> None:
+        """The epoch is unfinished if it has taken only these `steps`."""
         state = self._trainer.train_state.state
         floats = [x for x in jax.tree.leaves(state[:2]) if jnp.issubdtype(x.dtype, jnp.floating)]
         if not all(np.isfinite(leaf).all() for leaf in to_host(floats)):
             raise self._diverged("the parameters are not finite")
-        if self._checkpoints is None:
+        self._saved_at, folder, epoch = time.monotonic(), self._folder, self.progress.epoch
+        if self._checkpoints is None or folder is None:
             return
         values, arrays = _snapshots(self._hooks)
-        record = {"progress": asdict(self.progress), "job": values}
-        self._checkpoints.save(self.progress.epoch, record, arrays=self._stored_trees(), job=arrays)
-        self._saved_epoch = self.progress.epoch
+        record: dict[str, Any] = {"progress": asdict(self.progress), "job": values}
+        trees = {"arrays": self._stored_trees(), "job": arrays}
+        if steps:
+            record["progress"]["epoch"], record["steps"] = epoch - 1, [list(one) for one in steps]
+            with contextlib.closing(Checkpoints(folder.unfinished, 1)) as checkpoints:
+                checkpoints.save(epoch * _MOST_STEPS + len(steps), record, **trees)
+        else:
+            self._checkpoints.save(epoch, record, **trees)
+            self._saved_epoch = epoch
+            if coordination.is_first():
+                shutil.rmtree(folder.unfinished, ignore_errors=True)
+        self._saved_at = time.monotonic()
 
     def _stored_trees(self) -> dict[str, Any]:
         train_state = self._trainer.train_state

@@ -11,9 +11,10 @@ from typing import Any
 class Stopped(KeyboardInterrupt):
     """A signal ended the run, after a checkpoint."""
 
-    def __init__(self, number: int, epoch: int) -> None:
+    def __init__(self, number: int, epoch: int, steps: int = 0) -> None:
         name = signal.Signals(number).name
-        super().__init__(f"{name}: saved after epoch {epoch}. Running it again resumes there")
+        place = f"step {steps} of epoch {epoch}" if steps else f"epoch {epoch}"
+        super().__init__(f"{name}: saved after {place}. Running it again resumes there")
         self.status = 128 + number
 
 
@@ -29,7 +30,7 @@ def deferred_signals(saves: bool) -> Iterator[list[int]]:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
-        print("\nstopping once this epoch is saved; Ctrl-C twice stops at once", file=sys.stderr)
+        print("\nstopping once the run is saved; Ctrl-C twice stops at once", file=sys.stderr)
 
     with contextlib.ExitStack() as stack:
         for number in signal.SIGTERM, signal.SIGINT:

@@ -84,6 +84,8 @@ class StoredRun:
         self.plot = path / "metrics.png"
         self.result = path / "result.json"
         self.checkpoints = path / "checkpoints"
+        self.unfinished = path / "unfinished-epoch"
+        """The checkpoint of a sampled run within an epoch, until a later one is saved."""
 
     def saved_epochs(self) -> int:
         """The epoch of the newest finished checkpoint, or 0."""
@@ -163,7 +165,8 @@ class RunFolder(StoredRun):
 
     def check_same_run(self, is_finished: bool) -> None:
         if not os.path.exists(self.settings):
-            for taken in self.model, self.metrics, self.plot, self.result, self.checkpoints:
+            files = self.model, self.metrics, self.plot, self.result
+            for taken in *files, self.checkpoints, self.unfinished:
                 if os.path.exists(taken):
                     raise InputError(f"{taken} is not from a jgraph run; choose another `out`")
             return

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -43,6 +43,10 @@ class LoaderTrainer:
         model.train()
         self.train_state = TrainState(model, loader._typed_graph())
         self.step = TrainStep(self.train_state, optimizer, self._loss, everywhere(loader.layout))
+        self.unfinished: list[Step] = []
+        """The steps that the epoch has taken, if its loader can go on from them."""
+        self.after_step: Callable[[], None] = lambda: None
+        """Called between the steps of such a loader."""
         self._evaluator = Evaluator(self.train_state, loader, objective)
         if objective.width is not None:
             diagnostics.check_data(loader.dataset)
@@ -57,14 +61,17 @@ class LoaderTrainer:
         self._evaluator.scores()
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        for batch in self.loader.epoch(epoch):
+        remaining = self.loader._epoch_from(epoch, len(self.unfinished))
+        for index, batch in enumerate(self.loader.epoch(epoch) if remaining is None else remaining):
+            if index and remaining is not None:
+                self.after_step()
             _check_batch(batch, "the loader")
             for hook in self.hooks:
                 _check_batch(batch := hook.on_batch(batch), f"{type(hook).__name__}.on_batch")
             yield batch
 
     def train(self, epoch: int) -> Row:
-        steps, waiting, asked = [], 0.0, time.perf_counter()
+        steps, waiting, asked = self.unfinished, 0.0, time.perf_counter()
         is_watched = any(map(_watches_steps, self.hooks))
         on_device = None if is_watched else self.loader._epoch_on_device(epoch)
         for work in self.batches(epoch) if on_device is None else on_device:
@@ -76,6 +83,7 @@ class LoaderTrainer:
                 for hook in self.hooks:
                     hook.on_step(work, step.values)
             asked = time.perf_counter()
+        self.unfinished = []
         if not any(step.rows for step in steps):
             raise InputError(f"`data` has no rows to train on in epoch {epoch}")
         return _means(steps) | {
@@ -106,7 +114,7 @@ class LoaderTrainer:
             return loss(model, batch)
         outputs = self.loader.forward(model, batch)
         self.objective.check_outputs(outputs, batch.mask, self.loader.dataset.level)
-        return loss.measure(outputs, batch.labels, batch.mask)
+        return loss.measure(*self.loader._scored(batch, (outputs, batch.labels, batch.mask)))
 
 
 def _watches_steps(hook: Hook) -> bool:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from jgraph.data.checks import host_memory
+from jgraph.data.checks import OUT_OF_CORE, host_memory
 from jgraph.data.dataset import SPLITS
 from jgraph.data.datasets import planetoid
 from jgraph.data.io import downloads
@@ -153,13 +153,13 @@ def suggestions(source: str) -> str:
     return ", ".join(close or difflib.get_close_matches(source, names, cutoff=0.75) or names)
 
 
-def download(chosen: NamedSet, with_texts: bool) -> Path:
+def download(chosen: NamedSet, with_texts: bool, is_streamed: bool = False) -> Path:
     """Fetch the set into the cache, unless it is there, and return its first file or folder."""
     texts = [chosen.texts] if with_texts and chosen.texts else []
-    if (needed := chosen.memory[len(texts)]) > (memory := host_memory() / 1e9):
+    if (needed := chosen.memory[len(texts)]) > (memory := host_memory() / 1e9) and not is_streamed:
         raise InputError(
             f"{chosen.name}{' with its texts' * len(texts)} takes at least {needed} GB of memory, "
-            f"and this machine has {memory:,.0f} GB. One host must hold a whole graph once"
+            f"and this machine has {memory:,.0f} GB. {OUT_OF_CORE}"
         )
     folder = cache_folder(chosen.shelf or chosen.name)
     downloads.fetch(chosen.name, [*chosen.files, *texts], folder)

@@ -19,13 +19,15 @@ _BY_PRECISION = "pcba", "muv"
 _TABLES = "num-node-list.csv", "num-edge-list.csv", "edge.csv", "node-feat.csv"
 
 
-def read(folder: Path, features_wanted: bool = True) -> Arrays | GraphArrays:
+def read(
+    folder: Path, features_wanted: bool = True, scratch: Path | None = None
+) -> Arrays | GraphArrays:
     raw = folder / "raw"
     if has_table(raw / "graph-label.csv"):
         return _graph_set(folder)
     by_edge = None
     if (raw / "data.npz").exists():
-        archive = Archive(raw / "data.npz")
+        archive = Archive(raw / "data.npz", scratch)
         sizes = archive["num_nodes_list"]
         features = archive.get("node_feat") if features_wanted else None
         senders, receivers = edge_ends(archive["edge_index"], "edge_index")

@@ -100,6 +100,10 @@ def read_unpacked(path: Path) -> bytes:
     return whole.getvalue()
 
 
+def open_unpacked(path: Path) -> IO[bytes]:
+    return io.BufferedReader(_STREAMS.get(path.suffix.lower(), io.FileIO)(path))
+
+
 def _check_members(members: Iterable[tuple[str, int]], folder: Path) -> None:
     total = 0
     for name, size in members:

@@ -1,6 +1,9 @@
 """Arrays and sparse matrices, as NumPy, SciPy and Matrix Market store them."""
 
 import io
+import shutil
+import tempfile
+import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +14,9 @@ import scipy.sparse
 
 from jgraph.data.checks import check_features_fit, check_size, check_unpacked, reading
 from jgraph.data.io.archives import plain_suffix, read_unpacked
-from jgraph.errors import InputError
+from jgraph.errors import FileError, InputError
+
+_LARGEST_LOADED = 2**24
 
 
 class NamedArrays(ABC):
@@ -48,20 +53,29 @@ class NamedArrays(ABC):
 
 
 class Archive(NamedArrays):
-    """The arrays of an .npz file. Nothing is unpickled."""
+    """The arrays of an .npz file. Nothing is unpickled.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    With a `scratch` folder, large ones are unpacked into that and mapped.
+    """
+
+    def __init__(self, path: Path, scratch: Path | None = None) -> None:
+        self._path, self._scratch = path, scratch
+        self._mapped: dict[str, np.ndarray] = {}
         with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             super().__init__(archive)
             members = archive.zip.infolist() if archive.zip else []
-            check_unpacked(max((one.file_size for one in members), default=0), True)
+            check_unpacked(max((one.file_size for one in members), default=0), scratch is None)
+            self._large = {one.filename for one in members if one.file_size > _LARGEST_LOADED}
 
     def __getitem__(self, name: str) -> np.ndarray:
         with reading(self._path):
             return super().__getitem__(name)
 
     def _load(self, key: str) -> np.ndarray:
+        if self._scratch is not None and f"{key}.npy" in self._large:
+            if key not in self._mapped:
+                self._mapped[key] = np.load(self._unpacked(key, self._scratch), mmap_mode="r")
+            return self._mapped[key]
         with np.load(self._path) as archive:
             try:
                 return archive[key]
@@ -72,6 +86,15 @@ class Archive(NamedArrays):
                     f"{key} holds Python objects, which are not unpickled. Save it with "
                     ".astype(str) or .astype(float)"
                 ) from error
+
+    def _unpacked(self, key: str, scratch: Path) -> str:
+        with zipfile.ZipFile(self._path) as zipped, zipped.open(f"{key}.npy") as member:
+            try:
+                with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
+                    shutil.copyfileobj(member, file, 2**24)
+            except OSError as error:
+                raise FileError(f"cannot unpack {key} into {scratch}: {error.strerror}") from error
+        return file.name
 
     def matrix(self, *prefixes: str) -> Any:
         """The sparse matrix whose parts have the first of these prefixes that occurs, or None."""

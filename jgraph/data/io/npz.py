@@ -23,9 +23,9 @@ _FEATURES = "attr_", "attr.", "attr_matrix.", "attr_matrix_", "features_", "feat
 
 
 def read(
-    path: Path, level: Level | None = None, edge_features: bool = False
+    path: Path, level: Level | None = None, edge_features: bool = False, scratch: Path | None = None
 ) -> Arrays | GraphArrays:
-    archive = Archive(path)
+    archive = Archive(path, scratch)
     if "node_labels" in archive and "edges" in archive:
         arrays = _heterophilous(path, archive)
     elif "edge_index" not in archive and (adjacency := archive.matrix(*_ADJACENCY)) is not None:
@@ -121,7 +121,8 @@ def _node_count(
     for key in "text", "x", "ids":
         if key in archive:
             return len(archive[key])
-    nodes = int(np.max([senders, receivers], initial=-1)) + 1 if told is None else told
+    largest = max(int(end.max()) if end.size else -1 for end in (senders, receivers))
+    nodes = largest + 1 if told is None else told
     check_size(nodes, 0)
     return nodes
 

@@ -14,12 +14,12 @@ import numpy as np
 from jraph import GraphsTuple
 
 from jgraph.data import sparse
-from jgraph.data.checks import reading
+from jgraph.data.checks import check_size, reading
 from jgraph.data.dataset import SPLITS, Dataset
 from jgraph.errors import InputError
 
-FORMAT, TYPED_FORMAT = 1, 2
-"""A graph of one type is still written in the first."""
+FORMAT, TYPED_FORMAT, MAPPED_FORMAT = 1, 2, 3
+"""Of a graph of one type that is cut for devices, of a typed one, and of one that is not cut."""
 RECORD = "partition.json"
 DESCRIPTIONS = "name", "metric", "class_names", "notes", "encodings"
 
@@ -27,9 +27,10 @@ DESCRIPTIONS = "name", "metric", "class_names", "notes", "encodings"
 class PartitionFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._arrays: dict[str, np.ndarray] = {}
         with reading(path / RECORD):
             self.record: dict[str, Any] = json.loads((path / RECORD).read_bytes())
-            if self.record["format"] > TYPED_FORMAT:
+            if self.record["format"] > MAPPED_FORMAT:
                 raise InputError(f"it has format {self.record['format']}, from a newer jgraph")
             if missing := {"digest", "cut", "arrays", *DESCRIPTIONS} - set(self.record):
                 raise InputError(f"it lacks {', '.join(sorted(missing))}")
@@ -43,12 +44,18 @@ class PartitionFolder:
     def is_typed(self) -> bool:
         return "types" in self.record
 
+    @property
+    def is_mapped(self) -> bool:
+        return self.record["cut"] is None
+
     def array(self, name: str) -> Any:
         """Memory-mapped, or None if the folder was written without it."""
         if name not in self.record["arrays"]:
             return None
-        with reading(file := self.path / f"{name}.npy"):
-            return np.load(file, mmap_mode="r")
+        if name not in self._arrays:
+            with reading(file := self.path / f"{name}.npy"):
+                self._arrays[name] = np.load(file, mmap_mode="r")
+        return self._arrays[name]
 
     def row_length(self) -> float:
         """That of the features. A folder from the first release lacks it, and is read through."""
@@ -64,6 +71,7 @@ class PartitionFolder:
 
     def whole(self) -> Dataset:
         """The data set as it was before it was partitioned."""
+        check_size(self.record["num_nodes"], self.record["num_edges"])
 
         def in_order(name: str, ids: np.ndarray) -> np.ndarray | None:
             rows = self.array(name)

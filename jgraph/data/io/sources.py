@@ -36,11 +36,13 @@ from jgraph.data.graph_sets import GraphArrays, assemble_graphs, set_of_one
 from jgraph.data.hetero_dataset import HeteroArrays, HeteroDataset, assemble_typed
 from jgraph.data.images import Images
 from jgraph.data.io import archives, npz, typed_parts
+from jgraph.data.io.mapped import in_memory, open_mapped
 from jgraph.data.io.matrices import Archive
 from jgraph.data.io.parts import PartitionFolder
 from jgraph.data.io.tabular import files
 from jgraph.data.io.tabular.names import FILES
 from jgraph.data.io.tabular.options import ROLES, TableOptions
+from jgraph.data.io.unchecked import unchecked
 from jgraph.data.transforms import with_compact_features
 from jgraph.errors import InputError, check_option
 
@@ -85,6 +87,8 @@ _COMMON_NAMES: dict[Reader, tuple[str, ...]] = {
     cifar.read: ("data_batch", "test_batch", "batches", "train", "test", "meta"),
 }
 _OF_A_TYPED_SET = re.compile(r"link\.dat|num-node-dict\.csv(\.gz)?")
+_LARGEST_LOADED = 2**26
+"""The bytes of files that `partition` still reads whole."""
 _OF_A_RUN = "settings.json", "result.json"
 _NO_SET = ".", "__MACOSX", "split_info"
 
@@ -100,7 +104,8 @@ def load(
 ) -> Dataset:
     """Read a data set. One without a split gets a stratified one, always the same.
 
-    A typed graph comes as a `HeteroDataset`.
+    A typed graph comes as a `HeteroDataset`. The arrays of a folder that `partition` wrote without
+    `--devices` stay on the disk.
 
     Args:
         source: an edge table or a sparse matrix; a folder or an archive of your own tables; an .npz
@@ -127,7 +132,8 @@ def load(
     check_option("header", options.header, ("auto", "yes", "no"))
     check_option("decimal", options.decimal, ("auto", "point", "comma"))
     how: dict[str, Any] = {"keeps_sparse": sparse, "edge_features": edge_features, "typed": True}
-    dataset = only_graphs(read_source(source, options, target, split_index, texts=False, **how))
+    how |= {"texts": False, "mapped": True}
+    dataset = only_graphs(read_source(source, options, target, split_index, **how))
     is_one_graph = dataset.level != "graphs" and not isinstance(dataset, HeteroDataset)
     return with_compact_features(dataset) if sparse and is_one_graph else dataset
 
@@ -189,6 +195,8 @@ def read_source(
     keeps_sparse: bool = False,
     edge_features: bool = False,
     typed: bool = False,
+    mapped: bool = False,
+    scratch: Path | None = None,
 ) -> Dataset | Images:
     """With a model's `encodings`, columns become features as they did in its training data.
 
@@ -204,7 +212,8 @@ def read_source(
     a named set, are looked for in and beside a folder, and replace the features.
 
     With `keeps_sparse`, features that the files hold as mostly zeros are never made dense. A typed
-    graph is refused unless it is wanted by `typed`.
+    graph is refused unless it is wanted by `typed`. A mapped folder is loaded unless it is wanted
+    as `mapped`. With a `scratch` folder, large files come as `Unchecked`.
     """
     unused = options.given_for_tables().keys() & (
         vars(options) if encodings is None else {*ROLES, *given}
@@ -230,6 +239,8 @@ def read_source(
                 stacklevel=1,
             )
         _check_wanted(source, folder.is_typed, typed)
+        if folder.is_mapped:
+            return open_mapped(folder) if mapped else in_memory(open_mapped(folder))
         return typed_parts.whole(folder) if folder.is_typed else folder.whole()
     if name in planetoid.NAMES and os.path.isfile(path / f"ind.{name}.x") and not _has_tables(path):
         path = path / f"ind.{name}.x"
@@ -237,7 +248,7 @@ def read_source(
     if published:
         _check_no_tables(source, unused)
         _check_wanted(source, published.is_typed, typed)
-        path = named.download(published, texts)
+        path = named.download(published, texts, scratch is not None)
     if not os.path.exists(path):
         names = named.suggestions(os.fspath(source))
         raise InputError(f"{path} does not exist, and is not the name of a data set ({names})")
@@ -248,12 +259,17 @@ def read_source(
         read, place = (None, place) if is_edges else _reader(place, path.parent, options)
         has_types = _has_types(read, place, options)
         _check_wanted(source, has_types, typed)
+        if scratch is not None and (has_types or not _is_large(read, place, options)):
+            scratch = None
         if read is None:
             if options.edges is not None and not (is_edges or place.is_dir()):
                 raise InputError(f"both --data {source} and --edges name an edge file")
-            from jgraph.data.io.tabular import join  # They load pandas.
+            from jgraph.data.io.tabular import join, streamed  # They load pandas.
             from jgraph.data.io.tabular import typed as typed_tables
 
+            if scratch is not None:
+                rows = streamed.read(place, options, target, scratch)
+                return unchecked(rows, target, split_index, not options.directed)
             arrays: Found = (
                 typed_tables.read(place, options, target, encodings, edge_features)
                 if has_types
@@ -267,9 +283,11 @@ def read_source(
                     raise InputError("a set of graphs has no split of nodes to fit its columns on")
                 arrays = tu.read(place, encodings)
             elif read is npz.read:
-                arrays = npz.read(place, level, edge_features)
+                arrays = npz.read(place, level, edge_features, scratch)
             elif read is ogb.read and texts:
                 arrays = ogb_texts.read_with_texts(place, path.parent)
+            elif read is ogb.read:
+                arrays = ogb.read(place, scratch=scratch)
             elif read is not None:
                 arrays = read(place)
             if level == "graphs" and isinstance(arrays, Arrays):
@@ -285,7 +303,19 @@ def read_source(
                 arrays = arrays._replace(name=published.name)
             if isinstance(arrays, GraphArrays):
                 return assemble_graphs(arrays, target, split_index)
+            if scratch is not None:
+                return unchecked(arrays, target, split_index)
             return assemble(arrays, target, split_index, keeps_sparse)
+
+
+def _is_large(read: Reader | None, place: Path, options: TableOptions) -> bool:
+    """Whether the files are worth streaming, and of a kind that can be."""
+    from jgraph.data.io.tabular import streamed
+
+    paths = streamed.paths_of(place, options) if read is None else None
+    if read in (npz.read, ogb.read):
+        paths = [place] if read is npz.read else list(place.glob("raw/data.npz"))
+    return sum(path.stat().st_size for path in paths or ()) > _LARGEST_LOADED
 
 
 def _check_no_tables(source: object, given: Collection[str]) -> None:

@@ -100,6 +100,8 @@ def _tile_parts(
     wiring = HaloSchedule.of(needed.lengths.reshape(parts, parts))
     if edges.budget is not None and len(cut):  # Rounds would differ from batch to batch.
         wiring = HaloSchedule(parts, parts * edges.rows(int(needed.lengths.max()), parts * parts))
+    if edges.length_for is not None and parts > 1:
+        wiring = HaloSchedule(parts, parts * edges.length_for("halo", int(needed.lengths.max())))
     at_sender, at_receiver, _ = map(np.ravel, wiring.lists())
     send_list: Any = np.full((parts, wiring.rows), block, np.int32)
     send_list[needed.lists // parts, at_sender[needed.lists] + needed.positions] = needed.rows

@@ -36,7 +36,7 @@ class Single(Layout):
 
     def _tile(self, edges: Edges, source_ids: np.ndarray, node_ids: np.ndarray) -> Placement:
         ends, shape = edges.in_rows(source_ids, node_ids), (len(node_ids), len(source_ids))
-        tile, held = host_tile(*ends, edges.is_loop(), shape, len(edges.senders) + 1)
+        tile, held = host_tile(*ends, edges.is_loop(), shape, edges.slots(len(edges.senders)) + 1)
         return Placement(node_ids, fill_blocks([held], tile.slot_count), SingleTiling(tile))
 
 

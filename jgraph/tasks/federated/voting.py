@@ -1,5 +1,6 @@
 """Predicting with a federated run's ensemble."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +52,9 @@ class Voting(nnx.Module):
 class ImageInference(Inference):
     side: int
 
-    def table(self, source: Dataset | Images, layout: Layout, request: Any) -> pd.DataFrame:
+    def tables(
+        self, source: Dataset | Images, layout: Layout, request: Any
+    ) -> Iterator[pd.DataFrame]:
         if not isinstance(source, Images):
             raise InputError(f"the model takes images, unlike {source}")
         mesh, (mean, deviation) = getattr(layout, "mesh", None), self.schema.moments
@@ -66,4 +69,4 @@ class ImageInference(Inference):
         batches = (pad_to(source.squares(own, self.side), size) for own in in_batches(rows, size))
         found = np.concatenate([logits(to_devices(pixels, by_image)) for pixels in batches])
         ids = rows if source.ids is None else np.array(source.ids, object)
-        return tables.of_labels(ids, found[rows], "classes", self.schema.class_names)
+        return iter([tables.of_labels(ids, found[rows], "classes", self.schema.class_names)])

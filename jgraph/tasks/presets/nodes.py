@@ -42,6 +42,8 @@ def _torchgt_nodes(**settings: Any) -> Preset:
 _REDDIT = _sylvie(inductive=True, layers=4, hidden=256, epochs=2000)
 _GRAPHSAINT = {"inductive": True, "standardize": True, "layers": 4, "dropout": 0.1, "epochs": 2000}
 
+SAMPLED = {"epochs": 20}
+"""What --fanout changes in the default preset. An epoch is then many steps."""
 TYPED_MODEL = "sehgnn"
 """What a typed graph gets without --model."""
 

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -180,14 +181,16 @@ class _Embeddings(Inference):
     def ogb_texts(self) -> bool:
         return self.trained.text_encoder is not None
 
-    def table(self, source: Dataset | Images, layout: Layout, request: Any) -> pd.DataFrame:
+    def tables(
+        self, source: Dataset | Images, layout: Layout, request: Any
+    ) -> Iterator[pd.DataFrame]:
         dataset = only_graphs(source)
         if dataset.level == "graphs":
             raise InputError(f"the model takes one graph, unlike {dataset}")
         encoder, ids = self.make_model(), ids_of(dataset)
         (aligned,) = align(self.trained, Corpus([dataset]), False, encoder.in_width)
         embed = make_embedder(self.trained, encoder, layout, request.progress)
-        return tables.of_embeddings(ids, embed(aligned, np.arange(len(ids))))
+        return iter([tables.of_embeddings(ids, embed(aligned, np.arange(len(ids))))])
 
 
 def inference(saved: SavedRun) -> Inference:

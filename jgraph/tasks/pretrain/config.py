@@ -11,6 +11,7 @@ from jgraph.config import fields
 from jgraph.config.fields import changed, option, refuse
 from jgraph.config.parallel import LayoutName, on_this_machine
 from jgraph.config.trainer import RunSettings
+from jgraph.data.io.parts import PartitionFolder
 from jgraph.errors import InputError
 from jgraph.models.encoder import Encoder
 from jgraph.sharding import Layout
@@ -36,7 +37,8 @@ class Config(EvaluationSettings, RunSettings, EncoderSettings, CorpusSettings):
     """Pretrain one encoder on one or more graphs, without labels, and then score it frozen."""
 
     sampling: Literal["auto", "ego", "whole"] = "auto"
-    """Batches of ego graphs, or one whole graph. auto is ego for several or on --layout batch."""
+    """Batches of ego graphs, or one whole graph. auto is ego for several, for a mapped folder, or
+    on --layout batch."""
     batch_size: int = _with_egos(64, 1)
     """The ego graphs in a step, over all devices."""
     ego_size: int = _with_egos(256, 1)
@@ -74,7 +76,8 @@ class Config(EvaluationSettings, RunSettings, EncoderSettings, CorpusSettings):
 
 
 def decided(config: Config) -> Config:
-    is_ego = len(config.data) > 1 or config.layout == "batch"
+    is_mapped = any(one and one.is_mapped for one in map(PartitionFolder.at, config.data))
+    is_ego = len(config.data) > 1 or config.layout == "batch" or is_mapped
     sampling = config.sampling if config.sampling != "auto" else "ego" if is_ego else "whole"
     return replace(config, sampling=sampling, epochs=config.epochs or _EPOCHS[sampling])
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from jgraph import text
 from jgraph.config.fields import option
-from jgraph.data import Dataset, transforms
+from jgraph.data import Dataset, sparse, transforms
+from jgraph.data.io.mapped import MappedDataset
 from jgraph.data.io.sources import only_graphs, read_source
 from jgraph.data.io.tabular.options import TableOptions
-from jgraph.data.transforms.features import common_scale
+from jgraph.data.transforms.features import moments_in_blocks, with_changed_rows
 from jgraph.errors import InputError
-from jgraph.sampling.subgraphs import Symmetrised
+from jgraph.sampling.symmetrised import Symmetrised
 from jgraph.text.model import ALIASES
 
 
@@ -39,7 +40,7 @@ class Aligned:
 
     @cached_property
     def graph(self) -> Symmetrised:
-        return Symmetrised(self.dataset.graph)
+        return Symmetrised(self.dataset)
 
     @property
     def labelled_nodes(self) -> np.ndarray:
@@ -107,9 +108,8 @@ def load_corpus(
     for source in settings.data:
         shared = encodings or (datasets[0].encodings if datasets else None)
         is_shared = shared and settings.text_encoder is None
-        dataset = only_graphs(
-            read_source(source, settings, encodings=shared if is_shared else None, texts=ogb_texts)
-        )
+        how: dict[str, Any] = {"encodings": shared if is_shared else None, "texts": ogb_texts}
+        dataset = only_graphs(read_source(source, settings, **how, mapped=True))
         if dataset.level == "graphs":
             raise InputError(f"{source} is a set of small graphs: run python -m jgraph graphs")
         if any(dataset.name == other.name for other in datasets):
@@ -134,17 +134,25 @@ def align(
     for dataset in corpus.datasets:
         if progress:
             print(dataset.describe(), file=sys.stderr)
-        dataset = transforms.with_features(dataset, _features(settings, dataset, progress))
-        dataset = transforms.with_unit_rows(dataset) if settings.unit_rows else dataset
-        rows = dataset.graph.nodes
-        if settings.centre and not np.ptp(rows, axis=0).any():
-            raise InputError(
-                f"all nodes of {dataset.name} have the same features, so centring leaves none"
-            )
-        centre = rows.mean(0, np.float64).astype(np.float32)
-        rows = rows - centre if settings.centre else rows
-        aligned.append(Aligned(dataset, rows / common_scale(rows)[1] if settings.rescale else rows))
+        changed = transforms.with_features(dataset, _features(settings, dataset, progress))
+        changed = transforms.with_unit_rows(changed) if settings.unit_rows else changed
+        changed = _centred(changed) if settings.centre else changed
+        changed = transforms.rescaled(changed) if settings.rescale else changed
+        aligned.append(Aligned(dataset, changed.graph.nodes))
     return aligned
+
+
+def _centred(dataset: Dataset) -> Dataset:
+    rows = dataset.graph.nodes
+    if not any((block != rows[:1]).any() for block in sparse.dense_blocks(rows)):
+        raise InputError(
+            f"all nodes of {dataset.name} have the same features, so centring leaves none"
+        )
+    if isinstance(dataset, MappedDataset):
+        centre, _ = moments_in_blocks(rows, None)
+    else:
+        centre = rows.mean(0, np.float64).astype(np.float32)
+    return with_changed_rows(dataset, lambda own: own - centre)
 
 
 def _features(settings: CorpusSettings, dataset: Dataset, progress: bool | None) -> np.ndarray:
@@ -153,7 +161,7 @@ def _features(settings: CorpusSettings, dataset: Dataset, progress: bool | None)
         if progress and not dataset.width:
             print("It has neither features nor texts, so it gets degrees", file=sys.stderr)
         given = dataset if dataset.width else transforms.with_degree_features(dataset)
-        return np.asarray(given.graph.nodes)
+        return np.asanyarray(given.graph.nodes)
     blank = sum(not one.strip() for one in dataset.texts)
     if blank == len(dataset.texts):
         raise InputError(f"every text of {dataset.name} is empty")

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jgraph.data.io.archives import read_unpacked
+from jgraph.data.io.archives import open_unpacked, read_unpacked
 from jgraph.errors import InputError
 
 NUMBER = re.compile(r"[+-]?(\d+\.?|\d*[.,]\d+)([eE][+-]?\d+)?")
@@ -22,6 +22,7 @@ _SEPARATORS = "\t;|, "
 """On a tie the first wins, since commas and spaces also occur inside numbers and words."""
 _COMMENT = r"^\s*[#%]+(\s|-|$)"
 _SAMPLE_BYTES, _SAMPLE_ROWS = 2**22, 200
+BLOCK_BYTES = 2**25
 _NOT_UTF8 = "it is not UTF-8 text. Save it as UTF-8, which spreadsheets call CSV UTF-8"
 
 
@@ -41,8 +42,9 @@ class Cells(NamedTuple):
     """Whether it marks missing values as R does, so that an NA which is left was in quotes."""
 
 
-def read_cells(path: Path) -> Cells:
-    data = _text(path)
+def read_cells(path: Path, content: bytes | None = None) -> Cells:
+    """Of the whole file, or of some `content` from it."""
+    data = _text(read_unpacked(path) if content is None else content)
     lines = data[:_SAMPLE_BYTES].splitlines(True)[: -1 if len(data) > _SAMPLE_BYTES else None]
     try:
         sample = b"".join(lines[: 10 * _SAMPLE_ROWS]).decode()
@@ -113,15 +115,41 @@ def ragged_row(row: Record, width: int) -> InputError:
 
 def records(path: Path, separator: str) -> Iterator[Record]:
     """The slow way through a file, to name the line of something wrong."""
-    return _records(_text(path).decode(errors="replace"), separator)
+    before = 0
+    for block in text_blocks(path):
+        for line, cells in _records(_text(block).decode(errors="replace"), separator):
+            yield Record(before + line, cells)
+        before += len(block.splitlines())
+
+
+def text_blocks(path: Path, with_top: bool = False) -> Iterator[bytes]:
+    """Whole rows. With the top, the first block has just the lines that tell the dialect."""
+    with open_unpacked(path) as stream:
+
+        def completed(block: bytes) -> bytes:
+            """A quote that stays open for megabytes is taken for a stray one."""
+            pieces, is_open, size = [block], block.count(b'"') % 2, 0
+            while is_open and size < _SAMPLE_BYTES and (line := stream.readline()):
+                pieces.append(line)
+                is_open, size = is_open ^ line.count(b'"') % 2, size + len(line)
+            return b"".join(pieces)
+
+        if with_top:
+            lines, size = [], 0
+            while len(lines) < 10 * _SAMPLE_ROWS and size < _SAMPLE_BYTES:
+                lines.append(stream.readline())
+                size += len(lines[-1])
+            yield completed(b"".join(lines))
+        while block := stream.read(BLOCK_BYTES):
+            yield completed(block + stream.readline())
 
 
 def _quotes_below_header(data: bytes) -> bool:
     return data.find(b'"', data.find(b"\n") + 1) >= 0
 
 
-def _text(path: Path) -> bytes:
-    data = read_unpacked(path).removeprefix(codecs.BOM_UTF8)
+def _text(data: bytes) -> bytes:
+    data = data.removeprefix(codecs.BOM_UTF8)
     if data[:2] in (b"#,", b"#;"):  # The name of a column of row numbers, and no comment.
         data = data[1:]
     if _quotes_below_header(data) or b' "' in data[:_SAMPLE_BYTES]:

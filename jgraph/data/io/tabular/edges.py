@@ -85,7 +85,7 @@ def from_sheet(sheet: Sheet, given: tuple[str, ...], has_features: bool = False)
     if naming := usual.matching(usual.EDGE_TYPE, unused):
         sheet.notes.append(f"for a typed graph, pass --type-column {naming[-1]}")
     return EdgeList(
-        sheet.path, names, ends, _weights(sheet, *weight) if weight else None, sheet=sheet
+        sheet.path, names, ends, weights_in(sheet, *weight) if weight else None, sheet=sheet
     )
 
 
@@ -210,7 +210,7 @@ def _check_spellings(sheet: Sheet, names: pa.Array, ends: np.ndarray) -> None:
         raise sheet.error(f"the id {cell[:30]!r} {why}", row)
 
 
-def _weights(sheet: Sheet, name: str) -> np.ndarray:
+def weights_in(sheet: Sheet, name: str) -> np.ndarray:
     weights = sheet.numbers(name)
     advice = "To go without weights, give only the two ends to --edge-columns"
     if weights is None:

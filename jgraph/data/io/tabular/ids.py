@@ -20,7 +20,7 @@ class Numbered(NamedTuple):
 def number(columns: Sequence[Any]) -> Numbered:
     """Whole numbers are sorted by value, unless one is written like `007`, and others as text."""
     with ThreadPoolExecutor() as pool:
-        integers = list(pool.map(_plain_integers, columns))
+        integers = list(pool.map(plain_integers, columns))
         if are_integers := all(one is not None for one in integers):
             if (found := _without_hashing(integers)) is not None:
                 return found
@@ -42,11 +42,23 @@ def places_in(known: pa.Array, names: Any) -> np.ndarray:
     return np.asarray(pc.fill_null(pc.index_in(names, known), -1))
 
 
+def places_among(nodes: pa.Array, names: pa.Array) -> np.ndarray:
+    """`places_in` for two lists of distinct ids, which hashes at most the shorter."""
+    if nodes.equals(names):
+        return np.arange(len(nodes))
+    if len(nodes) <= len(names):
+        return places_in(nodes, names)
+    at, places = places_in(names, nodes), np.full(len(names), -1)
+    places[at[at >= 0]] = np.flatnonzero(at >= 0)
+    return places
+
+
 def counted(first: int, count: int) -> pa.Array:
     return pc.cast(pa.array(np.arange(first, first + count)), pa.string())
 
 
-def _plain_integers(column: Any) -> Any:
+def plain_integers(column: Any) -> Any:
+    """As int64, or None unless all are whole numbers that are written in the usual way."""
     try:
         pc.cast(column[:100], pa.int64())  # A cast that fails is slow, so a short one goes first.
         values = pc.cast(column, pa.int64())

@@ -1,7 +1,7 @@
 """Joining edges, features and labels by their nodes' ids."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,18 @@ class _Features(NamedTuple):
     texts: list[str] | None = None
 
 
+class Labelling(NamedTuple):
+    """Where the labels and the split are."""
+
+    tables: dict[str, NodeTable]
+    labelled: NodeTable | None
+    column: str | None
+    array: np.ndarray | None
+    """Labels by position, in place of a column."""
+    listing: Path
+    """The file that names the nodes."""
+
+
 def read(
     source: Path,
     options: TableOptions,
@@ -51,7 +63,7 @@ def read(
     paths: Any = files.choose(source, options, notes)
     sheets = _sheets(paths, options)
     if stored is None:
-        _check_used(options, sheets)
+        check_used(options, sheets)
     by_edge, edge_encodings = None, []
     if "edges" in sheets:
         if edge_features:
@@ -101,40 +113,57 @@ def read(
     else:
         senders, receivers, by_edge = edges.arranged_with_features(places, by_edge, directed, notes)
 
+    if array is not None and not nodes.equals(_by_position(listed, len(array))):
+        raise unmatched_rows(paths["labels"], len(array))
+    rows = None if features is None else features.rows
+    found = Arrays(name_of(source), rows, senders, receivers, np.zeros(0), {}, weights)
+    labelling = Labelling(tables, labelled, label, array, listing)
+    found = with_labels(found, nodes, labelling, target, stored is not None, notes)
+    note_unused_labels(paths, source, tables, label)
+    if features is not None and features.encodings:
+        notes.append(f"features: {columns.describe(features.encodings)}")
+    encodings = None if features is None else features.encodings
+    return found._replace(
+        texts=None if features is None else features.texts,
+        ids=nodes.to_numpy(zero_copy_only=False).tolist(),
+        encodings=[*(encodings or ()), *edge_encodings] if edge_encodings else encodings,
+        edge_features=by_edge,
+        notes=list(dict.fromkeys([*(n for one in sheets.values() for n in one.notes), *notes])),
+    )
+
+
+def name_of(source: Path) -> str:
+    return source.resolve().name if source.is_dir() else source.name.partition(".")[0]
+
+
+def unmatched_rows(path: Path, rows: int) -> InputError:
+    return in_file(path, f"its {rows:,} rows have no ids, and the nodes are not 0 to {rows - 1}")
+
+
+def with_labels(
+    found: Arrays,
+    nodes: pa.Array,
+    labelling: Labelling,
+    target: Target | None,
+    is_optional: bool,
+    notes: list[str],
+) -> Arrays:
+    """And with the splits."""
+    tables, labelled, label, array, listing = labelling
     labels = Labels(np.full(len(nodes), np.nan), "classes", None)
     if array is not None:
         labels = labels._replace(values=np.zeros(len(nodes)))  # For the split, all have one.
-        if not nodes.equals(_by_position(listed, len(array))):
-            message = (
-                f"its {len(array):,} rows have no ids, and the nodes are not 0 to {len(array) - 1}"
-            )
-            raise in_file(paths["labels"], message)
     elif labelled is not None and label is not None:
-        labels = read_labels(labelled, label, target, stored is not None)
+        labels = read_labels(labelled, label, target, is_optional)
         labels = labels._replace(values=spread(labelled, labels.values, nodes, np.nan, listing))
         notes.append(about_labels(labelled, label, labels))
     else:
         notes.append("labels: none. Give --labels, or name their column with --label-column")
-    if "labels" in tables and paths["labels"].resolve() != (paths["features"] or source).resolve():
-        _note_unused(tables["labels"], label)
-    if features is not None and features.encodings:
-        notes.append(f"features: {columns.describe(features.encodings)}")
-    encodings = None if features is None else features.encodings
-    return Arrays(
-        source.resolve().name if source.is_dir() else source.name.partition(".")[0],
-        None if features is None else features.rows,
-        senders,
-        receivers,
-        labels.values if array is None else array,
-        read_splits(tables, nodes, labels.values, listing, notes),
-        weights,
-        None if features is None else features.texts,
-        nodes.to_numpy(zero_copy_only=False).tolist(),
+    return found._replace(
+        labels=labels.values if array is None else array,
+        splits=read_splits(tables, nodes, labels.values, listing, notes),
         target=labels.target if array is None and label is not None else None,
         class_names=labels.class_names,
-        encodings=[*(encodings or ()), *edge_encodings] if edge_encodings else encodings,
-        edge_features=by_edge,
-        notes=list(dict.fromkeys([*(n for one in sheets.values() for n in one.notes), *notes])),
     )
 
 
@@ -152,19 +181,25 @@ def read_sheets(
     }
     of_edges = {path.resolve() for path in of_edges}
 
-    def is_id(asking: Path, cell: str, row: int) -> bool:
-        for path, sheet in sheets.items():
-            # Two headers may share a name, so a first row counts only once it is settled.
-            after = row + 1 if path == asking else int(sheet.has_header is None)
-            for name in sheet.names[: 1 + (path in of_edges)] if cell else ():
-                if pc.index(sheet.strings(name)[after:], cell).as_py() >= 0:
-                    return True
-        return False
-
     for path, sheet in sheets.items():
         may_be_empty = may_lack_edges and path in of_edges
-        sheets[path] = sheet.settled(partial(is_id, path), options.header, may_be_empty)
+        sheets[path] = sheet.settled(
+            partial(is_id, sheets, of_edges, path), options.header, may_be_empty
+        )
     return sheets
+
+
+def is_id(
+    sheets: dict[Path, Sheet], of_edges: Collection[Path], asking: Path, cell: str, row: int
+) -> bool:
+    """Whether a cell in that row of the sheet that is `asking` is also a node's id elsewhere."""
+    for path, sheet in sheets.items():
+        # Two headers may share a name, so a first row counts only once it is settled.
+        after = row + 1 if path == asking else int(sheet.has_header is None)
+        for name in sheet.names[: 1 + (path in of_edges)] if cell else ():
+            if pc.index(sheet.strings(name)[after:], cell).as_py() >= 0:
+                return True
+    return False
 
 
 def _sheets(paths: dict[str, Any], options: TableOptions) -> dict[str, Sheet]:
@@ -177,7 +212,7 @@ def _sheets(paths: dict[str, Any], options: TableOptions) -> dict[str, Sheet]:
     }
 
 
-def _check_used(options: TableOptions, sheets: dict[str, Sheet]) -> None:
+def check_used(options: TableOptions, sheets: dict[str, Sheet]) -> None:
     needs = {"edge_columns": ["edges"]}
     needs |= {name: ["features", "labels"] for name in ("id_column", "label_column")}
     needs |= {name: ["features"] for name in ("ignore_columns", "categorical_columns")}
@@ -228,8 +263,13 @@ def read_labels(table: NodeTable, name: str, target: Target | None, is_optional:
         return Labels(np.full(len(table.ids), np.nan), "classes", [])
 
 
-def _note_unused(table: NodeTable, label: str | None) -> None:
-    """The other columns of a file of labels."""
+def note_unused_labels(
+    paths: dict[str, Any], source: Path, tables: dict[str, NodeTable], label: str | None
+) -> None:
+    """The other columns of a file that has only labels."""
+    table = tables.get("labels")
+    if table is None or paths["labels"].resolve() == (paths["features"] or source).resolve():
+        return
     sheet, unused = table.sheet, [name for name in table.others if name != label]
     if unused:
         sheet.notes.append(f"{sheet.path.name}: unused: {usual.listed(unused)}")
@@ -251,13 +291,7 @@ def table_features(
     notes: list[str],
 ) -> _Features:
     if not (encodings := stored):
-        cells = None
-        if labelled is not None and label is not None:
-            places = pc.index_in(table.ids, labelled.ids)
-            cells = pc.fill_null(labelled.sheet.words(label).take(places), "")
-            is_same_file = labelled.sheet.path.samefile(table.sheet.path)
-            label = label if is_same_file or labelled.sheet.has_header else None
-        encodings = table.encodings(options, label, cells, fit_on)
+        encodings = chosen_encodings(table, options, labelled, label, fit_on)
     elif any(one["kind"] == memberships.KIND for one in encodings):
         raise table.sheet.error("the model takes JSON from each node to its feature ids")
     else:
@@ -269,6 +303,24 @@ def table_features(
         cells_by_row = zip(*(column.to_pylist() for column in written), strict=True)
         texts = [". ".join(filter(None, parts)) for parts in cells_by_row]
     return _Features(table.ids, rows, encodings, texts)
+
+
+def chosen_encodings(
+    table: NodeTable,
+    options: TableOptions,
+    labelled: NodeTable | None,
+    label: str | None,
+    fit_on: np.ndarray | None,
+) -> list[Encoding]:
+    cells = None
+    if labelled is not None and label is not None:
+        places = ids.places_among(labelled.ids, table.ids)
+        cells = pc.fill_null(
+            labelled.sheet.words(label).take(pa.array(places, mask=places < 0)), ""
+        )
+        is_same_file = labelled.sheet.path.samefile(table.sheet.path)
+        label = label if is_same_file or labelled.sheet.has_header else None
+    return table.encodings(options, label, cells, fit_on)
 
 
 def _other_features(
@@ -298,7 +350,7 @@ def spread(
     table: NodeTable, values: np.ndarray, nodes: pa.Array, fill: Any, listing: Path
 ) -> np.ndarray:
     """A table's `values` for all the nodes."""
-    places = ids.places_in(nodes, table.ids)
+    places = ids.places_among(nodes, table.ids)
     if len(unknown := np.flatnonzero(places < 0)):
         node = table.ids[unknown[0]].as_py()
         message = f"the node {node!r} is unknown, one of {len(unknown):,} that are not in"

@@ -31,6 +31,8 @@ class NodeTable:
         if (blank := pc.index(cells, "").as_py()) >= 0:
             raise sheet.error(f"the id in the column {self.id_name} is missing", blank)
         self.ids, places = ids.number([cells])
+        self.places = places
+        """Of each row of the file, among the `ids`."""
         order = np.argsort(places, kind="stable")
         if len(repeats := np.flatnonzero(np.diff(places[order]) == 0)):
             first, second = order[repeats[0] :][:2]

@@ -1,7 +1,8 @@
 """A Parquet file as columns of strings and numbers."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +14,40 @@ from jgraph.data.io.tabular import names as usual
 from jgraph.errors import InputError
 
 
-def read_parquet(path: Path, notes: list[str]) -> pa.Table:
-    file = pyarrow.parquet.ParquetFile(path)
+class Rows(NamedTuple):
+    table: pa.Table
+    first: int
+
+
+def row_blocks(path: Path, size: int) -> Iterator[Rows]:
+    """Of about `size` bytes each."""
+    with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        if not (count := file.metadata.num_rows):
+            raise InputError("it is empty")
+        first = 0
+        for batch in file.iter_batches(max(size * count // (_unpacked(file) + 8 * count), 1)):
+            yield Rows(pa.Table.from_batches([batch], file.schema_arrow), first)
+            first += len(batch)
+
+
+def _unpacked(file: pyarrow.parquet.ParquetFile) -> int:
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     cells = file.metadata.num_rows * file.metadata.num_columns
-    check_unpacked(max(sum(group.total_byte_size for group in groups), cells), in_memory=True)
-    columns: dict[str, Any] = {}
-    table = file.read()
+    return max(sum(group.total_byte_size for group in groups), cells)
+
+
+def read_parquet(path: Path, notes: list[str], rows: Rows | None = None) -> pa.Table:
+    """All of it, or some of its `rows`."""
+    if rows is None:
+        file = pyarrow.parquet.ParquetFile(path)
+        check_unpacked(_unpacked(file), in_memory=True)
+        rows = Rows(file.read(), 0)
+    (table, first), columns = rows, {}
     if not len(table):
         raise InputError("it is empty")
     for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(index, dict) and index["name"]:  # pandas stores a range only as its bounds.
-            ids = np.arange(len(table)) * index["step"] + index["start"]
+            ids = np.arange(first, first + len(table)) * index["step"] + index["start"]
             columns[usual.tidy(str(index["name"]))] = ids
     for name, column in zip(usual.distinct(table.column_names), table.columns, strict=True):
         try:

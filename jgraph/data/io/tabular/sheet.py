@@ -38,15 +38,17 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, path: Path, options: TableOptions) -> Self:
+    def read(cls, path: Path, options: TableOptions, content: Any = None) -> Self:
+        """All of the file, or some `content` of it: bytes of text, or `parquet.Rows`."""
         decimal, words = options.decimal, options.missing_values or missing.WORDS
         with reading(path):
-            if {".parquet", ".pq"} & {suffix.lower() for suffix in path.suffixes}:
+            if is_parquet(path):
                 unread: list[str] = []
-                return cls(path, read_parquet(path, unread), None, decimal, words, True, [], unread)
+                table = read_parquet(path, unread, content)
+                return cls(path, table, None, decimal, words, True, [], unread)
             if path.suffix.lower() in _UNREAD:
                 raise InputError("that format is not read. Save it as CSV, Parquet or .npz")
-            table, separator, above, comments, had_bare_na = read_cells(path)
+            table, separator, above, comments, had_bare_na = read_cells(path, content)
             if had_bare_na and not options.missing_values:
                 words = tuple(word for word in words if word != "NA")
             notes = [f"{path.name}: left out {comments:,} comment line(s)"] * (comments > 0)
@@ -236,6 +238,10 @@ class Sheet:
                 self.notes.append(f"{name}: left out {repeats} repeat(s) of the header")
                 body = body.filter(pc.invert(again))
         return top[row], body
+
+
+def is_parquet(path: Path) -> bool:
+    return bool({".parquet", ".pq"} & {suffix.lower() for suffix in path.suffixes})
 
 
 def _same(found: list[str], cells: list[str]) -> bool:

@@ -1,0 +1,78 @@
+"""A table that is read a block of rows at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from jgraph.data.checks import reading
+from jgraph.data.io.tabular import delimited, parquet
+from jgraph.data.io.tabular.header import IsId
+from jgraph.data.io.tabular.options import TableOptions
+from jgraph.data.io.tabular.sheet import Sheet, is_parquet
+
+_SAMPLED_CELLS = 2**22
+
+
+class LongSheet:
+    """Each block of text is read below the file's first lines, and so is understood as they are."""
+
+    def __init__(self, path: Path, options: TableOptions) -> None:
+        self._path, self._options = path, options
+        with reading(path):
+            self._top = next(self._contents())
+        self.head = Sheet.read(path, options, self._top)
+        self._settled: Callable[[Sheet], Sheet] = lambda sheet: sheet
+        self._head_notes: list[str] = []
+
+    def settle(self, is_id: IsId) -> None:
+        """Decide on the header, once and for all blocks."""
+        remembered = cache(is_id)
+        self._settled = lambda sheet: sheet.settled(remembered, self._options.header)
+        self.head = self._settled(self.head)
+        self._head_notes = list(self.head.notes)
+
+    def blocks(self) -> Iterator[Sheet]:
+        """They share the notes of the `head`, which comes first."""
+        yield (head := self.head)
+        with reading(self._path):
+            contents = self._contents()
+            next(contents)
+            for content in contents:
+                is_text = isinstance(content, bytes)
+                sheet = Sheet.read(
+                    self._path, self._options, self._top + content if is_text else content
+                )
+                sheet = self._settled(sheet)
+                if sheet.names != head.names:
+                    raise head.error("further down it has other columns than in its first rows")
+                if sheet.notes != self._head_notes:
+                    head.notes.append(f"{self._path.name}: left out later comment or header lines")
+                if len(table := sheet.table[len(head) * is_text :]):
+                    yield replace(head, table=table)
+
+    def sample(self) -> Sheet:
+        """Rows from all over the file, or all rows if they are few."""
+        rng, share = np.random.default_rng(0), 1.0
+        kept, draws = self.head.table[:0], np.zeros(0)
+        for block in self.blocks():
+            own = rng.random(len(block))
+            kept = pa.concat_tables([kept, block.table.filter(own < share)])
+            draws = np.append(draws, own[own < share])
+            while len(kept) * len(block.names) > _SAMPLED_CELLS:
+                share /= 2
+                kept, draws = kept.filter(draws < share), draws[draws < share]
+        return replace(self.head, table=kept.combine_chunks())
+
+    def columns(self, names: Sequence[str]) -> Sheet:
+        """All rows, of a few columns."""
+        tables = [block.table.select(names) for block in self.blocks()]
+        return replace(self.head, table=pa.concat_tables(tables))
+
+    def _contents(self) -> Iterator[bytes | parquet.Rows]:
+        if is_parquet(self._path):
+            return parquet.row_blocks(self._path, delimited.BLOCK_BYTES)
+        return delimited.text_blocks(self._path, with_top=True)
