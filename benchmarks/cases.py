@@ -24,6 +24,7 @@ REAL = {
 }
 """Their places in the folder of real data."""
 
+FANOUT, BATCH_SIZE = (15, 10, 5), 1024
 TYPED_SIZES = 3, 64, 8
 """The layers, their width and HGT's heads on DBLP, as HGB has them for HGT."""
 

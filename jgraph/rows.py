@@ -1,5 +1,6 @@
 """Moving rows between the caller's order and a layout's, and the meshes under which that works."""
 
+from math import prod
 from typing import Any
 
 import jax
@@ -10,8 +11,13 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 from jaxtyping import Array, PyTree
 
+from jgraph.data.in_edges import in_runs
+from jgraph.data.lazy_rows import LazyRows
 from jgraph.errors import InputError
 from jgraph.sparse_rows import SparseRows, host_block, is_sparse_rows
+
+_CACHED_VALUES = 2**17
+"""So many are scaled at a time, while they are in the cache."""
 
 
 def is_per_device(sharding: NamedSharding | None) -> bool:
@@ -60,9 +66,26 @@ def is_traced(array: Any) -> bool:
 
 def rows_for(ids: np.ndarray, values: Any) -> np.ndarray:
     """On the host: the row of `values` for each id, and zeros for -1."""
-    rows = values[ids] if len(values) else np.zeros(ids.shape + values.shape[1:], values.dtype)
+    if isinstance(values, LazyRows):
+        rows = aligned_empty(ids.shape + values.shape[1:], values.dtype)
+        for run in in_runs(len(ids), max(_CACHED_VALUES // values.shape[1], 1)):
+            rows[run] = values[ids[run]]
+    elif not len(values):
+        rows = np.zeros(ids.shape + values.shape[1:], values.dtype)
+    elif isinstance(values, np.ndarray) and values.flags.c_contiguous:
+        rows = aligned_empty(ids.shape + values.shape[1:], values.dtype)
+        values.take(ids, 0, rows, "clip")
+    else:
+        rows = values[ids]
     rows[ids < 0] = 0
     return rows
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """XLA's CPU backend takes an array without a copy if it starts at a multiple of 64 bytes."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    return buffer[-buffer.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def put_from_host(

@@ -28,7 +28,7 @@ class LazyRows:
         return len(self.rows)
 
     def __getitem__(self, ids: slice | np.ndarray) -> np.ndarray:
-        return self.change(self.rows[ids])
+        return self.change(np.asarray(self.rows[ids]))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)

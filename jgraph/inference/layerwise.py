@@ -23,7 +23,7 @@ from jgraph.errors import InputError
 from jgraph.graph import Kernel, Merge, Tiling, as_pytree
 from jgraph.loaders.prefetch import prefetched
 from jgraph.progress import progress_bar
-from jgraph.rows import put_sparse_rows
+from jgraph.rows import put_sparse_rows, rows_for
 from jgraph.sampling.whole_graph import WholeGraph
 from jgraph.sharding.hetero import Key, NodeSetTiling
 from jgraph.sharding.layout import doubled
@@ -146,18 +146,18 @@ class Layerwise:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         target = self._whole.target
-        while True:
-            try:
-                inputs = self._inputs(self._pieces[target][0])
-                following = jax.eval_shape(partial(self._advance), *inputs)
-            except jax.errors.UnexpectedTracerError as error:
-                raise InputError(
-                    "layer-wise inference cannot follow a graph operation inside jax.checkpoint or "
-                    f"another transformation. {_WHOLE}"
-                ) from error
-            if not isinstance(following, _Operation):
-                break
-            self._done.append(self._run(following))
+        first = self._pieces[target][0]
+        try:
+            while True:
+                following = jax.eval_shape(self._advance, *self._inputs(first))
+                if not isinstance(following, _Operation):
+                    break
+                self._done.append(self._run(following))
+        except jax.errors.UnexpectedTracerError as error:
+            raise InputError(
+                "layer-wise inference cannot follow a graph operation inside jax.checkpoint or "
+                f"another transformation. {_WHOLE}"
+            ) from error
         for piece, outputs in self._over(target, lambda outputs: outputs, "outputs"):
             yield np.asarray(outputs, np.float32)[: piece.stop - piece.start]
 
@@ -240,7 +240,7 @@ class Layerwise:
         places[: len(order)] = order
         own = np.arange(piece.start, piece.stop) * is_square
         ids = np.append(pad_to(own, ROWS), pad_to(senders, SLOTS))
-        rows = jax.tree.map(lambda stored: jax.device_put(stored.take(ids, 0)), sent)
+        rows = jax.tree.map(lambda stored: jax.device_put(rows_for(ids, stored)), sent)
         return tile, places, rows, len(entries)
 
     def _cut(self, name: str) -> Iterator[_Piece]:
