@@ -66,7 +66,9 @@ def main(
                 steps = -(-0.6 * _LABELLED // batch_size)
                 each = pd.read_csv(work / "run" / "metrics.csv").seconds / steps
                 print(
-                    f"  a batch: {each[0]:.3f} s, then {each[1]:.3f} s; test {result['test_score']:.3f}"
+                    f"  a batch: {each[0]:.3f} s, then {each[1]:.3f} s",
+                    f"; test accuracy {result['test_score']:.3f}",
+                    sep="",
                 )
             else:
                 size = (work / "predictions.parquet").stat().st_size

@@ -89,7 +89,7 @@ def accuracy(data: Path, seeds: int) -> None:
                 is_right = answers == np.array(dataset.class_names)[dataset.labels]
                 exact.append(is_right[dataset.splits["test"]].mean())
         print(
-            f"fan-outs {fanout or 'none'}: test {result.test_score:.2%} ± {result.test_deviation:.2%}, "
+            f"fan-outs {fanout}: test {result.test_score:.2%} ± {result.test_deviation:.2%}, "
             f"and {np.mean(exact):.2%} by predict",
             flush=True,
         )

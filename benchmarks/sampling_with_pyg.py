@@ -63,7 +63,7 @@ def main(path: str, dropout: float, workers: int) -> None:
     for batch in islice(loader, 3):
         step(batch)
     start = time.perf_counter()
-    found = {"first epoch's loss": np.mean([step(batch) for batch in loader])}
+    found: dict[str, Any] = {"first epoch's loss": np.mean([step(batch) for batch in loader])}
     found["epoch"] = time.perf_counter() - start
     start = time.perf_counter()
     found["batches a second"] = sum(1 for _ in loader) / (time.perf_counter() - start)

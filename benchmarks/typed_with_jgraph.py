@@ -1,7 +1,9 @@
 """A step of RGCN or HGT on DBLP, through `fit`'s trainer."""
 
 import pickle
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import optax
 from flax import nnx
@@ -19,12 +21,8 @@ def prepare(name: str, data: Path) -> Prepared:
     graph = jgraph.HeteroGraph(nodes, edges)
     dataset = HeteroDataset("DBLP", graph, labels, splits, node_type="author")
     layers, hidden, heads = TYPED_SIZES
-    kind, options = (
-        (jgraph.models.HGT, {"heads": heads}) if name == "hgt" else (jgraph.models.RGCN, {})
-    )
-    model = kind(
-        dataset.metadata, hidden, 4, layers=layers, dropout=DROPOUT, rngs=nnx.Rngs(0), **options
-    )
+    kind: Any = partial(jgraph.models.HGT, heads=heads) if name == "hgt" else jgraph.models.RGCN
+    model = kind(dataset.metadata, hidden, 4, layers=layers, dropout=DROPOUT, rngs=nnx.Rngs(0))
     loader = jgraph.loaders.FullBatchLoader(dataset)
     trainer = make_trainer(model, loader, optimizer=optax.adam(LEARNING_RATE))
 

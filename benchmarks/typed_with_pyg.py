@@ -36,7 +36,10 @@ def prepare(name: str, data: Path, variant: str = "") -> Prepared:
             for key, rows in nodes.items()
         }
     )
-    ends = {key: torch.tensor(np.int64(own)[:, np.argsort(own[1])]) for key, own in edges.items()}
+    ends = {
+        key: torch.tensor(np.array(own, np.int64)[:, np.argsort(own[1])])
+        for key, own in edges.items()
+    }
     if name == "hgt":
         layers = [_Hgt(hidden, heads, list(nodes), ends) for _ in range(depth)]
     elif variant == "by-relation":

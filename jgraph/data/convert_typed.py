@@ -41,6 +41,7 @@ def from_hetero_data(data: Any, node_type: str | None) -> HeteroArrays:
         if by_edge:
             edge_features[relation] = as_array(store[by_edge[0]])
         unused += [f"{spelled(relation)}.{key}" for key in set(store) - {"edge_index", *by_edge}]
+    assert node_type is not None
     graph, store = HeteroGraph(nodes, edges, edge_features), data[node_type]
     labels = as_array(store["y"]) if "y" in store else np.full(graph.num_nodes(node_type), -1)
     splits = {split: as_array(store[key]) for key, split in masks.items() if key in store}

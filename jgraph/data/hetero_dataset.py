@@ -21,7 +21,7 @@ _MOST_LISTED = 16
 class HeteroDataset(Dataset):
     """A `Dataset` whose `graph` is a `HeteroGraph`. Labels, splits and `ids` are `node_type`'s."""
 
-    graph: HeteroGraph
+    graph: HeteroGraph  # type: ignore[assignment]
     node_type: str = field(kw_only=True)
     """The type that has the labels."""
     ids_by_type: Mapping[str, Sequence[str]] = field(default_factory=dict, kw_only=True)
@@ -138,8 +138,9 @@ def conformed(dataset: HeteroDataset, metadata: Metadata, takes_features: bool) 
                 f"the model does not know the relation {spelled((source, name, target))}"
             )
     for source, name, target in metadata.relations:
-        forward = (target, name.removeprefix("rev_"), source) if name.startswith("rev_") else None
-        reverse = graph.edges[forward][::-1] if forward in graph.edges else ((), ())
+        forward = target, name.removeprefix("rev_"), source
+        is_reverse = name.startswith("rev_") and forward in graph.edges
+        reverse = graph.edges[forward][::-1] if is_reverse else ((), ())
         edges[source, name, target] = graph.edges.get((source, name, target), reverse)
     nodes = {
         name: graph.nodes[name] if width else graph.num_nodes(name)

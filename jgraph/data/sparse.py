@@ -79,7 +79,7 @@ def rows_divided(features: Features, divisors: np.ndarray) -> Features:
 
 def row_length(features: Features, rows: int) -> float:
     """The root mean square of the Euclidean lengths of so many `rows`. Any others are zeros."""
-    blocks = [features.data[:, None] if is_sparse(features) else features]
+    blocks: list[Any] = [np.asarray(features.data)[:, None] if is_sparse(features) else features]
     squares = sum(
         np.einsum("ij,ij->", values, values, dtype=np.float64)
         for values in (dense_blocks(features) if isinstance(features, LazyRows) else blocks)

@@ -127,7 +127,7 @@ class _Spool:
             with file:
                 rows = np.memmap(file, leaf.dtype, "r", shape=shape) if file.tell() else None
             arrays.append(np.zeros(shape, leaf.dtype) if rows is None else np.asarray(rows))
-        return tree.unflatten(arrays)
+        return jax.tree.unflatten(tree, arrays)
 
 
 class Layerwise:
@@ -205,7 +205,7 @@ class Layerwise:
         runs = [(one, first) for one in self._pieces[key[-1]] for first in self._firsts(key, one)]
         tiles = prefetched(lambda run: self._tile(key, sent, *run), runs, threads=2)
         for piece, (bound, receivers, values) in self._over(key[-1], others, work):
-            kernel, total = jax.tree.structure(operation.kernel).unflatten(bound), None
+            kernel, total = jax.tree.unflatten(jax.tree.structure(operation.kernel), bound), None
             for first in self._firsts(key, piece):
                 tile, order, senders, count = next(tiles)
                 own = jax.tree.map(

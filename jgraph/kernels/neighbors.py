@@ -66,7 +66,7 @@ def draw(
     arrays = [np.empty(length, np.int32) for length in (nodes, nodes, edges, edges)]
     arrays += [np.empty(edges, np.int64), np.empty(edges * (graph.weights is not None), np.float32)]
     library.jgraph_take_neighbors(ctypes.c_void_p(handle), *map(_as_c, arrays))
-    return Drawn(*arrays, *ends)
+    return Drawn._make([*arrays, *ends])
 
 
 def _as_c(value: Any) -> Any:
@@ -97,7 +97,7 @@ def _in_python(
     senders, receivers, entries = np.array(edges, np.int64).reshape(-1, 3).T
     narrow = [np.array(own, np.int32) for own in (nodes, origins, senders, receivers)]
     others = entries, np.array(weights, np.float32), np.array(node_ends[1:]), np.array(edge_ends)
-    return Drawn(*narrow, *others)
+    return Drawn._make([*narrow, *others])
 
 
 def _entries(

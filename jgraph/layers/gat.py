@@ -71,14 +71,16 @@ class GATLayer(nnx.Module):
         if own is not x or self.receiver_linear is not None or is_bipartite(graph):
             linear = self.linear if self.receiver_linear is None else self.receiver_linear
             z = z, dense(graph, linear, own).reshape(len(own), *heads)
-        key = self.dropout.next_key()
+        key, edge_scores = self.dropout.next_key(), None
+        if edges is not None and self.edge_linear is not None:
+            edge_scores = self.edge_linear(edges)
         y = attend_additive(
             graph,
             z,
             self.sender_vector[...],
             self.receiver_vector[...],
             None if weights is None else jnp.log(jnp.where(weights == 0, 1, weights)),
-            edge_scores=None if self.edge_linear is None else self.edge_linear(edges),
+            edge_scores=edge_scores,
             mask=None if weights is None else weights != 0,
             dropout=0 if key is None else self.dropout.rate,
             key=key,

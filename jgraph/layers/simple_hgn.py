@@ -63,7 +63,8 @@ class SimpleHGNLayer(nnx.Module):
         heads = self.relation_terms.shape[1]
         z = {name: self.linear(graph[name], x[name]).reshape(len(x[name]), heads, -1) for name in x}
         sending = {name: x[name] @ self.sender_vectors[...] for name in x}
-        y, weights = {}, {}
+        y = {}
+        weights: Weights = {}
         for name in x:
             arriving = {pair: _unscaled(graph[pair]) for pair in self.pairs if pair[1] == name}
             own = self._softmax(name, arriving, sending, x[name] @ self.receiver_vectors[...])

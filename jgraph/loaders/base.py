@@ -82,7 +82,7 @@ class Loader(ABC):
         """The batches of `epoch` after so many, if a run may be saved between its steps."""
         return None
 
-    def _scored(self, batch: Batch, rows: PyTree) -> PyTree:
+    def _maskable_rows(self, batch: Batch, rows: PyTree) -> PyTree:
         """Of arrays with a row for each output, those that a mask may select."""
         return rows
 

@@ -1,6 +1,7 @@
 """Batches of labelled nodes, each with a sample of its neighbourhood."""
 
 import copy
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -104,7 +105,7 @@ class NeighborLoader(Loader):
         return -(-int(self.dataset.splits["train"].sum()) // self.batch_size)
 
     def epoch(self, epoch: int) -> Iterable[Batch]:
-        return self._epoch_from(epoch, 0)
+        return self._training_batches(epoch, 0)
 
     def evaluation(self) -> Iterable[Evaluated]:
         """The same samples each time. Only as many training nodes are scored as validate."""
@@ -118,13 +119,18 @@ class NeighborLoader(Loader):
         return self._made(draws, draws, self._limits["evaluation"], names)
 
     def _epoch_from(self, epoch: int, step: int) -> Iterable[Batch]:
+        if type(self).epoch is not NeighborLoader.epoch:  # A subclass changes the batches.
+            return itertools.islice(self.epoch(epoch), step, None)
+        return self._training_batches(epoch, step)
+
+    def _training_batches(self, epoch: int, step: int) -> Iterable[Batch]:
         if not len(self._trained):
             return ()
         probes = (draw for one in range(1, _PROBES + 1) for draw in self._shuffled(one))
         made = self._made(self._shuffled(epoch)[step:], probes, self._limits["train"], [])
         return (batch for batch, _ in made)
 
-    def _scored(self, batch: Batch, rows: PyTree) -> PyTree:
+    def _maskable_rows(self, batch: Batch, rows: PyTree) -> PyTree:
         whole, graph = self._sampler.whole, batch.graph
         nodes = graph[whole.target] if whole.is_typed else graph  # type: ignore[index]
         return rows if nodes.sampled is None else seed_rows(nodes, rows)
@@ -164,7 +170,7 @@ class NeighborLoader(Loader):
             return sample, lengths, self._batch(tables, splits) if lengths.fit() else None
 
         if not limits.current:
-            limits.grow([measured(draw) for _, draw in zip(range(_PROBES), probes, strict=False)])
+            limits.grow([measured(draw) for draw in itertools.islice(probes, _PROBES)])
         threads = min(max((os.cpu_count() or 1) // 2, 1), _MOST_THREADS)
         for sample, lengths, made in prefetched(make, draws, threads + 1, threads):
             if made is None or lengths.limits is not limits.current:

@@ -219,7 +219,8 @@ def _attend(
             )
         return partials, None
 
-    queries, senders = q, (k, v)
+    senders: PyTree = k, v
+    queries = q
     if scoring.additive:
         queries, senders = _project((v if q[1] is None else q[1]).astype(dtype), q[0]), v
     receivers = queries, keep(graph.node_ids, 1)

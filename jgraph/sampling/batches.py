@@ -232,5 +232,5 @@ def _leading_rows(graph: Graph, places: np.ndarray, tiling: NodeSetTiling) -> Gr
     )
 
 
-def _in_slots(held: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _in_slots(held: np.ndarray, values: np.ndarray) -> Any:
     return rows_for(held, values.astype(np.float32))

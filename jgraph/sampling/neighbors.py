@@ -47,6 +47,8 @@ class NeighborSampler:
         self._first_node = starts(np.array(list(whole.counts.values())))
         first = dict(zip(whole.counts, self._first_node.tolist(), strict=True))
         self._first_seed = first[whole.target]
+        ends: dict[Any, Any]
+        values: dict[Any, Any]
         if isinstance(dataset, HeteroDataset):
             ends, values = dict(dataset.graph.edges), dict(dataset.graph.edge_features)
         else:

@@ -1,5 +1,6 @@
 """A whole graph on the host, typed or not, from which parts with its ids and degrees are cut."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -100,8 +101,9 @@ class WholeGraph:
             self.features = {name: typed.features(name) for name in typed.nodes}
             self.relations = tuple(typed.edges)
             self.relation_sizes = np.array([len(ends[0]) for ends in typed.edges.values()], int)
+            features: Mapping[Any, PyTree] = typed.edge_features
             for key, edges, types in hetero.edge_sets(typed):
-                self.edge_sets[key] = EdgeSet(edges, types or typed.edge_features.get(key))
+                self.edge_sets[key] = EdgeSet(edges, types or features.get(key))
         else:
             graph, self.target = dataset.graph, _ONLY_TYPE
             self.counts = {_ONLY_TYPE: len(dataset.labels)}

@@ -85,10 +85,8 @@ class ShardedHeteroGraph:
 
     def _map(self, change: Callable[[Any, Graph], Graph]) -> Self:
         """With `change(key, graph)` in place of each type's graph and of each that has edges."""
-        node_sets, linked = (
-            {key: change(key, graph) for key, graph in graphs.items()}
-            for graphs in (self._node_sets, self._linked)
-        )
+        node_sets = {name: change(name, graph) for name, graph in self._node_sets.items()}
+        linked = {key: change(key, graph) for key, graph in self._linked.items()}
         return dataclasses.replace(self, _node_sets=node_sets, _linked=linked)
 
     def _of_one_relation(self, key: Key) -> Graph:
@@ -183,10 +181,10 @@ def edge_sets(typed: HeteroGraph) -> Iterator[tuple[Key, Edges, EdgeTypes | None
         ends = [typed.edges[relations[number]] for number in numbers]
         if len(numbers) == 1 or len(relations) <= MOST_SEPARATE_RELATIONS:
             for number, own in zip(numbers, ends, strict=True):
-                yield relations[number], Edges(*own, nodes, sources=sources), None
+                yield relations[number], Edges(own[0], own[1], nodes, sources=sources), None
         if len(numbers) > 1:
             senders, receivers = np.concatenate(ends, 1)
-            relation: Any = np.repeat(np.int32(numbers), [len(own) for own, _ in ends])
+            relation: Any = np.repeat(np.array(numbers, np.int32), [len(own) for own, _ in ends])
             degrees = np.concatenate([np.bincount(own)[own] for _, own in ends])
             share: Any = 1 / degrees.astype(np.float32)
             edges = Edges(senders, receivers, nodes, sources=sources)

@@ -115,7 +115,11 @@ def _scratch_for(out: Path) -> Iterator[Path]:
 
 def _convert(config: Config, scratch: Path, draft: Path) -> tuple[float, float]:
     """Returns the share of cut edges, and the imbalance."""
-    how = {"target": config.target, "split_index": config.split_index, "scratch": scratch}
+    how: dict[str, Any] = {
+        "target": config.target,
+        "split_index": config.split_index,
+        "scratch": scratch,
+    }
     is_whole = config.devices is None
     dataset = only_graphs(
         sources.read(config, **how, typed=True, mapped=True, keeps_sparse=is_whole)

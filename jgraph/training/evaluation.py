@@ -98,7 +98,11 @@ class Evaluator:
                 if shared := set(values) & {"score", *objective.metrics}:
                     raise InputError(f"`loss` names a value {min(shared)!r}, as a metric is named")
                 losses[split] = values, rows_in(masks[split])
-        return self._loader._scored(batch, _Scored(outputs, batch.labels, masks)), scores, losses
+        return (
+            self._loader._maskable_rows(batch, _Scored(outputs, batch.labels, masks)),
+            scores,
+            losses,
+        )
 
 
 def _joined(parts: list[_Scored]) -> _Scored:

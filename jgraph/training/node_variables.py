@@ -65,7 +65,7 @@ class NodeVariables:
         """An optimiser keeps a parameter's state under its name, and may stack or factor it."""
 
         def visit(path: Any, leaf: Any) -> Any:
-            names = (getattr(key, "key", None) for key in path)
+            names = (getattr(key, "key", "") for key in path)
             nodes = next((self._nodes[name] for name in names if name in self._nodes), None)
             if nodes is None or leaf.shape in ((), (1,)):  # A count, or a placeholder.
                 return leaf

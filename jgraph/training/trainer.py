@@ -114,7 +114,7 @@ class LoaderTrainer:
             return loss(model, batch)
         outputs = self.loader.forward(model, batch)
         self.objective.check_outputs(outputs, batch.mask, self.loader.dataset.level)
-        return loss.measure(*self.loader._scored(batch, (outputs, batch.labels, batch.mask)))
+        return loss.measure(*self.loader._maskable_rows(batch, (outputs, batch.labels, batch.mask)))
 
 
 def _watches_steps(hook: Hook) -> bool:

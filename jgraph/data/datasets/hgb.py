@@ -55,7 +55,7 @@ def read(folder: Path) -> HeteroArrays:
     count = np.count_nonzero(types == types[ids[0]])
     splits = {split: np.isin(np.arange(count), places[list(own)]) for split, own in rows.items()}
     classes = info.get("label.dat", {}).get("node type", {}).get(str(types[ids[0]]), {})
-    labels = _labels({places[node]: own[node] for own in rows.values() for node in own}, count)
+    labels = _labels({places[node]: own[node] for own in rows.values() for node in own}, int(count))
     read_files = ["node.dat", MARKER, "info.dat", "meta.dat", *_LABELS.values()]
     labelled = of_labels(folder.resolve().name, labels, splits)._replace(
         class_names=[classes[key] for key in sorted(classes, key=int)] or None,

@@ -69,8 +69,12 @@ def open_mapped(folder: PartitionFolder) -> MappedDataset:
     if record["has_ids"]:
         with reading(folder.path / IDS):
             ids = ArrowIds(pa.ipc.open_file(pa.memory_map(str(folder.path / IDS))).read_all()[0])
-    sizes = np.array([record["num_nodes"]], np.int32), edge_count(record["num_edges"])
-    graph = GraphsTuple(*map(array, ["nodes", "edges", "receivers", "senders"]), None, *sizes)
+    graph = GraphsTuple(
+        **{name: array(name) for name in ("nodes", "edges", "senders", "receivers")},
+        globals=None,
+        n_node=np.array([record["num_nodes"]], np.int32),
+        n_edge=edge_count(record["num_edges"]),
+    )
     lengths = {"bounds": record["num_nodes"] + 1}
     lengths |= dict.fromkeys(["senders", "receivers", "edges"], record["num_edges"])
     for name in record["arrays"]:  # The sampler trusts them.

@@ -19,7 +19,8 @@ _CSR = "data", "indices", "indptr"
 
 def as_arrays(dataset: HeteroDataset) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The record and the arrays of the data itself, in its own order."""
-    graph, arrays, types = dataset.graph, {}, []
+    arrays: dict[str, Any] = {}
+    graph, types = dataset.graph, []
     for number, one in enumerate(dataset.metadata.node_types):
         rows: Any = graph.features(one.name)
         if sparse.is_sparse(rows):
@@ -92,7 +93,7 @@ def _fields(folder: PartitionFolder, graph: HeteroGraph) -> dict[str, Any]:
 class HeteroOutline(HeteroDataset, Outline):
     """The labels and splits of a folder. Its edges and features are left there, for the devices."""
 
-    graph: HeteroGraph
+    graph: HeteroGraph  # type: ignore[assignment]
     folder: PartitionFolder = field(kw_only=True)
 
     def digest(self) -> str:

@@ -1,6 +1,6 @@
 """Large files as a data set whose edges and features are checked only as they are written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,4 +40,4 @@ def unchecked(
         receivers=arrays.receivers,
         n_edge=edge_count(edges),
     )
-    return Unchecked(**vars(dataset) | {"graph": graph}, is_undirected=is_undirected)
+    return Unchecked(**vars(replace(dataset, graph=graph)), is_undirected=is_undirected)

@@ -62,11 +62,10 @@ def rescaled(dataset: Dataset) -> Dataset:
 
     The root mean square of the rows' Euclidean lengths becomes `ROW_LENGTH`. Zeros stay zeros.
     """
+    features, scaling = dataset.graph.nodes, dataset.scaling
     if isinstance(dataset, Outline):  # Its features are divided once they are on the devices.
-        scaling = dataset.scaling or _dividing(dataset.width, dataset.folder.row_length())
+        scaling = scaling or _dividing(dataset.width, dataset.folder.row_length())
         return replace(dataset, scaling=scaling)
-    features = dataset.graph.nodes
-    scaling = dataset.scaling
     if isinstance(dataset, MappedDataset) and features is dataset.folder.array("nodes"):
         scaling = scaling or _dividing(dataset.width, dataset.folder.row_length())
     scaling = scaling or common_scale(features)

@@ -58,7 +58,8 @@ class HeteroViews:
             own.advance(loss, seconds)
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, jax.Array]]:
-        records, buffers = [], {}
+        records = []
+        buffers: dict[str, Any] = {}
         for number, own in enumerate(self._each.values()):
             record, arrays = own.snapshot()
             records.append(record)

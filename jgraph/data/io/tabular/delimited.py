@@ -135,7 +135,8 @@ def text_blocks(path: Path, with_top: bool = False) -> Iterator[bytes]:
             return b"".join(pieces)
 
         if with_top:
-            lines, size = [], 0
+            lines: list[bytes] = []
+            size = 0
             while len(lines) < 10 * _SAMPLE_ROWS and size < _SAMPLE_BYTES:
                 lines.append(stream.readline())
                 size += len(lines[-1])

@@ -64,7 +64,8 @@ def read(
     sheets = _sheets(paths, options)
     if stored is None:
         check_used(options, sheets)
-    by_edge, edge_encodings = None, []
+    by_edge = None
+    edge_encodings: list[Encoding] = []
     if "edges" in sheets:
         if edge_features:
             ends = edges.end_columns(sheets["edges"], options.edge_columns)[:2]

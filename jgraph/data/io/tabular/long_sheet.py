@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,10 +44,8 @@ class LongSheet:
             next(contents)
             for content in contents:
                 is_text = isinstance(content, bytes)
-                sheet = Sheet.read(
-                    self._path, self._options, self._top + content if is_text else content
-                )
-                sheet = self._settled(sheet)
+                content = self._top + content if is_text else content
+                sheet = self._settled(Sheet.read(self._path, self._options, content))
                 if sheet.names != head.names:
                     raise head.error("further down it has other columns than in its first rows")
                 if sheet.notes != self._head_notes:
@@ -72,7 +71,8 @@ class LongSheet:
         tables = [block.table.select(names) for block in self.blocks()]
         return replace(self.head, table=pa.concat_tables(tables))
 
-    def _contents(self) -> Iterator[bytes | parquet.Rows]:
+    def _contents(self) -> Iterator[Any]:
+        """Bytes of text, or `parquet.Rows`."""
         if is_parquet(self._path):
             return parquet.row_blocks(self._path, delimited.BLOCK_BYTES)
         return delimited.text_blocks(self._path, with_top=True)

@@ -81,8 +81,10 @@ def read(
         ends[relation] = _places(relation, one, names, sheets)
         features = None
         if edge_features and len(one.sheet):
-            features, own = edges.features_of(one.sheet, one.ends, stored, spelled(relation), notes)
-            encodings += own
+            features, fitted = edges.features_of(
+                one.sheet, one.ends, stored, spelled(relation), notes
+            )
+            encodings += fitted
         elif unused := [name for name in one.sheet.names if name not in one.ends]:
             notes.append(f"{one.sheet.path.name}: unused: {usual.listed(unused)}")
         order = edges.in_order(ends[relation], features)
@@ -136,8 +138,8 @@ def _by_file(
     types = {name for relation in relations for name in relation[::2]}
     of_types: dict[tuple[str, str], Path] = {}
     for path in paths:
-        if (role := _role_of(path, types)) and of_types.setdefault(role, path) != path:
-            raise in_file(folder, f"{of_types[role].name} and {path.name} both list the {role[0]}s")
+        if (key := _role_of(path, types)) and of_types.setdefault(key, path) != path:
+            raise in_file(folder, f"{of_types[key].name} and {path.name} both list the {key[0]}s")
     taken = [*relations.values(), *of_types.values()]
     if unused := [path.name for path in paths if path not in taken]:
         notes.append(f"files not read: {usual.listed(unused)}")
@@ -210,7 +212,7 @@ def _by_type_column(
     sheets: _Sheets = {}
     for role, path in paths.items():
         table = read[path.resolve()]
-        by_type = {(_ONLY_TYPE,): table}
+        by_type: dict[tuple[str, ...], Sheet] = {(_ONLY_TYPE,): table}
         if of_ends:
             if not (found := usual.matching(_NODE_TYPE, table.names)):
                 raise table.error("the edges' ends have types, so it needs a column node_type")
