@@ -43,6 +43,8 @@ _REDDIT = _sylvie(inductive=True, layers=4, hidden=256, epochs=2000)
 _GRAPHSAINT = {"inductive": True, "standardize": True, "layers": 4, "dropout": 0.1, "epochs": 2000}
 
 _TYPED = {"lr": 0.005, "epochs": 100}
+SAMPLED = {"epochs": 20}
+"""What --fanout changes in the default preset. An epoch is then many steps."""
 TYPED_MODEL = "sehgnn"
 """What a typed graph gets without --model."""
 
@@ -52,7 +54,7 @@ PRESETS: dict[str, Preset] = {
         "unnamed": {"residual": True, "layers": 3},
         "rgcn": _TYPED | {"layers": 3, "norm": "layer"},
         "hgt": _TYPED | {"layers": 3, "norm": "layer", "lr": 0.003},
-        "simple-hgn": _TYPED | {"layers": 3, "lr": 0.003, "epochs": 120},
+        "simple-hgn": _TYPED | {"layers": 3, "lr": 0.003, "weight_decay": 5e-3, "epochs": 150},
         "sehgnn": _TYPED,
     },
     "cora": _planetoid(0.8, 1e-3),
