@@ -22,7 +22,8 @@ def test_public_names_keep_their_arguments_and_defaults():
     now = {name: make_reference.parameters(found) for name, found in make_reference.public()}
     assert set(now) == set(promised), "a new public name is promised too: add it to names.json"
     for name, before in promised.items():
-        assert set(before) <= set(now[name]), name
+        without_defaults = {one.partition("=")[0] for one in now[name]}  # One may gain a default.
+        assert set(before) <= set(now[name]) | without_defaults, name
         if name.endswith("Result"):  # It is read and not made, so it may gain fields anywhere.
             continue
         positional = before[: before.index("*")] if "*" in before else before

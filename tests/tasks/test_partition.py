@@ -57,7 +57,7 @@ def test_refusals(data, tmp_path):
     (out / "labels.npy").write_bytes(b"")
     with pytest.raises(InputError, match=r"labels\.npy cannot be read"):
         jgraph.load(out)
-    for version, cause in (2, "newer jgraph"), (1, "it lacks arrays"):
+    for version, cause in (4, "newer jgraph"), (1, "it lacks arrays"):
         (out / "partition.json").write_text(json.dumps({"format": version}))
         with pytest.raises(InputError, match=cause):
             PartitionFolder(out)

@@ -53,6 +53,11 @@ def rgcn(p, _):
         y = {name: linear(p, f"{at}.root", h[name]) for name in h}
         for relation, kernel in zip(RELATIONS, kernels, strict=True):
             y[relation[2]] += mean(LINKS[relation]) @ h[relation[0]] @ kernel
+        for number, name in enumerate(TYPES):
+            if (norm := f"{at.replace('layers', 'norms')}.norms.{number}") + ".scale" in p:
+                centred = y[name] - y[name].mean(1, keepdims=True)
+                unit = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5)
+                y[name] = unit * p[f"{norm}.scale"] + p[f"{norm}.bias"]
         h = {name: np.maximum(rows, 0) for name, rows in y.items()}
     return linear(p, "output", h["paper"])
 

@@ -116,9 +116,8 @@ def test_attention_learns_under_a_lossy_exchange(shop, tmp_path, capsys, flags):
 
 def test_without_a_model_a_typed_graph_learns_and_predicts_by_its_own_ids(shop, tmp_path, capsys):
     out = tmp_path / "run"
-    assert (
-        run(capsys, f"nodes --data {shop} --epochs 30 --hidden 16 --out {out}")["test_score"] == 1
-    )
+    flags = "--epochs 60 --hidden 16 --dropout 0.2"
+    assert run(capsys, f"nodes --data {shop} {flags} --out {out}")["test_score"] == 1
     table = jgraph.predict(out)
     assert table.id.tolist() == list(map(str, range(40))) and "".join(table.prediction) == "ab" * 20
     users = pd.read_csv(shop / "users.csv")
@@ -128,7 +127,8 @@ def test_without_a_model_a_typed_graph_learns_and_predicts_by_its_own_ids(shop, 
 
 def test_new_nodes_are_predicted_unless_their_type_has_learned_rows(shop, tmp_path, capsys):
     out = tmp_path / "run"
-    run(capsys, f"nodes --data {shop} --model rgcn --hidden 8 --dropout 0 --epochs 99 --out {out}")
+    model = "--model rgcn --hidden 8 --layers 1 --dropout 0 --lr 0.02"
+    run(capsys, f"nodes --data {shop} {model} --out {out}")
     write_shop(tmp_path / "more", users=50)
     assert np.mean(jgraph.predict(out, tmp_path / "more").prediction == ["a", "b"] * 25) > 0.9
     with (tmp_path / "more" / "items.csv").open("a") as file:
@@ -155,7 +155,8 @@ def test_a_stored_typed_folder_and_run_predict_and_resume(tmp_path, monkeypatch,
     monkeypatch.chdir(shutil.copytree(ROOT / "tests" / "promised" / "typed-2", tmp_path / "stored"))
     expected = pd.read_csv("run/predictions.csv", dtype={"id": str})
     pd.testing.assert_frame_equal(jgraph.predict("run"), expected, check_dtype=False, atol=1e-4)
-    run(capsys, "nodes --data parts --model rgcn --hidden 4 --layers 1 --epochs 4 --out run")
+    model = "--model rgcn --hidden 4 --layers 1 --norm none --lr 0.01"
+    run(capsys, f"nodes --data parts {model} --epochs 4 --out run")
     assert_close(curve(tmp_path / "stored" / "run"), pd.read_csv("continued.csv").loss, 1e-4)
 
 
