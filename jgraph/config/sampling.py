@@ -18,7 +18,8 @@ class SamplingSettings:
 
     fanout: tuple[int, ...] = ()
     """Train on batches of nodes, each of which draws so many neighbours at each hop, as in
-    15 10 5; -1 takes all. It sets --layers. By default each step takes the whole graph."""
+    15 10 5; -1 takes all. It sets the model's depth, and without a preset --epochs 20. By default
+    each step takes the whole graph."""
     batch_size: int = option(BATCH_SIZE, minimum=1)
     """With --fanout: the labelled nodes of a step, over all devices."""
 

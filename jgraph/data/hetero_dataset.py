@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 
@@ -141,6 +142,9 @@ def conformed(dataset: HeteroDataset, metadata: Metadata, takes_features: bool) 
         forward = target, name.removeprefix("rev_"), source
         is_reverse = name.startswith("rev_") and forward in graph.edges
         reverse = graph.edges[forward][::-1] if is_reverse else ((), ())
+        if not (name.startswith("rev_") or (source, name, target) in graph.edges):
+            relation = spelled((source, name, target))
+            warnings.warn(f"{dataset.name} lacks the model's relation {relation}", stacklevel=1)
         edges[source, name, target] = graph.edges.get((source, name, target), reverse)
     nodes = {
         name: graph.nodes[name] if width else graph.num_nodes(name)

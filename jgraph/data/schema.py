@@ -148,9 +148,11 @@ class DataSchema:
             warnings.warn(message, stacklevel=1)
         if self.is_by_node and _nodes_digest(dataset, self.learned_types) != self.nodes_digest:
             whose = f" of {', '.join(self.learned_types)}" * bool(self.learned_types)
+            advice = "" if whose else " or on degrees"
+            advice = ", and with another model than sehgnn" if signature.label_paths else advice
             raise InputError(
                 f"the model learned a row for each of its nodes{whose}, and {dataset.name} has "
-                "others. For new nodes, train on features" + ("" if whose else " or on degrees")
+                f"others. For new nodes, train on features{advice}"
             )
         rows = np.arange(count_rows(dataset), dtype=np.int32)
         return replace(

@@ -136,13 +136,15 @@ def _uniformly(stream: int, count: int, fanout: int) -> list[int]:
 
 def _by_weight(stream: int, weights: list[float], fanout: int) -> dict[int, float]:
     """Those that win a race of exponential clocks, with the estimate of Cohen and Kaplan (2007)."""
+    if not 0 <= fanout < len(weights):
+        return dict(enumerate(weights))
     ranks = sorted(
         (-math.log(((_bits(stream, offset) >> 12) + 0.5) * 2.0**-52) / weight, offset)
         for offset, weight in enumerate(weights)
         if weight > 0
     )
     threshold = math.inf
-    if 0 <= fanout < len(ranks):
+    if fanout < len(ranks):
         threshold, ranks = ranks[fanout][0], ranks[:fanout]
     chosen = sorted(offset for _, offset in ranks)
     return {at: weights[at] / -math.expm1(-weights[at] * threshold) for at in chosen}

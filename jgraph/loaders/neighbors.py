@@ -2,7 +2,9 @@
 
 import copy
 import itertools
+import operator
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +14,8 @@ from jaxtyping import PyTree
 
 from jgraph.data import Dataset
 from jgraph.data.collate import in_batches
-from jgraph.data.dataset import has_weights, hash_of
+from jgraph.data.dataset import hash_of
+from jgraph.data.io.mapped import MappedDataset
 from jgraph.distributed.arrays import to_devices
 from jgraph.errors import InputError, check_positive
 from jgraph.loaders.base import Batch, Evaluated, Loader, node_ids
@@ -56,7 +59,8 @@ class NeighborLoader(Loader):
         weighted: draw edges in proportion to their weights, and not uniformly.
         node_time: a number or a datetime64 for each node; for a typed graph, a dict of those by
             type. No sample has a node that is later than its seed's time.
-        edge_time: the same for each edge, or a dict by relation.
+        edge_time: the same for each edge, in the order of `dataset.graph.senders`; or a dict by
+            relation.
         seed_time: the time at which each node of the labelled type is predicted; by default its
             `node_time`.
     """
@@ -74,7 +78,7 @@ class NeighborLoader(Loader):
     ) -> None:
         if dataset.level != "nodes":
             raise InputError(f"{dataset.name} has labels for {dataset.level}, and not for nodes")
-        check_positive(batch_size=batch_size)
+        check_positive(batch_size=operator.index(batch_size))
         super().__init__(dataset)
         self.fanout, self.batch_size = checked_fanout(fanout), batch_size
         self._weighted, self._times = weighted, Times(node_time, edge_time, seed_time)
@@ -84,17 +88,21 @@ class NeighborLoader(Loader):
             raise InputError(f"samples take Single or Halo, not {type(layout).__name__}")
         if (network := token_model_in(model)) and network.attention != "sparse":
             raise InputError(f"samples take sparse attention, not {network.attention}")
+        if isinstance(self.dataset, MappedDataset) and (network or self._times.are_given):
+            cause = type(network).__name__ if network else "sampling by time"
+            warnings.warn(f"{cause} reads the mapped graph into memory", stacklevel=1)
         super().setup(model, layout, seed)
         self._data = data = tokenized_for(model, self.dataset)
         self._ids = None if len(data.labels) == len(self.dataset.labels) else node_ids(data)
         if self._ids is not None and self._times.are_given:
             raise InputError("a global token links all nodes of all times; take another model")
         self._sampler = NeighborSampler(data, self.fanout, self._weighted, self._times)
-        self._in_blocks = not self._sampler.whole.is_typed and (
-            layers_in_blocks(model) == len(self.fanout)
-            # Under times, GCN sums the degrees of weighted edges over the sample itself.
-            and not (self._times.are_given and has_weights(data))
-        )
+        layers = layers_in_blocks(model)
+        if layers not in (None, len(self.fanout)):
+            hops = len(self.fanout)
+            message = f"the model crosses {layers} edge(s) in a row, but `fanout` has {hops}"
+            warnings.warn(message, stacklevel=1)
+        self._in_blocks = layers == len(self.fanout) and not self._sampler.whole.is_typed
         self._dtype = getattr(model, "feature_dtype", None)
         self._trained = np.flatnonzero(data.splits["train"])
         self._most_seeds = min(self.batch_size, int(sum(map(np.sum, data.splits.values()))))

@@ -122,8 +122,9 @@ class SampleOnHost:
         places = self._places[key[0]], self._places[key[-1]]
         held, tiling = self._tiled(key, key, chosen, *places)
         rows = self._node_sets[key[0]], self._node_sets[key[-1]]
-        graph = edge_set.between(*rows, np.append(ids, -1)[held], tiling)
-        graph, gains = self._with_gain(graph, chosen, *places)
+        times = [None if sample.times is None else sample.times[own.ravel()] for own in places]
+        graph = edge_set.between(*rows, np.append(ids, -1)[held], tiling, times)
+        graph, gains = self._with_gain(graph, chosen, places[1])
         if isinstance(graph.edges, EdgeTypes):
             pairs = sample.drawn.receivers[chosen] * np.int64(len(whole.relations))
             _, inverse, counts = np.unique(
@@ -153,40 +154,17 @@ class SampleOnHost:
         return placed.edge_ids, placed.tiling
 
     def _with_gain(
-        self, graph: Graph, chosen: Any, sources: np.ndarray, targets: np.ndarray
+        self, graph: Graph, chosen: Any, targets: np.ndarray
     ) -> tuple[Graph, np.ndarray]:
         """And the gain of each place in the sample."""
         drawn, places = self._sample.drawn, targets.ravel()
-        senders, receivers = drawn.senders[chosen], drawn.receivers[chosen]
-        if self._sampler.is_temporal:
-            graph = self._with_own_degrees(graph, senders, receivers, sources.ravel(), places)
+        receivers = drawn.receivers[chosen]
         counts = rows_for(places, np.bincount(receivers, minlength=len(drawn.nodes)))
         gain = np.where(counts > 0, graph.in_degree / np.maximum(counts, 1), 0).astype(np.float32)
         gains = np.zeros(len(drawn.nodes) + 1, np.float32)
         gains[places] = gain
         sampled: Any = graph.sampled
         return graph.replace(sampled=replace(sampled, gain=gain)), gains
-
-    def _with_own_degrees(
-        self, graph: Graph, senders: Any, receivers: Any, sources: Any, targets: Any
-    ) -> Graph:
-        """The whole graph's degrees would tell of later edges."""
-
-        def counted(rows: Graph, places: np.ndarray) -> Graph:
-            ends = receivers, senders, senders[senders == receivers]
-            counts = (np.bincount(end, minlength=len(self._sample.node_types)) for end in ends)
-            incoming, outgoing, loops = (rows_for(places, one.astype(np.int32)) for one in counts)
-            sampled: Any = rows.sampled
-            return rows.replace(
-                in_degree=incoming,
-                out_degree=outgoing,
-                loop_count=loops,
-                sampled=replace(sampled, weighted_degrees=None),
-            )
-
-        return counted(graph, targets).replace(
-            source=graph.source and counted(graph.source, sources)
-        )
 
     def _blocks(self, key: Key) -> tuple[Graph, ...]:
         """The first layer's first. A block's rows beyond its hop count as padding."""

@@ -1,6 +1,7 @@
 """Drawing the neighbourhood of a batch of seeds, in a typed graph too."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ class Neighborhood(NamedTuple):
     relations: np.ndarray
     edge_ids: np.ndarray
     """Within their relations."""
+    times: np.ndarray | None = None
+    """The rank of each node's seed's time."""
 
 
 class NeighborSampler:
@@ -63,7 +66,10 @@ class NeighborSampler:
             senders, receivers = np.concatenate([np.zeros((2, 0), np.int32), *shifted], 1)
             relations = np.repeat(np.arange(len(sizes), dtype=np.int32), list(sizes.values()))
             if self.is_temporal:
-                edge_times, self._seed_times = _ranks(times, whole, sizes, senders)
+                edge_times, self._seed_times = _ranks(times, whole, sizes, senders, receivers)
+                for key, own in whole.edge_sets.items():
+                    is_in = np.array([key in (one, one[::2]) for one in sizes])[relations]
+                    whole.edge_sets[key] = replace(own, times=edge_times[is_in])
             keys = [one for one in (relations, edge_times) if one is not None]
             self._in_edges = in_edges(senders, receivers, sum(whole.counts.values()), *keys)
         else:
@@ -84,7 +90,8 @@ class NeighborSampler:
         types = np.searchsorted(self._first_node, drawn.nodes, "right") - 1
         relations = self._adjacency.relations[drawn.entries]
         drawn = drawn._replace(nodes=(drawn.nodes - self._first_node[types]).astype(np.int32))
-        return Neighborhood(drawn, types, relations, ids - self._first_edge[relations])
+        own_times = times[drawn.origins] if self.is_temporal else None
+        return Neighborhood(drawn, types, relations, ids - self._first_edge[relations], own_times)
 
 
 def _by_entry(edges: InEdges, values: np.ndarray | None) -> np.ndarray | None:
@@ -104,9 +111,9 @@ def _weights(name: str, values: Mapping[Any, Any], sizes: Mapping[Any, int]) -> 
 
 
 def _ranks(
-    times: Times, whole: WholeGraph, sizes: Mapping[Any, int], senders: np.ndarray
+    times: Times, whole: WholeGraph, sizes: Mapping[Any, int], *ends: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From when each edge and its sender both exist, and each seed's time, as int32 ranks."""
+    """From when each edge and both its ends exist, and each seed's time, as int32 ranks."""
     by_type = _checked("node_time", times.nodes, whole.counts, whole.is_typed)
     by_relation = _checked("edge_time", times.edges, sizes, whole.is_typed)
     if not (by_type or by_relation):
@@ -132,7 +139,8 @@ def _ranks(
         ]
         return np.concatenate([np.zeros(0, int), *each]).astype(np.int32)
 
-    of_edges = np.maximum(ranked(by_relation, sizes), ranked(by_type, whole.counts)[senders])
+    of_nodes = ranked(by_type, whole.counts)
+    of_edges = np.max([ranked(by_relation, sizes), *(of_nodes[end] for end in ends)], 0)
     return of_edges, np.searchsorted(known, of_seeds).astype(np.int32)
 
 

@@ -1,6 +1,6 @@
 """A whole graph on the host, typed or not, from which parts with its ids and degrees are cut."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,8 @@ class EdgeSet:
     values: PyTree
     """With a row for each edge."""
     stored: StoredEdges | None = None
+    times: np.ndarray | None = None
+    """As int32 ranks, from when each edge and both its ends exist."""
 
     @property
     def weights(self) -> np.ndarray | None:
@@ -54,33 +56,74 @@ class EdgeSet:
             return None
         return count_degrees(*self.edges[:3], self.weights, self.edges.sources)
 
-    def between(self, source: Graph, target: Graph, edge_ids: np.ndarray, tiling: Tiling) -> Graph:
+    @cached_property
+    def _histories(self) -> Degrees:
+        """For each kind of degree: sorted keys of node and time, and running sums of weights."""
+        (senders, receivers), times = self.edges[:2], self.times
+        assert times is not None
+        is_loop = self.edges.is_loop()
+
+        def history(ends: np.ndarray, counted: Any) -> tuple[np.ndarray, np.ndarray | None]:
+            keys = ends[counted].astype(np.int64) << 32 | times[counted]
+            order = np.argsort(keys)
+            if self.weights is None:
+                return keys[order], None
+            return keys[order], np.append(0, self.weights[counted][order].cumsum(dtype=np.float64))
+
+        everything = slice(None)
+        return Degrees(
+            history(receivers, everything), history(senders, everything), history(senders, is_loop)
+        )
+
+    def _degree(self, kind: int, ids: np.ndarray, times: Any, weighted: bool) -> np.ndarray:
+        """One kind of `Degrees` of these nodes, each as of its time if there are `times`."""
+        if self.times is None:
+            whole: Any = self.weighted_degrees if weighted else self.degrees
+            return rows_for(ids, whole[kind])
+        (keys, sums), own = self._histories[kind], ids.astype(np.int64) << 32
+        first, last = np.searchsorted(keys, own), np.searchsorted(keys, own | times, "right")
+        counted = sums[last] - sums[first] if weighted else last - first
+        return counted.astype(np.float32 if weighted else np.int32)
+
+    def between(
+        self,
+        source: Graph,
+        target: Graph,
+        edge_ids: np.ndarray,
+        tiling: Tiling,
+        times: Sequence[Any] = (None, None),
+    ) -> Graph:
         """The part with these edges, in NumPy. Its gain says that it has all in-edges of its rows.
 
-        `source` and `target` are from `WholeGraph.node_set`, and may be one and the same.
+        `source` and `target` are from `WholeGraph.node_set`, and may be one and the same. `times`
+        are those of their rows.
         """
         is_square = self.edges.sources is None
 
-        def with_degrees(rows: Graph, sends: bool, receives: bool) -> Graph:
+        def with_degrees(rows: Graph, at: Any, sends: bool, receives: bool) -> Graph:
             ids: Any = rows.node_ids
 
-            def of_rows(whole: Degrees) -> Degrees:
-                pairs = zip(whole, (receives, sends, receives), strict=True)
-                return Degrees(*(rows_for(ids, one if has else one[:0]) for one, has in pairs))
+            def of_rows(weighted: bool) -> Degrees:
+                kinds = enumerate([receives, sends, receives])
+                own = (
+                    self._degree(i, ids if has else -np.ones_like(ids), at, weighted)
+                    for i, has in kinds
+                )
+                return Degrees(*own)
 
-            own, weighted = of_rows(self.degrees), self.weighted_degrees
+            own = of_rows(weighted=False)
             assert rows.sampled is not None
             sampled = replace(
                 rows.sampled,
                 gain=(own.incoming > 0).astype(np.float32),
-                weighted_degrees=weighted and of_rows(weighted),
+                weighted_degrees=None if self.weights is None else of_rows(weighted=True),
             )
             degrees = {"in_degree": own[0], "out_degree": own[1], "loop_count": own[2]}
             return rows.replace(**degrees, sampled=sampled)
 
         is_one = is_square and source is target
-        return with_degrees(target, is_square, True).replace(
-            source=None if is_one else with_degrees(source, True, is_square),
+        return with_degrees(target, times[1], is_square, True).replace(
+            source=None if is_one else with_degrees(source, times[0], True, is_square),
             edges=jax.tree.map(lambda rows: rows_for(edge_ids, rows), self.values),
             edge_ids=narrow_ids(edge_ids),
             tiling=tiling,

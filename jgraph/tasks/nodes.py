@@ -74,6 +74,11 @@ def preset(name: str, /, **settings: Any) -> Config:
     config = from_preset(Config, without_effect, PRESETS, name, settings)
     if not config.fanout:
         return config
+    if PRESETS[name]["*"].get("inductive") and "inductive" not in settings:
+        raise InputError(
+            f"--preset {name} is inductive, which cannot go with --fanout. Pass --no-inductive to "
+            "train with all nodes in the graph"
+        )
     own = depth_for(config.model, len(config.fanout), config.dense_layers)
     own |= SAMPLED if name == DEFAULT else {}
     return from_preset(Config, without_effect, PRESETS, name, own | settings)

@@ -126,8 +126,13 @@ def _convert(config: Config, scratch: Path, draft: Path) -> tuple[float, float]:
     )
     if dataset.level != "nodes":
         raise InputError(f"partition takes one graph with labels for its nodes, not {dataset}")
-    if isinstance(dataset, HeteroDataset) and (is_whole or config.undirected):
-        raise InputError("a typed graph needs --devices, and cannot go with --undirected")
+    if isinstance(dataset, HeteroDataset) and config.undirected:
+        raise InputError("--undirected is for a graph of one type")
+    if isinstance(dataset, HeteroDataset) and is_whole:
+        raise InputError(
+            "a typed graph has no mapped folder. Give --devices to cut it, or give its files to "
+            "nodes --fanout"
+        )
     needs_sorting = isinstance(dataset, MappedDataset) and config.undirected
     if is_whole or needs_sorting or isinstance(dataset, Unchecked):
         folder = draft if is_whole else scratch / "mapped"

@@ -119,10 +119,11 @@ def test_a_long_tables_columns_are_encoded_by_rows_from_all_over_it(tmp_path, mo
     monkeypatch.setattr(long_sheet, "_SAMPLED_CELLS", 3000)
     edges, nodes = tables()
     edges.to_csv("edges.csv", index=False)
-    nodes.sort_values("town").to_csv("nodes.csv", index=False)
+    rare = np.where(np.arange(NODES) == 2400, 1.5, np.nan)
+    nodes.sort_values("town").assign(rare=rare).to_csv("nodes.csv", index=False)
     found = convert("edges.csv", features="nodes.csv")
     assert len(found.encodings[1]["values"]) == 3 and "random rows" in found.describe()
-    assert np.all(found.graph.nodes[:, 1:].sum(1) == 1)
+    assert np.all(found.graph.nodes[:, 1:4].sum(1) == 1) and found.encodings[2]["name"] == "rare"
 
 
 def test_an_archive_is_unpacked_and_its_edges_are_sorted(tmp_path):

@@ -18,6 +18,7 @@ import jgraph
 from jgraph import InputError, models
 from jgraph.__main__ import main
 from jgraph.data import Dataset
+from jgraph.data.transforms import with_kept_edges
 from jgraph.kernels import choice
 from jgraph.kernels.neighbors import Adjacency, draw
 from jgraph.loaders import FullBatchLoader, NeighborLoader
@@ -46,7 +47,7 @@ def labelled(graph, trained=9):
 
 
 DATA = labelled(random_graph(60, 170))
-WEIGHTS = np.random.default_rng(0).uniform(0.2, 3, 170).astype(np.float32)
+WEIGHTS = np.random.default_rng(0).choice([0, 0.3, 1, 3], 170).astype(np.float32)
 WEIGHTED = replace(DATA, graph=DATA.graph._replace(edges=WEIGHTS))
 SPARSE = replace(DATA, graph=DATA.graph._replace(nodes=scipy.sparse.csr_array(DATA.graph.nodes)))
 
@@ -203,7 +204,6 @@ def test_a_seed_reaches_all_that_is_no_later_than_it_and_nothing_else():
     for batch in batches(NeighborLoader(data, (-1, -1), 7, **times)):
         senders, receivers, ids = edges_of(batch.graph)
         assert np.array_equal(batch.graph.node_ids[senders], data.graph.senders[ids])
-        assert np.array_equal(batch.graph.out_degree.sum(), len(ids))  # No later edge is counted.
         for row in np.flatnonzero(batch.mask):
             seed = int(batch.ids[row])
             is_early = np.maximum(edge_time, node_time[data.graph.senders]) <= node_time[seed] + 2
@@ -214,6 +214,16 @@ def test_a_seed_reaches_all_that_is_no_later_than_it_and_nothing_else():
             for _ in range(30):
                 reached |= set(senders[np.isin(receivers, list(reached))])
             assert is_early[ids[np.isin(receivers, list(reached))]].all()
+
+
+def test_a_seed_gets_the_output_that_it_had_on_the_graph_of_its_time():
+    edge_time, seed_time = np.arange(170) % 5, np.arange(60) % 3 + 2
+    loader = NeighborLoader(WEIGHTED, (-1, -1), edge_time=edge_time, seed_time=seed_time)
+    found, _ = gradients(network(models.GCN), loader, "halo2")
+    for time in 2, 3, 4:
+        then = FullBatchLoader(with_kept_edges(WEIGHTED, edge_time <= time))
+        is_then = seed_time[WEIGHTED.splits["train"]] == time
+        assert_close(found[is_then], gradients(network(models.GCN), then)[0][is_then])
 
 
 def test_a_typed_sample_keeps_to_its_seeds_time_and_predicts_by_it():
@@ -348,7 +358,7 @@ class Pooling(nnx.Linear):
     ],
 )
 def test_what_cannot_be_sampled_is_refused(options, message):
-    options = {"fanout": (2,), "on": "single", "model": network(models.GCN)} | options
+    options = {"fanout": (2, 2), "on": "single", "model": network(models.GCN)} | options
     model, on = options.pop("model"), layout(options.pop("on"))
     with pytest.raises(InputError, match=message):
         jgraph.fit(model, NeighborLoader(DATA, **options), layout=on, progress=False)
@@ -359,6 +369,7 @@ def test_what_cannot_be_sampled_is_refused(options, message):
     [
         ("--batch-size 8", "--batch-size needs --fanout"),
         ("--fanout 3 3 --layers 3", "reaches over 3 hop(s), so --fanout needs as many"),
+        ("--fanout 3 --preset yelp", "--preset yelp is inductive"),
         ("--fanout 0", "--fanout takes a count"),
         ("--fanout 3 --inductive", "--inductive cannot go with --fanout"),
         ("--fanout 3 --layout grid --devices 2", "--fanout takes --layout single or halo"),

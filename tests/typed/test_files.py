@@ -10,6 +10,7 @@ import pytest
 
 import jgraph
 from jgraph import InputError
+from jgraph.data.hetero_dataset import conformed
 from jgraph.data.io.sources import is_typed
 from jgraph.data.io.tabular.options import TableOptions
 from jgraph.data.sparse import dense
@@ -101,6 +102,9 @@ def test_a_relation_may_be_empty_and_labels_may_have_a_file(shop):
             {},
             "item.label, user.label",
         ),
+        ({"user_labels.json": "{}"}, {}, "must be in tables"),
+        ({}, {"edge_columns": ("a", "b")}, "no relation's file has --edge-columns a b"),
+        ({}, {"edge_columns": ("userId", "itemId", "w")}, "only the two ends"),
         ({"user.csv": "id\n1"}, {}, "both list the users"),
         ({}, {"label_column": "churn"}, "churn is in the table of no type"),
         ({}, {"ignore_columns": ["height"]}, "height is in the table of no type"),
@@ -109,6 +113,40 @@ def test_a_relation_may_be_empty_and_labels_may_have_a_file(shop):
 def test_wrong_tables_are_refused_by_name(shop, files, options, message):
     with pytest.raises(InputError, match=message):
         jgraph.load(write(shop, files), **options)
+
+
+@pytest.mark.parametrize(
+    ("rename", "options"),
+    [
+        ({"itemId": "item_id", "userId": "buyer"}, {}),
+        ({"itemId": "bought", "userId": "who"}, {"edge_columns": ("who", "bought")}),
+    ],
+)
+def test_ends_and_ids_are_told_by_their_types_names(shop, rename, options):
+    expected, edges = pairs(jgraph.load(shop), BUYS), pd.read_csv(shop / "user__buys__item.csv")
+    items = "user_id,item,price\n" + "\n".join(f"{7 - i},{i},{i / 4}" for i in range(8))
+    files = {"user__buys__item.csv": edges.rename(columns=rename).to_csv(index=False)}
+    files |= {"items.csv": items, "user__follows__user.csv": "source,target\n1,2"}
+    data = jgraph.load(write(shop, files), ignore_columns="user.age", **options)
+    assert pairs(data, BUYS) == expected and data.graph.features("user") is None
+    assert_close(dense(data.graph.features("item"))[:, 0], np.arange(8) / 4)
+
+
+def test_a_log_of_users_and_items_has_two_types(tmp_path):
+    files = {"edges.csv": "user_id,item_id,action\n7,7,buys\n8,7,sees"}
+    files["labels.csv"] = "id,type,node_type,label\n7,gold,user,a\n8,basic,user,b"
+    data = jgraph.load(write(tmp_path, files), type_column="action")
+    assert data.metadata.node_types == (("item", 1, 0), ("user", 2, 0))
+    write(tmp_path, {"labels.csv": files["labels.csv"].replace("user", "users")})
+    with pytest.raises(InputError, match="the type 'users', and the edges only item, user"):
+        jgraph.load(tmp_path, type_column="action")
+
+
+def test_a_relation_that_new_data_lacks_is_named(shop):
+    metadata = jgraph.load(write(shop, {"user__sees__item.csv": "source,target\n1,2"})).metadata
+    (shop / "user__sees__item.csv").unlink()
+    with pytest.warns(UserWarning, match="lacks the model's relation user__sees__item"):
+        conformed(jgraph.load(shop), metadata, True)
 
 
 def test_a_label_column_may_name_its_type(shop):

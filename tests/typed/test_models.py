@@ -145,7 +145,7 @@ def maker(kind, **options):
 
 MODELS = {
     "rgcn": (maker(models.RGCN), rgcn),
-    "rgcn-bases": (maker(models.RGCN, bases=2), rgcn),
+    "rgcn-bases": (maker(models.RGCN, bases=2, norm="layer"), rgcn),
     "hgt": (maker(models.HGT, heads=2), hgt),
     "simple-hgn": (maker(models.SimpleHGN, heads=2), simple_hgn),
     "sehgnn": (maker(models.SeHGNN, layers=1, labels=propagate_labels(DATA)), sehgnn),

@@ -51,6 +51,8 @@ def read(folder: Path) -> HeteroArrays:
         raise InputError("it has no label.dat. HGB's sets for link prediction are not read")
     rows = {split: _label_rows(folder / file, types) for split, file in _LABELS.items()}
     ids = np.array([node for own in rows.values() for node in own], int)
+    if not len(ids):
+        raise InputError("its files of labels are empty")
     node_type = _one_type(types[ids], "the labels", names)
     count = np.count_nonzero(types == types[ids[0]])
     splits = {split: np.isin(np.arange(count), places[list(own)]) for split, own in rows.items()}

@@ -25,11 +25,13 @@ def write(dataset: Dataset, folder: Path, scratch: Path, undirected: bool) -> Ma
     """The record comes last, so a folder that lacks anything does not open."""
     folder.mkdir()
     nodes, notes = len(dataset.labels), list(dataset.notes)
-    undirected = undirected or (isinstance(dataset, Unchecked) and dataset.is_undirected)
+    is_table = isinstance(dataset, Unchecked) and dataset.is_undirected
+    undirected = undirected or is_table
     senders, receivers, weights = _write_edges(dataset, folder, scratch, undirected)
     if undirected:
+        notes = [note for note in notes if not note.startswith("direction:")]
         notes.append(f"direction: {len(senders) // 2:,} pairs, each linked both ways")
-        if left_out := len(dataset.graph.senders) - len(senders) // 2:
+        if is_table and (left_out := len(dataset.graph.senders) - len(senders) // 2):
             notes.append(f"edge rows left out: {left_out:,} self-loop(s) or repeat(s) of a pair")
     degrees = {"degrees": count_degrees(senders, receivers, nodes)}
     if weights is not None:

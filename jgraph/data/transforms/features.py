@@ -10,7 +10,7 @@ from jgraph.data import sparse
 from jgraph.data.collate import in_batches
 from jgraph.data.dataset import Dataset
 from jgraph.data.in_edges import AT_ONCE
-from jgraph.data.io.mapped import MappedDataset
+from jgraph.data.io.mapped import MappedDataset, stored_edges
 from jgraph.data.io.parts import Outline
 from jgraph.data.lazy_rows import LazyRows
 
@@ -119,10 +119,11 @@ def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def with_degree_features(dataset: Dataset) -> Dataset:
     """For the in- and the out-degree d: log₂(1 + d) / 4, and its whole part one-hot."""
-    graph = dataset.graph
+    graph, stored = dataset.graph, stored_edges(dataset)
     columns = []
-    for ends in graph.receivers, graph.senders:
-        size = np.log2(1 + np.bincount(ends, minlength=graph.n_node.sum()))[:, None]
+    for kind, ends in enumerate([graph.receivers, graph.senders]):
+        counts = stored.degrees[kind] if stored else np.bincount(ends, minlength=graph.n_node.sum())
+        size = np.log2(1 + counts)[:, None]
         columns += [size / 4, np.minimum(size // 1, _DEGREE_BINS - 1) == np.arange(_DEGREE_BINS)]
     return with_features(dataset, np.concatenate(columns, 1, dtype=np.float32))
 

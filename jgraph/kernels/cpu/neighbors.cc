@@ -90,13 +90,21 @@ void DrawUniformly(uint64_t stream, int64_t first, int64_t count, int64_t fanout
 
 void DrawByWeight(uint64_t stream, const float* weights, int64_t first, int64_t count,
                   int64_t fanout, Sample& sample) {
+  if (fanout < 0 || count <= fanout) {
+    for (int64_t entry = first; entry < first + count; ++entry) {
+      sample.entries.push_back(entry);
+      sample.weights.push_back(weights[entry]);
+    }
+    return;
+  }
   std::vector<std::pair<double, int64_t>> ranks;
   for (int64_t i = 0; i < count; ++i) {
     const double uniform = ((Bits(stream, i) >> 12) + 0.5) * 0x1p-52;
-    if (weights[first + i] > 0) ranks.push_back({-std::log(uniform) / weights[first + i], first + i});
+    const float weight = weights[first + i];
+    if (weight > 0) ranks.push_back({-std::log(uniform) / weight, first + i});
   }
   double threshold = INFINITY;
-  if (fanout >= 0 && static_cast<int64_t>(ranks.size()) > fanout) {
+  if (static_cast<int64_t>(ranks.size()) > fanout) {
     std::nth_element(ranks.begin(), ranks.begin() + fanout, ranks.end());
     threshold = ranks[fanout].first;
     ranks.resize(fanout);

@@ -83,7 +83,8 @@ def from_sheet(sheet: Sheet, given: tuple[str, ...], has_features: bool = False)
         + f"; unused: {usual.listed(unused)}" * (bool(unused) and not has_features)
     )
     if naming := usual.matching(usual.EDGE_TYPE, unused):
-        sheet.notes.append(f"for a typed graph, pass --type-column {naming[-1]}")
+        of_edges = [name for name in naming if not usual.ROLE.fullmatch(name.partition("_")[0])]
+        sheet.notes.append(f"for a typed graph, pass --type-column {(of_edges or naming)[0]}")
     return EdgeList(
         sheet.path, names, ends, weights_in(sheet, *weight) if weight else None, sheet=sheet
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from jgraph.data.checks import reading
 from jgraph.data.io.tabular import delimited, parquet
@@ -54,11 +55,21 @@ class LongSheet:
                     yield replace(head, table=table)
 
     def sample(self) -> Sheet:
-        """Rows from all over the file, or all rows if they are few."""
+        """Rows from all over the file, or all rows if they are few.
+
+        A column that is rarely filled has its first value among them.
+        """
         rng, share = np.random.default_rng(0), 1.0
         kept, draws = self.head.table[:0], np.zeros(0)
+        unfilled = [
+            name for name in self.head.names if self.head.table[name][0].as_py() in ("", None)
+        ]
         for block in self.blocks():
             own = rng.random(len(block))
+            for name in list(unfilled):
+                if len(filled := np.flatnonzero(pc.not_equal(block.words(name), ""))):
+                    own[filled[0]] = 0
+                    unfilled.remove(name)
             kept = pa.concat_tables([kept, block.table.filter(own < share)])
             draws = np.append(draws, own[own < share])
             while len(kept) * len(block.names) > _SAMPLED_CELLS:

@@ -44,7 +44,7 @@ def check_joined(sheet: Sheet, own: pa.Array, linked: pa.Array, edge_file: str) 
 
 
 def warn_of_two_kinds(sheet: Sheet, source: str, target: str, ends: np.ndarray) -> None:
-    if not _name_two_kinds(source, target):
+    if not name_two_kinds(source, target):
         return
     sends, receives = (np.bincount(end, minlength=ends.max() + 1) > 0 for end in ends)
     if shared := np.count_nonzero(sends & receives):
@@ -57,7 +57,7 @@ def warn_of_two_kinds(sheet: Sheet, source: str, target: str, ends: np.ndarray) 
         )
 
 
-def _name_two_kinds(*names: str) -> bool:
+def name_two_kinds(*names: str) -> bool:
     first, second = (set(re.findall(r"[^\W\d_]+", name.removesuffix("id"))) for name in names)
     first, second = first - {"id"}, second - {"id"}
     words = sorted(first | second)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from jgraph.data.dataset import Target
 from jgraph.data.hetero import HeteroGraph, Relation, spelled
 from jgraph.data.hetero_dataset import HeteroArrays, of_labels
-from jgraph.data.io.tabular import columns, edges, files, ids, join
+from jgraph.data.io.tabular import columns, edges, files, ids, join, overlap
 from jgraph.data.io.tabular import names as usual
 from jgraph.data.io.tabular.columns import Encoding
 from jgraph.data.io.tabular.nodes import NodeTable
@@ -44,6 +44,8 @@ def read(
     edge_features: bool,
 ) -> HeteroArrays:
     """With `stored` encodings, features are made as they were for a model, and labels may lack."""
+    if len(options.edge_columns) > 2:
+        raise InputError("a typed graph has no weights, so give --edge-columns only the two ends")
     notes: list[str] = []
     split = _by_type_column if options.type_column else _by_file
     links, sheets = split(source, options, notes)
@@ -60,7 +62,7 @@ def read(
             if node_type == name and len(one.sheet)
         ]
         linked = ids.number(cells).names if cells else pa.array([], pa.string())
-        given = _options_for(own, options, label_name if name == label_type else None)
+        given = _options_for(name, own, options, label_name if name == label_type else None)
         tables = join.node_tables(own, given, linked)
         table, label = join.find_label(tables, given.label_column, stored is not None)
         label = label if label_type in (None, name) else None
@@ -109,7 +111,8 @@ def read(
             labels=values, splits=splits, target=labels.target, class_names=labels.class_names
         )
     else:
-        notes.append("labels: none. Name their column with --label-column, as type.column")
+        advice = ". Name their column with --label-column, as type.column" * (stored is None)
+        notes.append(f"labels: none{advice}")
     every = [one.sheet for one in links.values()]
     every += [sheet for own in sheets.values() for sheet in own.values()]
     ids_by_type = {name: own.to_pylist() for name, own in names.items()}
@@ -143,14 +146,23 @@ def _by_file(
     taken = [*relations.values(), *of_types.values()]
     if unused := [path.name for path in paths if path not in taken]:
         notes.append(f"files not read: {usual.listed(unused)}")
+    if any(usual.FILES["labels"].fullmatch(name.partition(".")[0].lower()) for name in unused):
+        notes.append("a file of labels is named for its type, as user_labels.csv is")
     read = join.read_sheets(taken, relations.values(), options, may_lack_edges=True)
     sheets: _Sheets = {}
     for (name, role_name), path in of_types.items():
+        if path.resolve() not in read:
+            raise in_file(path, "a type's features and labels must be in tables, with its ids")
         sheets.setdefault(name, {})[role_name] = read[path.resolve()]
+    having = (
+        all(map(read[one.resolve()].find, options.edge_columns)) for one in relations.values()
+    )
+    if not any(having):
+        raise InputError(f"no relation's file has --edge-columns {' '.join(options.edge_columns)}")
     links = {}
     for relation, path in relations.items():
         sheet = read[path.resolve()]
-        links[relation] = _Links(sheet, _ends_of(sheet, relation, options))
+        links[relation] = _Links(sheet, _ends_of(sheet, relation, options.edge_columns))
         notes.append(f"{path.name}: edges from {' to '.join(links[relation].ends)}")
     return links, sheets
 
@@ -174,15 +186,24 @@ def _singular(name: str) -> set[str]:
     return {name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name)}
 
 
-def _ends_of(sheet: Sheet, relation: Relation, options: TableOptions) -> list[str]:
-    """Columns that are named for the two types say which is which, in whatever order they stand."""
-    named = [
-        [one for one in sheet.names if _singular(re.sub("_?id$", "", one)) & _singular(name)]
-        for name in relation[::2]
-    ]
-    if not options.edge_columns and relation[0] != relation[2] and list(map(len, named)) == [1, 1]:
+def _named_for(node_type: str, names: Collection[str]) -> list[str]:
+    """Columns such as user, users or user_id."""
+    return [one for one in names if _singular(re.sub("_?id$", "", one)) & _singular(node_type)]
+
+
+def _ends_of(sheet: Sheet, relation: Relation, given: tuple[str, ...]) -> list[str]:
+    """A column that is named for one of the two types is its end, wherever it stands.
+
+    The columns that are `given` are for the files that have them.
+    """
+    if given and all(map(sheet.find, given)):
+        return edges.end_columns(sheet, given)
+    named = [_named_for(name, sheet.names) for name in relation[::2]]
+    if relation[0] != relation[2] and list(map(len, named)) == [1, 1]:
         return [named[0][0], named[1][0]]
-    return edges.end_columns(sheet, options.edge_columns)[:2]
+    source, target = edges.end_columns(sheet, ())[:2]
+    is_swapped = relation[0] != relation[2] and (source in named[1] or target in named[0])
+    return [target, source] if is_swapped else [source, target]
 
 
 def _by_type_column(
@@ -202,9 +223,12 @@ def _by_type_column(
     naming = list(dict.fromkeys([*of_ends, column]))
     ends = edges.end_columns(sheet, options.edge_columns, naming)[:2]
     notes.append(f"{sheet.path.name}: edges from {' to '.join(ends)}, typed by {', '.join(naming)}")
+    kinds = [_ONLY_TYPE] * 2
+    if overlap.name_two_kinds(*ends):  # As user_id and item_id do.
+        kinds = [re.sub("_?id$", "", name) for name in ends]
     links = {}
     for cells, rows in _groups(sheet, naming).items():
-        types = [usual.tidy(cell) for cell in cells[: len(of_ends)]] or [_ONLY_TYPE] * 2
+        types = [usual.tidy(cell) for cell in cells[: len(of_ends)]] or kinds
         relation = types[0], _UNNAMED_RELATION if column in of_ends else cells[-1], types[1]
         if relation in links:
             raise sheet.error(f"the relation {spelled(relation)} is written in two ways")
@@ -213,10 +237,10 @@ def _by_type_column(
     for role, path in paths.items():
         table = read[path.resolve()]
         by_type: dict[tuple[str, ...], Sheet] = {(_ONLY_TYPE,): table}
-        if of_ends:
+        if of_ends or kinds[0] != _ONLY_TYPE:
             if not (found := usual.matching(_NODE_TYPE, table.names)):
                 raise table.error("the edges' ends have types, so it needs a column node_type")
-            by_type = _groups(table, found[-1:])
+            by_type = _groups(table, [max(found, key=len)])  # node_type, and not type.
         for (name,), rows in by_type.items():
             sheets.setdefault(usual.tidy(name), {})[role] = rows
     return links, sheets
@@ -236,6 +260,12 @@ def _groups(sheet: Sheet, names: list[str]) -> dict[tuple[str, ...], Sheet]:
 def _check_types(links: dict[Relation, _Links], sheets: _Sheets) -> None:
     """If any type's nodes are listed, all are, so that a misspelt type is noticed."""
     listed = sorted(name for name, own in sheets.items() if "features" in own)
+    linked = sorted({name for relation in links for name in relation[::2]})
+    for name, own in sheets.items():
+        if "labels" in own and name not in linked:
+            raise own["labels"].error(
+                f"it has the type {name!r}, and the edges only {usual.listed(linked)}"
+            )
     for relation, one in links.items():
         if listed and (unknown := set(relation[::2]) - set(listed)):
             raise one.sheet.error(
@@ -251,9 +281,7 @@ def _label_asked_for(
     """The type and the column that --label-column means."""
     if (given := options.label_column) is None:
         return None, None
-    prefix, _, rest = given.partition(".")
-    candidates = {name: rest for name in sheets if rest and _singular(usual.tidy(prefix)) & {name}}
-    candidates = candidates or dict.fromkeys(sheets, given)
+    candidates = {name: _own_name(name, given) for name in sheets}
     having = [
         name
         for name, column in candidates.items()
@@ -269,30 +297,51 @@ def _label_asked_for(
     raise InputError(f"--label-column {given} is in the table of no type")
 
 
+def _own_name(node_type: str, column: str) -> str:
+    """A column that is given as type.column, without that type if it is this one."""
+    prefix, _, rest = column.partition(".")
+    return rest if rest and node_type in _singular(usual.tidy(prefix)) else column
+
+
 def _has_values(sheet: Sheet, given: str) -> bool:
     name = sheet.find(given)
     return name is not None and pc.any(pc.not_equal(sheet.words(name), "")).as_py()
 
 
 def _check_columns(sheets: _Sheets, options: TableOptions, is_optional: bool) -> None:
-    every = [sheet for own in sheets.values() for sheet in own.values()]
+    every = [(name, sheet) for name, own in sheets.items() for sheet in own.values()]
     asked = {"id_column": [options.id_column] if options.id_column else []}
     asked |= {name: getattr(options, name) for name in ("ignore_columns", "categorical_columns")}
     for option, given in asked.items():
         for name in given:
-            if not (is_optional or any(sheet.find(name) for sheet in every)):
+            if not (is_optional or any(one.find(_own_name(of, name)) for of, one in every)):
                 raise InputError(f"--{option.replace('_', '-')} {name} is in the table of no type")
 
 
-def _options_for(own: dict[str, Sheet], options: TableOptions, label: str | None) -> TableOptions:
-    """With only the columns that one type's tables have."""
+def _options_for(
+    node_type: str, own: dict[str, Sheet], options: TableOptions, label: str | None
+) -> TableOptions:
+    """With only the columns that one type's tables have.
+
+    A column that is named for the type has its ids, so that no foreign key is taken for them.
+    """
 
     def present(names: Collection[Any], sheets: Collection[Sheet]) -> tuple[str, ...]:
-        return tuple(name for name in names if name and any(one.find(name) for one in sheets))
+        bare = (_own_name(node_type, name) for name in names if name)
+        return tuple(name for name in bare if any(one.find(name) for one in sheets))
 
-    features = [own["features"]] if "features" in own else []
+    features, given = [own["features"]] if "features" in own else [], options.id_column or ""
+    names = [name for sheet in own.values() for name in sheet.names]
+    named = _named_for(node_type, names)
+    if usual.matching(usual.NODE_ID, names):  # Beside a column id, one called item is its name.
+        named = [name for name in named if name.endswith("id")]
+    named.sort(key=lambda name: not name.endswith("id"))
+    bare_lists = [one.names[0] for one in own.values() if len(one.names) == 1]
+    is_asked = _own_name(node_type, given) != given or not named
     return TableOptions(
-        id_column=next(iter(present([options.id_column], own.values())), None),
+        id_column=next(
+            iter([*present([given] * is_asked, own.values()), *named, *bare_lists]), None
+        ),
         label_column=label,
         ignore_columns=present(options.ignore_columns, features),
         categorical_columns=present(options.categorical_columns, features),
