@@ -14,7 +14,7 @@ import tyro
 from flax import nnx
 
 import jgraph
-from benchmarks.cases import BATCH_SIZE, FANOUT, LEARNING_RATE
+from benchmarks.cases import BATCH_SIZE, DROPOUT, FANOUT, LEARNING_RATE
 from benchmarks.processes import save_graph
 from jgraph.data.collate import in_batches
 from jgraph.loaders import NeighborLoader
@@ -27,8 +27,9 @@ def main(
     /,
     data: Path | None = None,
     peer_python: Path = Path(sys.executable),
-    dropout: float = 0.0,
+    dropout: float = DROPOUT,
     workers: int = 0,
+    variants: tuple[str, ...] = ("matrix", "blocks"),
     seeds: int = 3,
 ) -> None:
     """Print one part's figures.
@@ -39,6 +40,7 @@ def main(
         peer_python: a Python that has PyG with pyg-lib, such as conda-forge's.
         dropout: on each layer's input.
         workers: the processes that sample for PyG.
+        variants: PyG's ways to compute a batch, out of edges, matrix and blocks.
         seeds: how many seeds the accuracy is the mean of.
     """
     if part == "accuracy":
@@ -47,10 +49,10 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         print(save_graph("large", None, path := Path(folder) / "large.npz"))
         print("jgraph", json.dumps(with_jgraph(path, dropout)), flush=True)
-        arguments = "-m", "benchmarks.sampling_with_pyg", path, dropout, workers
-        subprocess.run(
-            [peer_python, *map(str, arguments)], cwd=Path(__file__).parents[1], check=True
-        )
+        for variant in variants:
+            arguments = "-m", "benchmarks.sampling_with_pyg", path, dropout, workers, variant
+            command = map(str, [peer_python, "-W", "ignore", *arguments])
+            subprocess.run(list(command), cwd=Path(__file__).parents[1], check=True)
 
 
 def with_jgraph(path: Path, dropout: float) -> dict[str, Any]:

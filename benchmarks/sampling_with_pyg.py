@@ -1,6 +1,8 @@
-"""The same epoch in PyG, with pyg-lib's sampler and a CSR block for each layer.
+"""The same epoch in PyG, with pyg-lib's sampler.
 
-It imports nothing of jgraph, so it runs in an environment of its own.
+The variants are `edges` and `matrix`, for `trim_to_layer` on a list of edges and on torch-sparse's
+matrix, and `blocks`, for a bipartite CSR matrix for each layer, written by hand. This imports
+nothing of jgraph, so it runs in an environment of its own.
 """
 
 import json
@@ -17,11 +19,22 @@ from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
 from torch_geometric.nn import SAGEConv
 from torch_geometric.sampler import NodeSamplerInput
+from torch_geometric.transforms import ToSparseTensor
+from torch_geometric.utils import trim_to_layer
 
 from benchmarks.cases import BATCH_SIZE, FANOUT, LEARNING_RATE
 
 
-def forward(layers: Any, batch: Any, dropout: float) -> Any:
+def trimmed(layers: Any, batch: Any, dropout: float) -> Any:
+    x, edges = batch.x, batch.adj_t if "adj_t" in batch else batch.edge_index
+    for depth, layer in enumerate(layers):
+        sizes = batch.num_sampled_nodes, batch.num_sampled_edges
+        x, edges, _ = trim_to_layer(depth, *sizes, x, edges)
+        x = layer(functional.dropout(x.relu() if depth else x, dropout), edges)
+    return x[: batch.batch_size]
+
+
+def in_blocks(layers: Any, batch: Any, dropout: float) -> Any:
     """A layer has only the senders and receivers that it needs, and multiplies by a CSR matrix."""
     nodes, edges = np.cumsum(batch.num_sampled_nodes), np.cumsum(batch.num_sampled_edges)
     (senders, receivers), x = batch.edge_index, batch.x
@@ -35,7 +48,7 @@ def forward(layers: Any, batch: Any, dropout: float) -> Any:
     return x
 
 
-def main(path: str, dropout: float, workers: int) -> None:
+def main(path: str, dropout: float, workers: int, variant: str) -> None:
     if not torch_geometric.typing.WITH_PYG_LIB:
         sys.exit("PyG's compiled sampler, pyg-lib, is missing; see --peer-python")
     with np.load(path) as file:
@@ -43,6 +56,8 @@ def main(path: str, dropout: float, workers: int) -> None:
             name: torch.from_numpy(file[name]) for name in ("x", "y", "edge_index", "train_mask")
         }
     data = Data(x=arrays["x"], y=arrays["y"].long(), edge_index=arrays["edge_index"].long())
+    data = ToSparseTensor()(data) if variant == "matrix" else data
+    forward = in_blocks if variant == "blocks" else trimmed
     how = {"shuffle": True, "num_workers": workers, "persistent_workers": workers > 0}
     loader = NeighborLoader(
         data, list(FANOUT), input_nodes=arrays["train_mask"], batch_size=BATCH_SIZE, **how
@@ -73,8 +88,8 @@ def main(path: str, dropout: float, workers: int) -> None:
         edges.append(len(loader.node_sampler.sample_from_nodes(NodeSamplerInput(None, seeds)).row))
     found["sampled edges a second"] = sum(edges) / (time.perf_counter() - start)
     versions = f"PyG {torch_geometric.__version__}, PyTorch {torch.__version__}"
-    print(versions, json.dumps(found | {"edges a batch": np.median(edges)}))
+    print(versions, variant, json.dumps(found | {"edges a batch": np.median(edges)}))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]), sys.argv[4])

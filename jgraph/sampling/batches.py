@@ -15,7 +15,7 @@ from jaxtyping import PyTree
 
 from jgraph.data.sparse import is_sparse
 from jgraph.distributed.arrays import to_devices
-from jgraph.graph import Graph
+from jgraph.graph import Graph, Tiling
 from jgraph.rows import put_from_host, put_sparse_rows, rows_for
 from jgraph.sampling.lengths import Lengths
 from jgraph.sampling.neighbors import Neighborhood, NeighborSampler
@@ -23,6 +23,7 @@ from jgraph.sharding.hetero import EdgeTypes, Key, NodeSetTiling
 from jgraph.sharding.layout import Edges, Layout, fill_blocks, groups
 from jgraph.sharding.mesh import count_blocks
 from jgraph.sharding.shard import on_devices
+from jgraph.tile import Tile
 
 
 class SampleOnHost:
@@ -175,7 +176,11 @@ class SampleOnHost:
             targets = np.where(sources < drawn.node_ends[hop], sources, -1)
             rows = self._row_count(hop, name, int((targets >= 0).sum(1).max()))
             targets = targets[:, : rows if hop else self._seed_rows + 1]
-            held, tiling = self._tiled(hop, key, slice(drawn.edge_ends[hop]), sources, targets)
+            if blocks:
+                held, tiling = self._tiled(hop, key, slice(drawn.edge_ends[hop]), sources, targets)
+            else:  # It has all the edges.
+                held = np.asarray(graph.edge_ids)
+                tiling = _with_receivers(graph.tiling, targets.shape[1])
             target = _leading_rows(graph, targets, self._tiling)
             edge_ids = np.asarray(graph.edge_ids).reshape(self._parts, -1)
             edge_ids = np.where(held < 0, -1, edge_ids[:, : len(held) // self._parts].ravel())
@@ -208,6 +213,19 @@ def _leading_rows(graph: Graph, places: np.ndarray, tiling: NodeSetTiling) -> Gr
         edge_ids=graph.edge_ids[:0],
         tiling=tiling,
     )
+
+
+def _with_receivers(tiling: Tiling, rows: int) -> Tiling:
+    """For tiles whose edges all end in so many leading `rows`."""
+
+    def cut(tile: Any) -> Any:
+        if not isinstance(tile, Tile):
+            return tile
+        by_receiver = replace(tile.by_receiver, bounds=tile.by_receiver.bounds[..., : 2 * rows + 1])
+        owned: Any = np.full_like(tile.owned, rows)
+        return replace(tile, by_receiver=by_receiver, owned=owned)
+
+    return jax.tree.map(cut, tiling, is_leaf=lambda one: isinstance(one, Tile))
 
 
 def _in_slots(held: np.ndarray, values: np.ndarray) -> Any:
