@@ -170,7 +170,8 @@ class SampleOnHost:
     def _blocks(self, key: Key) -> tuple[Graph, ...]:
         """The first layer's first. A block's rows beyond its hop count as padding."""
         drawn, name, graph = self._sample.drawn, key[0], self._linked[key]
-        sources, blocks = self._places[name], []
+        sources = self._places[name]
+        blocks: list[Graph] = []
         source = _leading_rows(graph, sources, self._tiling)
         for hop in reversed(range(len(drawn.edge_ends))):
             targets = np.where(sources < drawn.node_ends[hop], sources, -1)
