@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -43,8 +44,12 @@ GPUS: dict[GpuName, Gpu] = {
 }
 
 
+@cache
 def gpu_devices(name: GpuName, count: int) -> np.ndarray:
-    """Devices for a mesh, which can be compiled for but hold no array."""
+    """Devices for a mesh, which can be compiled for but hold no array.
+
+    Those of two topologies are never equal, so all graphs of a step must get the same ones.
+    """
     check_option("gpu", name, GPUS)
     jax.devices()  # This loads the plugins.
     try:

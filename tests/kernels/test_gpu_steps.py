@@ -36,6 +36,7 @@ OPTIONS = {
     "DAGNN": {"hops": 2},
 }
 ATTENDING = "GAT", "GT", "Graphormer"
+TYPED = "RGCN", "HGT", "SimpleHGN", "SeHGNN"
 
 
 @cache
@@ -55,7 +56,7 @@ def make_model(name, **options):
     )
 
 
-def training(model):
+def training(model, node_type=None):
     """A step of Adam on a graph, and the shapes of its state."""
     structure, params, rest = nnx.split(model, nnx.Param, ...)
     optimizer = optax.adam(1e-2)
@@ -64,8 +65,9 @@ def training(model):
         def loss(params):
             model = nnx.merge(structure, params, state[1], copy=True)
             logits = model(graph).astype(jnp.float32)
-            labels = jax.nn.one_hot(graph.node_ids % CLASSES, CLASSES)
-            losses = optax.softmax_cross_entropy(logits, labels) * graph.node_mask
+            nodes = graph if node_type is None else graph[node_type]
+            labels = jax.nn.one_hot(nodes.node_ids % CLASSES, CLASSES)
+            losses = optax.softmax_cross_entropy(logits, labels) * nodes.node_mask
             return losses.mean(), nnx.split(model, nnx.Param, ...)[2]
 
         (value, rest), gradients = jax.value_and_grad(loss, has_aux=True)(state[0])
@@ -116,7 +118,7 @@ def edges_times_width(executable, graph):
 # Each model meets each layout on one of the GPUs, by turns, and on the other under `-m slow`.
 STEPS = [
     (slow if (i + j + k) % 2 else pytest.param)(name, where, gpu)
-    for i, name in enumerate(one for one in models.__all__ if one not in ("GINE", "GPS"))
+    for i, name in enumerate(one for one in models.__all__ if one not in ("GINE", "GPS", *TYPED))
     for j, where in enumerate(LAYOUTS)
     for k, gpu in enumerate(["t4", "h100"])
 ]
@@ -132,6 +134,23 @@ def test_each_step_calls_our_kernels_and_holds_no_edges_times_width(name, where,
     expected = passes if name in ATTENDING else {"product sums"}
     assert calls(step) == (expected | passes if name == "GPS" else expected)
     assert not edges_times_width(step, graph)
+    assert "cusparse" not in step.as_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "where"), [*zip(TYPED, ["grid2x2", "halo4-random", "single", "single"], strict=True)]
+)
+def test_a_typed_step_calls_our_kernels(name, where):
+    ring = rings(degree=8)
+    edges = {("user", name, "item"): (ring.senders, ring.receivers) for name in ("buys", "rates")}
+    typed = jgraph.HeteroGraph({"user": ring.nodes, "item": ring.nodes}, edges)
+    typed = typed.with_reverse_relations()
+    network = getattr(models, name)(typed.metadata("user"), WIDTH, CLASSES, rngs=nnx.Rngs(0))
+    graph = jgraph.shard(typed, layout(where))
+    mesh = targets.moved_to("h100", graph["user"])[1]
+    graph = graph._map(lambda _, own: targets.moved_to("h100", own)[0])
+    step = targets.compile_for("h100", *training(network, "user"), graph, mesh=mesh)
+    assert calls(step) >= {"attention forward" if name == "HGT" else "product sums"}
     assert "cusparse" not in step.as_text()
 
 
