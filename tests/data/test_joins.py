@@ -124,7 +124,7 @@ def ratings(tmp_path, names, shift=0):
 
 @pytest.mark.parametrize("names", [("userId", "movieId"), ("user", "item"), ("drug_id", "gene_id")])
 def test_two_kinds_of_node_with_the_same_ids_are_pointed_out(tmp_path, names):
-    with pytest.warns(UserWarning, match="two kinds of node, but 50 ids .* no --bipartite yet"):
+    with pytest.warns(UserWarning, match="two kinds of node, but 50 ids .* user__rates__item.csv"):
         load(**ratings(tmp_path, names, 10))
     assert len(load(**ratings(tmp_path, names, NODES)).ids) == 2 * NODES
 

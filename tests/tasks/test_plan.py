@@ -10,11 +10,17 @@ from tests.support import first_batch, hlo_bytes, slow
 DATA = "synthetic:nodes=2000"
 
 
+def problem_of(**model):
+    config = plan.Config(data=DATA, progress=False, **model)
+    training = nodes.Config(**{name: getattr(config, name) for name in plan._OF_NODES})
+    return plan._problem(config, training, nodes.read(training))
+
+
 @pytest.mark.parametrize(
     ("model", "chosen"), [({"model": "gcn"}, [0, 1, 4]), slow({"model": "gat", "heads": 2}, [0, 2])]
 )
 def test_bytes_and_memory_are_those_of_the_real_step(model, chosen):
-    problem = plan._problem(plan.Config(data=DATA, progress=False, **model))
+    problem = problem_of(**model)
     costs = search.candidates(problem, 4, nodes.Config())
     assert [cost.layout for cost in costs] == ["halo", "grid", "grid", "grid", "sequence"]
     for cost in (costs[index] for index in chosen):
@@ -46,7 +52,7 @@ def test_a_slow_link_favours_copies_and_little_memory_favours_parts():
 
 
 def test_a_mesh_of_1024_devices():
-    problem = plan._problem(plan.Config(data=DATA, progress=False))
+    problem = problem_of()
     grid = search.candidates(problem, 1024, nodes.Config())[1]
     # Each of 1,024 blocks of 2 rows goes to all others: 32 columns once, and 10 there and back.
     assert grid.bytes_sent == 1024 * 1023 * 2 * 4 * (32 + 2 * 10)

@@ -108,9 +108,8 @@ def test_rounded_halos_stay_near_the_exact_curve():
 )
 def test_attention_learns_under_a_lossy_exchange(shop, tmp_path, capsys, flags):
     common = f"--data {shop} --hidden 8 --layers 1 --dropout 0 --lr 0.03 --epochs 25 --devices 2"
-    result = run(
-        capsys, f"nodes {common} --partitioner random --out {tmp_path}/run --model {flags}"
-    )
+    common += " --weight-decay 0 --partitioner random"
+    result = run(capsys, f"nodes {common} --out {tmp_path}/run --model {flags}")
     assert result["val_score"] > 0.9
 
 
@@ -212,7 +211,7 @@ def save_signed(path):
 @pytest.mark.parametrize("model", ["gat --edge-inputs auto", "gine", "gt --edge-inputs auto"])
 def test_edge_features_are_learned_from_alike_on_two_layouts(tmp_path, capsys, model):
     train = f"nodes --data {save_signed(tmp_path / 'signed.npz')} --layers 2 --hidden 16"
-    train += f" --dropout 0 --model {model} --out {tmp_path}"
+    train += f" --dropout 0 --weight-decay 0 --metric accuracy --model {model} --out {tmp_path}"
     assert run(capsys, f"{train}/a --epochs 80 --devices 1")["test_score"] > 0.95
     run(capsys, f"{train}/b --epochs 3 --layout halo --devices 2")
     assert_close(curve(tmp_path / "b"), curve(tmp_path / "a")[:3], 1e-3)

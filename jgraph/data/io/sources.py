@@ -147,12 +147,14 @@ def is_typed(source: str | os.PathLike[str], options: TableOptions) -> bool:
         return folder.is_typed
     if not _is_own(path, options) and (published := named.find(os.fspath(source))):
         return published.is_typed
+    if not os.path.exists(path):
+        return False
     path = archives.only_one_in(path) or path
     if archives.is_archive(path):
         names = (Path(name).name for name in archives.member_names(path))
         return any(_OF_A_TYPED_SET.fullmatch(name) or files.relation_of(name) for name in names)
     with contextlib.suppress(InputError, OSError):  # Reading it will say what is wrong.
-        return path.exists() and _has_types(*_reader(path, path.parent, options), options)
+        return _has_types(*_reader(path, path.parent, options), options)
     return False
 
 
