@@ -107,7 +107,7 @@ def test_rounded_halos_stay_near_the_exact_curve():
     "flags", ["simple-hgn --sample-rate 0.5", "hgt --exchange adaptive --dtype bfloat16"]
 )
 def test_attention_learns_under_a_lossy_exchange(shop, tmp_path, capsys, flags):
-    common = f"--data {shop} --hidden 8 --layers 1 --dropout 0 --lr 0.03 --epochs 25 --devices 2"
+    common = f"--data {shop} --hidden 8 --layers 1 --dropout 0 --lr 0.03 --epochs 40 --devices 2"
     common += " --weight-decay 0 --partitioner random"
     result = run(capsys, f"nodes {common} --out {tmp_path}/run --model {flags}")
     assert result["val_score"] > 0.9
