@@ -47,9 +47,9 @@ COMMANDS = {
         PRESETS,
     ),
     "links": Command(
-        "train a model to predict which nodes of one graph are linked",
+        "train a model to predict links, recommend items or complete triples",
         "--edges friends.csv --out run",
-        f"edges {_TRAINING}",
+        f"edges bipartite {_TRAINING}",
         LINK_PRESETS,
     ),
     "graphs": Command(
@@ -73,7 +73,7 @@ COMMANDS = {
     "predict": Command(
         "write a run's predictions, for its own data or for new data",
         "--run run --out predictions.csv",
-        "run data out overwrite top nodes embeddings",
+        "run data out overwrite top nodes queries embeddings",
     ),
     "evaluate": Command(
         "score a pretrained encoder on any graphs, or a federated run",

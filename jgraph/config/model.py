@@ -9,6 +9,7 @@ from jgraph.config.fields import option
 from jgraph.layers.gcn import SenderDegree
 from jgraph.layers.order import Order
 from jgraph.layers.self_attention import Attention
+from jgraph.models.ncn import NCN
 from jgraph.models.stack import Activation, Norm
 
 ModelName = Literal[
@@ -30,6 +31,7 @@ ModelName = Literal[
 ]
 MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}
 MODELS["simple-hgn"] = MODELS.pop("simplehgn")
+MODELS["ncn"] = NCN
 
 
 def takes(model: str, argument: str) -> bool:

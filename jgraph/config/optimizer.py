@@ -11,7 +11,7 @@ class OptimizerSettings:
     """Optimiser"""
 
     optimizer: Optimizer = "adam"
-    """adam adds the weight decay to the gradient, and adamw to the update."""
+    """adam and adagrad add the weight decay to the gradient, and adamw to the update."""
     lr: float = option(0.01, minimum=0)
     """The peak learning rate."""
     weight_decay: float = option(5e-4, minimum=0)

@@ -79,6 +79,10 @@ class Inference:
         """Whether the model takes the texts that OGB publishes, in place of a set's features."""
         return False
 
+    def read(self, files: Any, read_graph: Callable[[dict[str, Any]], Any]) -> Any:
+        """What `tables` takes. `read_graph` reads the `files`, with some of their options changed."""
+        return read_graph({})
+
     def tables(
         self, source: Dataset | Images, layout: Layout, request: Any
     ) -> Iterator["pd.DataFrame"]:

@@ -8,22 +8,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
-import scipy.sparse
 from scipy.special import expit, softmax
 
-from jgraph.data.collate import in_batches
 from jgraph.data.io.array_files import ArrayWriter
 from jgraph.errors import InputError
-from jgraph.tile import pad_to
 
 _FORMATS = ".csv", ".tsv", ".parquet", ".npy"
-_SCORES_AT_ONCE = 2**24
 _FORMULA = r"\s*(?![+-]?\d+(\.\d+)?$)[=+\-@]|[\t\r]"
 
 
@@ -43,27 +37,6 @@ def of_labels(
 
 def of_embeddings(ids: Any, rows: np.ndarray) -> pd.DataFrame:
     return _table(ids, rows, [f"e_{column}" for column in range(rows.shape[1])])
-
-
-def of_candidates(
-    ids: Any, rows: np.ndarray, links: scipy.sparse.csr_array, asked: np.ndarray, top: int
-) -> pd.DataFrame:
-    """For each node that is `asked`, the others that score highest and are not linked to it."""
-    top, size = min(top, len(rows)), min(max(_SCORES_AT_ONCE // len(rows), 1), len(asked))
-
-    @jax.jit
-    def best(rows: Any, own: Any, is_out: Any) -> Any:
-        return jax.lax.top_k(jnp.where(is_out, -jnp.inf, rows[own] @ rows.T), top)
-
-    found, on_device = [], jnp.asarray(rows)
-    for own in in_batches(asked, size):
-        is_out = pad_to(links[own].astype(bool).toarray(), size)
-        is_out[np.arange(len(own)), own] = True
-        found.append(jax.device_get(best(on_device, pad_to(own, size), is_out)))
-    logits, others = (np.concatenate(each)[: len(asked)] for each in zip(*found, strict=True))
-    node, rank = np.nonzero(logits > -np.inf)
-    columns = {"id": ids[asked[node]], "candidate": ids[others[node, rank]], "rank": rank + 1}
-    return pd.DataFrame(columns | {"score": logits[node, rank]})
 
 
 def _table(ids: Any, numbers: np.ndarray, columns: list[str]) -> pd.DataFrame:

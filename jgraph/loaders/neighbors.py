@@ -34,7 +34,7 @@ BATCH_SIZE = 1024
 _PROBES = 4
 """The first lengths are those of so many batches."""
 _MOST_THREADS = 8
-_EVALUATION = 0
+EVALUATION = 0
 """The epoch whose draws are scored on."""
 
 
@@ -117,12 +117,12 @@ class NeighborLoader(Loader):
 
     def evaluation(self) -> Iterable[Evaluated]:
         """The same samples each time. Only as many training nodes are scored as validate."""
-        splits, rng = self._data.splits, np.random.default_rng([self.seed, _EVALUATION])
+        splits, rng = self._data.splits, np.random.default_rng([self.seed, EVALUATION])
         is_scored = splits["val"] | splits["test"]
         is_scored[rng.permutation(self._trained)[: max(splits["val"].sum(), self.batch_size)]] = (
             True
         )
-        draws = self._draws(rng.permutation(np.flatnonzero(is_scored)), _EVALUATION)
+        draws = self._draws(rng.permutation(np.flatnonzero(is_scored)), EVALUATION)
         names = [name for name, mask in splits.items() if mask.any()]
         return self._made(draws, draws, self._limits["evaluation"], names)
 
@@ -137,6 +137,15 @@ class NeighborLoader(Loader):
         probes = (draw for one in range(1, _PROBES + 1) for draw in self._shuffled(one))
         made = self._made(self._shuffled(epoch)[step:], probes, self._limits["train"], [])
         return (batch for batch, _ in made)
+
+    def _around(self, seeds: Iterable[np.ndarray], epoch: int, step: int) -> Iterator[Batch]:
+        """A batch for each of any `seeds`, from that step on. They are distinct, and sorted."""
+        draws = (_Draw(own, epoch, number) for number, own in enumerate(seeds, step))
+        probes = list(itertools.islice(draws, _PROBES))
+        limits = self._limits["evaluation" if epoch == EVALUATION else "train"]
+        return (
+            batch for batch, _ in self._made(itertools.chain(probes, draws), probes, limits, [])
+        )
 
     def _maskable_rows(self, batch: Batch, rows: PyTree) -> PyTree:
         whole, graph = self._sampler.whole, batch.graph
@@ -164,7 +173,11 @@ class NeighborLoader(Loader):
         return [_Draw(np.sort(own), epoch, step) for step, own in enumerate(batches)]
 
     def _made(
-        self, draws: list[_Draw], probes: Iterable[_Draw], limits: GrowingLimits, splits: list[str]
+        self,
+        draws: Iterable[_Draw],
+        probes: Iterable[_Draw],
+        limits: GrowingLimits,
+        splits: list[str],
     ) -> Iterator[Evaluated]:
         """Threads work ahead. The limits grow only here, in order, so alike in all processes."""
 

@@ -44,11 +44,13 @@ class HGT(nnx.Module):
         self.dropout = Dropout(dropout, rngs=rngs)
 
     def __call__(self, graph: ShardedHeteroGraph) -> Float[Array, "nodes out_width"]:
+        return self._outputs(graph, (self.target,))[0]
+
+    def _outputs(self, graph: ShardedHeteroGraph, types: tuple[str, ...]) -> list[Array]:
         h = self.inputs(graph)
         for depth, layer in enumerate(self.layers):
             h = layer(
                 graph, {name: self.dropout(graph[name], h[name], relu=not depth) for name in h}
             )
             h = self.norms[depth](h)
-        nodes = graph[self.target]
-        return self.output(nodes, self.dropout(nodes, h[self.target]))
+        return [self.output(graph[name], self.dropout(graph[name], h[name])) for name in types]

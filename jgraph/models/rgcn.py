@@ -60,11 +60,14 @@ class RGCN(nnx.Module):
         self.dropout = Dropout(dropout, rngs=rngs)
 
     def __call__(self, graph: ShardedHeteroGraph) -> Float[Array, "nodes out_width"]:
+        return self._outputs(graph, (self.target,))[0]
+
+    def _outputs(self, graph: ShardedHeteroGraph, types: tuple[str, ...]) -> list[Array]:
         h = self.inputs(graph)
         for depth, layer in enumerate(self.layers):
             h = layer(
                 graph, {name: self.dropout(graph[name], h[name], relu=depth > 0) for name in h}
             )
             h = self.norms[depth](h)
-        nodes = graph[self.target]
-        return self.output(nodes, self.dropout(nodes, h[self.target], relu=True))
+        last = {name: self.dropout(graph[name], h[name], relu=True) for name in types}
+        return [self.output(graph[name], last[name]) for name in types]

@@ -55,12 +55,17 @@ class SimpleHGN(nnx.Module):
         self.dropout = Dropout(dropout, rngs=rngs)
 
     def __call__(self, graph: ShardedHeteroGraph) -> Float[Array, "nodes out_width"]:
+        return self._outputs(graph, (self.target,))[0]
+
+    def _outputs(self, graph: ShardedHeteroGraph, types: tuple[str, ...]) -> list[Array]:
         h, weights = self.inputs(graph), None
         for layer in self.layers:
             h = {name: self.dropout(graph[name], h[name]) for name in h}
             sums, weights = layer(graph, h, weights)
             h = {name: jax.nn.elu(h[name] + sums[name]) for name in h}
-        rows = h[self.target]
-        squares = jnp.square(rows).sum(1, jnp.float32, keepdims=True)
-        unit = (rows * jax.lax.rsqrt(squares + 1e-12)).astype(rows.dtype)
-        return self.output(graph[self.target], unit)
+        return [self.output(graph[name], _unit(h[name])) for name in types]
+
+
+def _unit(rows: Array) -> Array:
+    squares = jnp.square(rows).sum(1, jnp.float32, keepdims=True)
+    return (rows * jax.lax.rsqrt(squares + 1e-12)).astype(rows.dtype)

@@ -8,7 +8,10 @@ import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 
-COLLECTIVES = "all_to_all", "ppermute", "psum", "psum_invariant", "pmax"
+COLLECTIVES = (
+    *("all_to_all", "ppermute", "psum", "psum_invariant", "pmax"),
+    *("reduce_scatter", "all_gather"),
+)
 
 
 class Run(NamedTuple):
@@ -47,8 +50,10 @@ def sent_by(run: Run, permuting: float | None = None) -> float:
     axes = params.get("axis_name", params.get("axes"))
     group = prod(run.mesh.get(axis, 1) for axis in (axes if isinstance(axes, tuple) else (axes,)))
     held = run.times * prod(run.mesh.values()) * bytes_of(run.equation.invars)
+    if name == "all_gather":
+        return held * (group - 1)
     if name != "ppermute":
-        return held * (1 if name == "all_to_all" else 2) * (group - 1) / group
+        return held * (1 if name in ("all_to_all", "reduce_scatter") else 2) * (group - 1) / group
     if permuting is None:
         return held * sum(source != target for source, target in params["perm"]) / group
     return held * permuting

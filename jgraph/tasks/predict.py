@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from jgraph.config.fields import naming_flags, option, refuse
 from jgraph.config.parallel import PlacementSettings, make_layout, on_this_machine, use_kernels
 from jgraph.data import Dataset
 from jgraph.data.images import Images
+from jgraph.data.io.sources import only_graphs
 from jgraph.data.io.tabular.options import ROLES, TableOptions
 from jgraph.data.schema import DataSchema
 from jgraph.data.transforms.pipeline import NodePipeline
@@ -36,7 +37,11 @@ _TASKS: dict[str, Any] = {
     "pretrain": pretrain,
     "federated": federated,
 }
-_OF_SOME_RUNS = "top", "nodes", "embeddings"
+_OF_SOME_RUNS = {
+    **dict.fromkeys(["top", "embeddings"], "is for a run of links"),
+    "nodes": "is for a run of links on a plain graph, or on users and items",
+    "queries": "is for a run of links on triples",
+}
 _OF_TRAINING = "label_column", "ignore_columns", "categorical_columns", "directed"
 
 
@@ -53,9 +58,12 @@ class Config(PlacementSettings, FileSettings):
     overwrite: bool = False
     """Replace that file if it exists."""
     top: int = option(10, minimum=1, embeddings=[False])
-    """links: how many candidates each node gets."""
+    """links: how many candidates each node, user or query gets."""
     nodes: tuple[str, ...] = option((), embeddings=[False])
-    """links: only these nodes get candidates."""
+    """links: only these nodes or users get candidates."""
+    queries: tuple[str, ...] = option((), embeddings=[False])
+    """links on triples: HEAD RELATION ? or ? RELATION TAIL, any number of times, or a table of
+    those."""
     embeddings: bool = False
     """links: give the nodes' rows instead of candidates."""
     progress: bool = True
@@ -132,22 +140,32 @@ def pieces(
         flags = config.given_for_tables()
         if flags and dataset is not None:
             raise InputError(f"`{min(flags)}` is for files of tables")
-        source: Dataset | Images | None = dataset
+        source: Any = dataset
         if source is None and inference.level == "images":
             source = federated.own_images(_files(config, trained, schema), labelled=False)
-        source = source or sources.read(
-            _files(config, trained, schema),
-            texts=inference.ogb_texts,
-            encodings=schema.encodings or [],
-            level=level,
-            given=flags,
-            keeps_sparse=isinstance(inference.pipeline, NodePipeline),
-            edge_features=bool(schema.signature and schema.signature.edge_width),
-            typed=inference.level == "nodes",
-            mapped=True,
-        )
-        if trained and isinstance(source, Dataset):
-            source = sources.as_first_read(source, config.run)
+
+        def read_graph(changes: dict[str, Any]) -> Dataset | Images:
+            found = sources.read(
+                replace(_files(config, trained, schema), **changes),
+                texts=inference.ogb_texts,
+                encodings=schema.encodings or [],
+                level=level,
+                given=flags,
+                keeps_sparse=isinstance(inference.pipeline, NodePipeline),
+                edge_features=bool(schema.signature and schema.signature.edge_width),
+                typed=inference.level == "nodes",
+                mapped=True,
+            )
+            return as_first_read(found)
+
+        def as_first_read(found: Dataset | Images) -> Dataset | Images:
+            is_stored = trained and isinstance(found, Dataset)
+            return sources.as_first_read(only_graphs(found), config.run) if is_stored else found
+
+        if source is None:
+            source = inference.read(_files(config, trained, schema), read_graph)
+        else:
+            source = as_first_read(source)
         coordination.check_same_data(source)
         if config.progress:
             print(source.describe(), file=sys.stderr)
@@ -164,9 +182,7 @@ def _placed(config: Config, inference: Inference) -> Config:
     if inference.level == "images" and placed.layout not in ("single", "batch"):
         raise InputError(f"`layout` {placed.layout} is for graphs; images take single or batch")
     unused = dict.fromkeys(_OF_TRAINING, "is the run's own, and cannot change")
-    unused |= {
-        name: "is for a run of links" for name in _OF_SOME_RUNS if name not in inference.own_flags
-    }
+    unused |= {name: why for name, why in _OF_SOME_RUNS.items() if name not in inference.own_flags}
     refuse(fields.without_effect(placed) | fields.if_changed(placed, unused))
     return placed
 

@@ -79,14 +79,18 @@ def node_pipeline(
 
 
 def node_model(
-    dataset: Dataset, graphs: list[Dataset], config: Whole, outputs: int | None = None
+    dataset: Dataset,
+    graphs: list[Dataset],
+    config: Whole,
+    outputs: int | None = None,
+    **options: Any,
 ) -> tuple[TaskModel, list[Dataset], Whole]:
     """The model, the `graphs` as it takes them, and the settings once the pattern is checked."""
     if isinstance(dataset, HeteroDataset):
         return _typed_model(dataset, config), graphs, config
     signature = Signature.of(transforms.with_features(dataset, graphs[0].graph.nodes))
     signature = replace(signature, outputs=outputs or signature.outputs)
-    model = new_model(signature, config, config.seed)
+    model = new_model(signature, config, config.seed, **options)
     if config.reform != "none" and dataset.graph.edges is not None:
         raise InputError("--reform replaces edges, so it cannot keep the data's edge weights")
     if len(graphs) > 1 and is_torchgt(config):

@@ -1,4 +1,4 @@
-"""Adam, AdamW and their learning-rate schedules."""
+"""Adam, AdamW, Adagrad and their learning-rate schedules."""
 
 from typing import Any, Literal
 
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import optax
 
 Schedule = Literal["constant", "cosine", "linear", "polynomial"]
-Optimizer = Literal["adam", "adamw"]
+Optimizer = Literal["adam", "adamw", "adagrad"]
 
 
 def learning_rate(
@@ -36,4 +36,7 @@ def make_optimizer(
     """`adam` adds the decay to the gradient, as the GCN papers do, and `adamw` to the update."""
     if name == "adamw":
         return optax.adamw(rate, weight_decay=weight_decay)
-    return optax.chain(optax.add_decayed_weights(weight_decay), optax.adam(rate))
+    decay = optax.add_decayed_weights(weight_decay)
+    if name == "adagrad":  # As PyTorch's, whose sums start at 0.
+        return optax.chain(decay, optax.adagrad(rate, 0.0, 1e-20))
+    return optax.chain(decay, optax.adam(rate))

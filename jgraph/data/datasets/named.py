@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jgraph.data.checks import OUT_OF_CORE, host_memory
 from jgraph.data.dataset import SPLITS
-from jgraph.data.datasets import planetoid
+from jgraph.data.datasets import ogb_links, planetoid
 from jgraph.data.io import downloads
 from jgraph.data.io.cache import cache_folder
 from jgraph.data.io.downloads import File
@@ -24,6 +24,8 @@ class NamedSet(NamedTuple):
     shelf: str | None = None
     """A folder of the cache that it shares with other sets."""
     is_typed: bool = False
+    has_links: bool = False
+    """Whether it is in the layout of OGB's link sets."""
 
 
 _CHECKSUMS = dict(
@@ -101,6 +103,10 @@ SETS = [
         _at(f"{_OGB}/misc/ogbn_papers100M/paperinfo.zip"),
         # 111M rows of 128 floats, and 1.6G edges as int64 and int32; or two copies of 384 floats.
         memory=(95, 340),
+    ),
+    *(
+        NamedSet(f"ogbl-{name}", [_at(f"{_OGB}/linkproppred/{one.archive}.zip")], has_links=True)
+        for name, one in ogb_links.PROTOCOLS.items()
     ),
     *(_molecules(name, name) for name in _MOLECULES.split()),
     _molecules("lipo", "lipophilicity"),

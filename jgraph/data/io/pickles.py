@@ -4,6 +4,7 @@ import collections
 import io
 import math
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,17 @@ def read_pickle(path: Path) -> Any:
     """`np.asarray` gives the values of any PyTorch tensor in it."""
     with path.open("rb") as file:
         return _ContainersOnly(file, encoding="latin1").load()
+
+
+def read_torch_arrays(path: Path) -> Any:
+    """NumPy arrays that `torch.save` wrote: in an archive, or before 1.6 after three headers."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            (name,) = (name for name in zipped.namelist() if name.endswith("/data.pkl"))
+            with zipped.open(name) as member:
+                return _ContainersOnly(member, encoding="latin1").load()
+    with path.open("rb") as file:
+        return [_ContainersOnly(file, encoding="latin1").load() for _ in range(4)][-1]
 
 
 class _Tensor:

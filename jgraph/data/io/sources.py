@@ -156,6 +156,22 @@ def is_typed(source: str | os.PathLike[str], options: TableOptions) -> bool:
     return False
 
 
+def are_tables(source: str, options: TableOptions) -> bool:
+    """Whether `source` is a user's own tables. An archive is taken for those."""
+    path = Path(os.path.expanduser(source))
+    if options.edges or not os.path.exists(path) or PartitionFolder.at(path):
+        return bool(options.edges)
+    if not _is_own(path, options) and named.find(source):
+        return False
+    if archives.is_archive(path := archives.only_one_in(path) or path):
+        return not any(
+            _OF_A_TYPED_SET.fullmatch(Path(one).name) for one in archives.member_names(path)
+        )
+    with contextlib.suppress(InputError):  # Reading it will say what is wrong.
+        return _reader(path, path.parent, options)[0] is None
+    return False
+
+
 def _has_types(read: Reader | None, place: Path, options: TableOptions) -> bool:
     if read is not None:
         return read in (hgb.read, ogb_typed.read)
@@ -172,7 +188,9 @@ def _has_relations(folder: Path) -> bool:
 
 def _check_wanted(source: object, has_types: bool, is_wanted: bool) -> None:
     if has_types and not is_wanted:
-        raise InputError(f"{source} is a typed graph, which only python -m jgraph nodes trains on")
+        raise InputError(
+            f"{source} is a typed graph, which only the typed models of nodes and links take"
+        )
 
 
 def only_graphs(found: Dataset | Images) -> Dataset:
@@ -224,10 +242,10 @@ def read_source(
     path = Path(os.path.expanduser(source))
     name, _, sizes = os.fspath(source).lower().partition(":")
     if name == "synthetic" and not os.path.isfile(path):
-        _check_no_tables(source, unused)
+        check_no_tables(source, unused)
         return assemble(synthetic.generate(**_sizes(sizes)), target, split_index)
     if folder := PartitionFolder.at(path):
-        _check_no_tables(source, unused)
+        check_no_tables(source, unused)
         if target or split_index:
             raise InputError(f"{path} has one target and one split, chosen when it was partitioned")
         if encodings is not None and folder.record["encodings"] not in (None, encodings or None):
@@ -246,8 +264,10 @@ def read_source(
         path = path / f"ind.{name}.x"
     published = None if _is_own(path, options) else named.find(os.fspath(source))
     if published:
-        _check_no_tables(source, unused)
+        check_no_tables(source, unused)
         _check_wanted(source, published.is_typed, typed)
+        if published.has_links:
+            raise InputError(f"{source} has only links to predict: run python -m jgraph links")
         path = named.download(published, texts, scratch is not None)
     if not os.path.exists(path):
         names = named.suggestions(os.fspath(source))
@@ -276,7 +296,7 @@ def read_source(
                 else join.read(place, options, target, encodings, fit_on, edge_features)
             )
         else:
-            _check_no_tables(source, unused)
+            check_no_tables(source, unused)
         with reading(place):
             if read is tu.read:
                 if fit_on is not None:
@@ -318,7 +338,7 @@ def _is_large(read: Reader | None, place: Path, options: TableOptions) -> bool:
     return sum(path.stat().st_size for path in paths or ()) > _LARGEST_LOADED
 
 
-def _check_no_tables(source: object, given: Collection[str]) -> None:
+def check_no_tables(source: object, given: Collection[str]) -> None:
     for name in sorted(given):
         raise InputError(f"--{name.replace('_', '-')} is for tables of your own, unlike {source}")
 

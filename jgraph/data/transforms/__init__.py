@@ -5,6 +5,7 @@ from jgraph.data.transforms.edges import (
     undirected,
     undirected_weights,
     with_both_directions,
+    with_edges,
     with_kept_edges,
     with_self_loops,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "with_compact_features",
     "with_degree_features",
     "with_dense_features",
+    "with_edges",
     "with_features",
     "with_kept_edges",
     "with_self_loops",

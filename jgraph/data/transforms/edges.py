@@ -65,7 +65,7 @@ def with_both_directions(dataset: Dataset) -> Dataset:
     if weights is not None:
         ends = graph.senders, graph.receivers
         weights = undirected_weights(*ends, weights, (senders, receivers), nodes)
-    return _with_edges(dataset, senders, receivers, weights)
+    return with_edges(dataset, senders, receivers, weights)
 
 
 def with_self_loops(dataset: Dataset) -> Dataset:
@@ -77,7 +77,7 @@ def with_self_loops(dataset: Dataset) -> Dataset:
         added = np.full((len(loops), *graph.edges.shape[1:]), graph.edges.ndim == 1, np.float32)
         weights = np.concatenate([graph.edges[proper], added])
     senders, receivers = (np.append(end[proper], loops) for end in (graph.senders, graph.receivers))
-    return _with_edges(dataset, senders, receivers, weights)
+    return with_edges(dataset, senders, receivers, weights)
 
 
 def induced(dataset: Dataset, members: np.ndarray) -> Dataset:
@@ -94,16 +94,16 @@ def induced(dataset: Dataset, members: np.ndarray) -> Dataset:
         splits={split: mask[members] for split, mask in dataset.splits.items()},
     )
     weights = None if graph.edges is None else graph.edges[kept]
-    return _with_edges(part, ids[graph.senders[kept]], ids[graph.receivers[kept]], weights)
+    return with_edges(part, ids[graph.senders[kept]], ids[graph.receivers[kept]], weights)
 
 
 def with_kept_edges(dataset: Dataset, kept: np.ndarray) -> Dataset:
     graph = dataset.graph
     weights = None if graph.edges is None else graph.edges[kept]
-    return _with_edges(dataset, graph.senders[kept], graph.receivers[kept], weights)
+    return with_edges(dataset, graph.senders[kept], graph.receivers[kept], weights)
 
 
-def _with_edges(
+def with_edges(
     dataset: Dataset, senders: np.ndarray, receivers: np.ndarray, weights: np.ndarray | None
 ) -> Dataset:
     graph = dataset.graph._replace(

@@ -23,7 +23,7 @@ class NodePipeline:
     """For one graph. The flags of the `nodes` task describe the fields of their names."""
 
     keeps_features: bool = True
-    without_features: Literal["degrees", "ids", "nothing"] = "nothing"
+    without_features: Literal["degrees", "ids", "ones", "nothing"] = "nothing"
     """What a node's input is if it has no features."""
     undirected: bool = False
     add_self_loops: bool = False
@@ -70,6 +70,9 @@ class NodePipeline:
         elif not transformed.width and self.without_features == "ids":
             ids = np.arange(len(transformed.labels), dtype=np.int32)[:, None]
             parts = [transforms.with_features(transformed, ids)]
+        elif not transformed.width and self.without_features == "ones":
+            ones = np.ones((len(transformed.labels), 1), np.float32)
+            parts = [transforms.with_features(transformed, ones)]
         return parts if self.seq_len is None else [sequences.cut(parts[0], self.seq_len, self.seed)]
 
 

@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
+from jgraph.data.dataset import SPLITS
 from jgraph.data.io.archives import plain_suffix
 from jgraph.data.io.tabular import names as usual
 from jgraph.data.io.tabular.options import ROLES, TableOptions
+from jgraph.data.labels import SPLIT_WORDS
 from jgraph.errors import InputError, in_file
 
 ARRAYS = ".npy", ".npz", ".mtx"
@@ -39,6 +42,28 @@ def in_folder(folder: Path) -> dict[str, list[Path]]:
         only = everything if len(everything) == 1 and found[""] else []
         found["edges"], found["graph"] = found["graph"] or only, []
     return found
+
+
+def of_splits(folder: Path) -> dict[str, Path]:
+    """Its tables such as train.txt and test.tsv.gz, if it has one for training."""
+    found: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if (split := _split_of(path.name)) and found.setdefault(split, path) != path:
+            raise in_file(folder, f"{found[split].name} and {path.name} are the same split")
+    return {split: found[split] for split in SPLITS if split in found} if "train" in found else {}
+
+
+def are_splits(names: Iterable[str]) -> bool:
+    """Whether these files have a table for training, and none that is named for edges."""
+    paths = list(map(Path, names))
+    words = [word for path in paths for word in usual.tidy(path.name).split("_")]
+    has_edges = usual.matching(usual.FILES["edges"], words)
+    return any(_split_of(path.name) == "train" for path in paths) and not has_edges
+
+
+def _split_of(name: str) -> str | None:
+    is_table = plain_suffix(Path(name)) in _TABLES
+    return SPLIT_WORDS.get(name.partition(".")[0].lower()) if is_table else None
 
 
 def choose(source: Path, options: TableOptions, notes: list[str]) -> dict[str, Path | None]:

@@ -62,3 +62,19 @@ class TableOptions:
             elif name.endswith("_column") or isinstance(value, os.PathLike):
                 value = str(value)
             object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkOptions:
+    """Data"""
+
+    bipartite: bool = _flag(False)
+    """The table has users and items, whose ids are apart. Each user is recommended items."""
+    relation: str | None = None
+    """In a typed graph, the relation from users to items, if several join two types."""
+    min_rating: float | None = None
+    """Only items with at least this rating are links. The others are not recommended either."""
+    time_column: str | None = _flag(None)
+    """Split by this column of numbers or dates: the latest links are tested on."""
+    split_column: str | None = _flag(None)
+    """Split by this column, which says train, val or test for each link."""

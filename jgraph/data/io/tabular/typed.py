@@ -26,7 +26,7 @@ _NODE_TYPE = re.compile(r"(node_?)?type|ntype")
 _END_TYPES = [re.compile(rf"({end.pattern})_?type") for end in (usual.SOURCE, usual.TARGET)]
 
 
-class _Links(NamedTuple):
+class Linking(NamedTuple):
     sheet: Sheet
     """The rows of one relation, without the columns that name types."""
     ends: list[str]
@@ -34,6 +34,7 @@ class _Links(NamedTuple):
 
 _Sheets = dict[str, dict[str, Sheet]]
 """For each type, its tables of `features` and of `labels`."""
+Tables = tuple[dict[Relation, Linking], _Sheets]
 
 
 def read(
@@ -44,12 +45,34 @@ def read(
     edge_features: bool,
 ) -> HeteroArrays:
     """With `stored` encodings, features are made as they were for a model, and labels may lack."""
+    notes: list[str] = []
+    links, sheets = tables_of(source, options, notes)
+    return joined(source, links, sheets, options, target, stored, edge_features, notes)
+
+
+def tables_of(source: Path, options: TableOptions, notes: list[str]) -> Tables:
     if len(options.edge_columns) > 2:
         raise InputError("a typed graph has no weights, so give --edge-columns only the two ends")
-    notes: list[str] = []
     split = _by_type_column if options.type_column else _by_file
     links, sheets = split(source, options, notes)
     _check_types(links, sheets)
+    return links, sheets
+
+
+def has_typed_ends(sheet: Sheet) -> bool:
+    return any(usual.matching(end, sheet.names) for end in _END_TYPES)
+
+
+def joined(
+    source: Path,
+    links: dict[Relation, Linking],
+    sheets: _Sheets,
+    options: TableOptions,
+    target: Target | None,
+    stored: list[Encoding] | None,
+    edge_features: bool,
+    notes: list[str],
+) -> HeteroArrays:
     label_type, label_name = _label_asked_for(sheets, options, is_optional=stored is not None)
     _check_columns(sheets, options, is_optional=stored is not None)
     names, nodes, encodings, labelled = {}, {}, [], {}
@@ -125,9 +148,7 @@ def read(
     return HeteroArrays(graph, node_type, arrays, not options.directed, ids_by_type)
 
 
-def _by_file(
-    folder: Path, options: TableOptions, notes: list[str]
-) -> tuple[dict[Relation, _Links], _Sheets]:
+def _by_file(folder: Path, options: TableOptions, notes: list[str]) -> Tables:
     for role in "edges", "features", "labels":
         if getattr(options, role):
             raise InputError(f"--{role} cannot go with a folder that has a file for each relation")
@@ -162,7 +183,7 @@ def _by_file(
     links = {}
     for relation, path in relations.items():
         sheet = read[path.resolve()]
-        links[relation] = _Links(sheet, _ends_of(sheet, relation, options.edge_columns))
+        links[relation] = Linking(sheet, _ends_of(sheet, relation, options.edge_columns))
         notes.append(f"{path.name}: edges from {' to '.join(links[relation].ends)}")
     return links, sheets
 
@@ -206,9 +227,7 @@ def _ends_of(sheet: Sheet, relation: Relation, given: tuple[str, ...]) -> list[s
     return [target, source] if is_swapped else [source, target]
 
 
-def _by_type_column(
-    source: Path, options: TableOptions, notes: list[str]
-) -> tuple[dict[Relation, _Links], _Sheets]:
+def _by_type_column(source: Path, options: TableOptions, notes: list[str]) -> Tables:
     paths = {role: path for role, path in files.choose(source, options, notes).items() if path}
     read = join.read_sheets(paths.values(), [paths["edges"]], options)
     if others := [path for path in paths.values() if path.resolve() not in read]:
@@ -232,7 +251,7 @@ def _by_type_column(
         relation = types[0], _UNNAMED_RELATION if column in of_ends else cells[-1], types[1]
         if relation in links:
             raise sheet.error(f"the relation {spelled(relation)} is written in two ways")
-        links[relation] = _Links(rows, ends)
+        links[relation] = Linking(rows, ends)
     sheets: _Sheets = {}
     for role, path in paths.items():
         table = read[path.resolve()]
@@ -257,7 +276,7 @@ def _groups(sheet: Sheet, names: list[str]) -> dict[tuple[str, ...], Sheet]:
     return {key if len(names) > 1 else (key,): rest.take(rows) for key, rows in grouped.items()}
 
 
-def _check_types(links: dict[Relation, _Links], sheets: _Sheets) -> None:
+def _check_types(links: dict[Relation, Linking], sheets: _Sheets) -> None:
     """If any type's nodes are listed, all are, so that a misspelt type is noticed."""
     listed = sorted(name for name, own in sheets.items() if "features" in own)
     linked = sorted({name for relation in links for name in relation[::2]})
@@ -359,7 +378,7 @@ def _all_ids(name: str, tables: dict[str, NodeTable], linked: pa.Array) -> pa.Ar
 
 
 def _places(
-    relation: Relation, links: _Links, names: dict[str, pa.Array], sheets: _Sheets
+    relation: Relation, links: Linking, names: dict[str, pa.Array], sheets: _Sheets
 ) -> np.ndarray:
     """[2, edges]: each end's place among the ids of its own type."""
     places = []
