@@ -80,7 +80,7 @@ class Inference:
         return False
 
     def read(self, files: Any, read_graph: Callable[[dict[str, Any]], Any]) -> Any:
-        """What `tables` takes. `read_graph` reads the `files`, with some of their options changed."""
+        """What `tables` takes. `read_graph` reads the `files`, with some options changed."""
         return read_graph({})
 
     def tables(

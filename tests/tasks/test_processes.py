@@ -16,9 +16,13 @@ from tests.support import assert_close, endings, save_graphs, save_npz, start_pr
 
 _OF_ONE_GRAPH = ["halo", "grid --replication 2", "sequence"]
 _PRETRAIN = "pretrain --data {nodes} --layers 1 --epochs 3 --no-few-shot --probe-epochs 2"
+_LINKS = "links --data {nodes} --epochs 2 --hits-at 2"
 TASKS = {
     "nodes": ("nodes --data {nodes} --epochs 4", _OF_ONE_GRAPH),
-    "links": ("links --data {nodes} --layers 1 --epochs 3 --hits-at 2", _OF_ONE_GRAPH),
+    "links": (f"{_LINKS} --model gcn --layers 1", ["halo", "sequence"]),
+    "ncn": (f"{_LINKS} --batch-size 99", ["grid --replication 2"]),
+    "sampled": (f"{_LINKS} --batch-size 99 --fanout 2", ["halo"]),
+    "triples": ("links --data {triples} --type-column 2 --epochs 2 --negatives 1", ["halo"]),
     "graphs": (
         "graphs --data {graphs} --model gcn --layers 1 --epochs 3 --batch-size 32",
         ["batch", *_OF_ONE_GRAPH],
@@ -36,7 +40,10 @@ TASKS = {
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
-    return {"nodes": save_npz(folder / "nodes.npz"), "graphs": save_graphs(folder / "graphs.npz")}
+    rows = [f"{node},{step},{(node + step) % 50}\n" for node in range(50) for step in (1, 2)]
+    (triples := folder / "triples.csv").write_text("".join(rows))
+    graphs = save_graphs(folder / "graphs.npz")
+    return {"nodes": save_npz(folder / "nodes.npz"), "graphs": graphs, "triples": triples}
 
 
 def in_two_processes(commands):
@@ -50,7 +57,9 @@ def curve(out):
     return pd.read_csv(out / "metrics.csv")[["epoch", "loss"]].to_numpy()
 
 
-@pytest.mark.parametrize("names", ["nodes links graphs", "pretrain egos federated"])
+@pytest.mark.parametrize(
+    "names", ["nodes links ncn sampled triples graphs", "pretrain egos federated"]
+)
 def test_two_processes_give_the_curve_of_one(names, data, tmp_path):
     runs = {}
     for name in names.split():

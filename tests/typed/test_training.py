@@ -190,8 +190,8 @@ def test_the_plan_counts_the_bytes_that_training_sends(shop, tmp_path):
         ("nodes --data SHOP --model hgt --bases 2", "--bases needs --model rgcn"),
         ("nodes --data synthetic:nodes=50 --model rgcn", "is for typed graphs"),
         ("nodes --data synthetic:nodes=50 --edge-inputs auto", "--edge-inputs needs --model gat"),
-        ("links --data synthetic:nodes=50 --model hgt", "is for the nodes of a typed graph"),
-        ("links --data SHOP", "is a typed graph"),
+        ("links --data synthetic:nodes=50 --model hgt", "has one type of node"),
+        ("links --data SHOP --model gcn", "is a typed graph"),
         ("pretrain --data SHOP", "is a typed graph"),
     ],
 )

@@ -15,7 +15,7 @@ def split_links(
     """Each link's place in `SPLITS` or -1, and notes on what was left out.
 
     Links with the same key are one, and a negative key is none. If the files or the times put one
-    into several splits, only the earliest keeps it. A split with published negatives stays as it is.
+    into several splits, only the earliest keeps it. One with published negatives stays as it is.
     """
     if links.negatives and links.owners is not None:
         return np.where((keys < 0) & (links.owners == 0), -1, links.owners), []

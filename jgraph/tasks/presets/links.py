@@ -29,4 +29,5 @@ LINK_PRESETS: dict[str, Preset] = {
         **dict.fromkeys(["rgcn", "hgt", "simple-hgn"], _ITEMS),
         **dict.fromkeys(["complex", "distmult", "rotate"], _TRIPLES),
     },
+    "umls": {"*": _TRIPLES | {"model": "complex", "regularization": 0.01}},
 }
