@@ -17,7 +17,7 @@ SETS: dict[str, tuple[str, dict[str, Any]]] = {
     "citeseer": ("planetoid/ind.citeseer.x", _OF_NCN),
     "pubmed": ("planetoid/ind.pubmed.x", _OF_NCN),
     "facebook": ("facebook", {}),
-    "movielens": ("movielens/ml-latest-small/ratings.csv", {"bipartite": True}),
+    "movielens": ("movielens/ml-latest-small/ratings.csv", {"bipartite": True, "seeds": 3}),
     "umls": ("kg/umls", {}),
     "wn18rr": ("wn18rr", {}),
     "fb15k-237": ("fb15k-237", {}),
@@ -44,7 +44,8 @@ def main(
     if part == "implicit":
         from benchmarks.links_with_implicit import compare
 
-        compare(config_for(data, "movielens"))
+        for seed in range(SETS["movielens"][1]["seeds"]):
+            compare(config_for(data, "movielens", seed=seed))
     elif part == "pykeen":
         from benchmarks.links_with_pykeen import compare_epochs, compare_ranks
 

@@ -16,15 +16,15 @@ from jgraph.training.ranking import list_scores
 
 GRIDS: dict[Any, dict[str, tuple[Any, ...]]] = {
     AlternatingLeastSquares: {
-        "factors": (16, 32, 64, 128, 256),
-        "regularization": (1.0, 10.0, 30.0, 100.0),
-        "alpha": (1.0, 3.0, 10.0),
+        "factors": (32, 128, 256),
+        "regularization": (5.0, 10.0, 20.0, 40.0),
+        "alpha": (0.5, 1.0, 2.0, 4.0),
     },
     BayesianPersonalizedRanking: {
         "factors": (32, 128),
-        "regularization": (0.003, 0.01, 0.03),
-        "learning_rate": (0.003, 0.01, 0.03),
-        "iterations": (100, 400),
+        "regularization": (0.001, 0.003, 0.01),
+        "learning_rate": (0.001, 0.003, 0.01),
+        "iterations": (30, 100, 200),
     },
 }
 

@@ -8,10 +8,9 @@ import scipy.sparse
 
 from jgraph.data.collate import in_batches
 from jgraph.distributed.arrays import to_host
-from jgraph.loaders.queries import selector_of
 from jgraph.models.ranker import Ranker
 from jgraph.ops.candidates import Candidates
-from jgraph.ops.selection import Selection, Sums
+from jgraph.ops.selection import Selection, Selector, Sums
 from jgraph.sharding.hetero import ShardedHeteroGraph
 from jgraph.tile import pad_to
 from jgraph.training.ranking import middle_ranks
@@ -23,7 +22,7 @@ class Ranking:
     """A model in evaluation mode on a graph. Queries are [2, queries] of anchors and relations."""
 
     def __init__(self, model: Ranker, graph: ShardedHeteroGraph, types: tuple[str, str]) -> None:
-        self._model, self._selectors = model, [selector_of(graph, name) for name in types]
+        self._model, self._selectors = model, [Selector.of(graph[name]) for name in types]
         self._anchors, self._candidates, self._keys = jax.block_until_ready(_tables(model, graph))
         self._all = Candidates(self._keys, self._selectors[1])
 

@@ -9,8 +9,7 @@ from jaxtyping import Array
 
 from jgraph.data.links import ENTITY
 from jgraph.errors import InputError
-from jgraph.layers import NodeEmbedding
-from jgraph.models.ranker import Ranker
+from jgraph.models.ranker import Ranker, small_table
 from jgraph.sharding.hetero import ShardedHeteroGraph
 
 _INITIAL_DEVIATION = 1e-3
@@ -40,8 +39,7 @@ class KGEModel(Ranker):
         if self.is_complex and hidden % 2:
             raise InputError(f"`hidden` holds complex numbers, so it must be even, not {hidden}")
         if encoder is None:
-            encoder = NodeEmbedding(ENTITY, entities, hidden, rngs=rngs)
-            encoder.table.set_value(encoder.table.get_value() * (_INITIAL_DEVIATION * hidden**0.5))
+            encoder = small_table(ENTITY, entities, hidden, _INITIAL_DEVIATION * hidden**0.5, rngs)
         self.entities, self.regularization = encoder, regularization
         self.relations = nnx.Param(self._initial_relations(rngs.params(), 2 * relations, hidden))
 
@@ -49,6 +47,7 @@ class KGEModel(Ranker):
         return [self.entities(graph)]
 
     def penalty(self, rows: Array, relations: Array | None = None) -> Array:
+        """What a triple adds to the loss for its query, or without `relations` for its answer."""
         cubes = self._cubes(rows)
         return self.regularization * (cubes if relations is None else cubes + self._of(relations))
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from jgraph.layers import NodeEmbedding
 from jgraph.sharding.hetero import ShardedHeteroGraph
 
 
@@ -24,10 +24,6 @@ class Ranker(nnx.Module):
     def keys(self, candidates: Float[Array, "rows width"]) -> Array:
         return candidates
 
-    def penalty(self, rows: Array, relations: Array | None = None) -> Float[Array, "rows"]:
-        """What a link adds to the loss for its query, or without `relations` for its answer."""
-        return jnp.zeros(len(rows))
-
 
 class TypedRanker(Ranker):
     """Users' and items' rows from RGCN, HGT or Simple-HGN."""
@@ -36,4 +32,16 @@ class TypedRanker(Ranker):
         self.network, self.types = network, types
 
     def __call__(self, graph: ShardedHeteroGraph) -> list[Array]:
-        return self.network._outputs(graph, self.types)
+        """They are scaled so that the first scores are near 0."""
+        return [
+            0.3 * rows / rows.shape[1] ** 0.5 for rows in self.network._outputs(graph, self.types)
+        ]
+
+
+def small_table(
+    node_type: str, nodes: int, width: int, length: float, rngs: nnx.Rngs
+) -> NodeEmbedding:
+    """Its rows start with about this `length`."""
+    embedding = NodeEmbedding(node_type, nodes, width, rngs=rngs)
+    embedding.table.set_value(embedding.table.get_value() * length)
+    return embedding

@@ -1,7 +1,7 @@
 """Sums of chosen rows of a sharded table, without bringing the table to any device."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jaxtyping import Array, Float
 
-from jgraph.distributed.arrays import to_devices
+from jgraph.distributed.arrays import to_devices, to_host
+from jgraph.graph import Graph
 from jgraph.kernels.operands import Factors
 from jgraph.kernels.products import product
 from jgraph.sharding.layout import rows_of
@@ -56,6 +57,10 @@ class Selector:
     def __init__(self, node_ids: np.ndarray, nodes: int, sharding: NamedSharding | None) -> None:
         self.node_ids, self.sharding = node_ids, sharding
         self.rows, self._blocks = rows_of(node_ids, nodes), count_blocks(sharding)
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        return cls(to_host(graph.node_ids), graph.num_nodes, graph.tiling.node_sharding)
 
     def __call__(self, *parts: Sums) -> Selection:
         lengths = tuple(padded(part.length, self.sharding) for part in parts)

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,7 +60,7 @@ def test_tables_as_people_save_them_give_the_same_links(tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "layout"),
-    [({"negatives": 1, "batch_size": 9}, "halo"), ({}, "grid"), ({"model": "rgcn"}, "halo")],
+    [({"dropout": 0.3}, "halo"), ({}, "grid"), ({"model": "rgcn"}, "halo")],
 )
 def test_one_curve_on_one_device_and_on_four(tmp_path, settings, layout):
     def curve(**placed):
@@ -77,7 +75,7 @@ def test_users_get_unseen_items_under_their_own_ids(tmp_path):
     newcomer = pd.DataFrame({"userId": [99], "movieId": [1], "rating": [5]})
     table = pd.concat([ratings(), everything, newcomer]).fillna(2 * 10**9)
     data, out = saved(table, tmp_path / "ratings.csv"), tmp_path / "run"
-    own = {"min_rating": 3.0, "time_column": "timestamp", "epochs": 10, "lr": 0.05, "out": out}
+    own = {"min_rating": 3.0, "time_column": "timestamp", "epochs": 40, "out": out}
     with pytest.warns(UserWarning, match="1 users of the held-out links have none in training"):
         result = links.run(config_of(data, **own))
     assert result.test_score > 2 * result.heuristics["popularity"]["ndcg@3"]
@@ -107,14 +105,37 @@ def test_popularity_is_scored_on_all_items_less_those_seen(tmp_path):
     assert links.run(config).heuristics["popularity"]["recall@3"] == pytest.approx(recalls.mean())
 
 
-def test_features_choose_a_typed_model(tmp_path, capsys):
+def test_the_loss_is_the_weighted_squared_error_of_all_pairs(tmp_path):
+    config = config_of(saved(ratings(), tmp_path / "ratings.csv"), layers=1)
+    job = links.make_job(source := links.read(config), config)
+    tables = [one.table for one in job.model.embeddings]
+    for table in tables:
+        table.set_value(10 * table.get_value())
+    trainer, liked = job.trainer(), np.zeros((30, 24))
+    liked[*Queries.split(source, config.split, 0).of(["train"])[::2]] = 1
+    users, items = job.model(job.loader.graph)
+    weights = np.sqrt(liked.sum(1).mean() / liked.sum(1, keepdims=True))
+    penalty = sum(np.square(table.get_value()).sum() for table in tables)
+    expected = (np.sum(weights * (users @ items.T - liked) ** 2) + penalty) / np.sum(
+        weights * liked
+    )
+    assert_close(trainer.train(1)["loss"], expected, 1e-4)
+
+
+@pytest.mark.parametrize("model", ["lightgcn", "rgcn"])
+def test_features_place_an_item_that_nobody_has_rated(tmp_path, capsys, model):
     films = pd.DataFrame({"movieId": np.arange(1, 28), "genre": ["Action", "Drama", "Comedy"] * 9})
     files = saved(ratings(), tmp_path / "ratings.csv"), saved(films, tmp_path / "movies.csv")
-    command = "links --bipartite --edges {} --features {} --hidden 8 --epochs 1 --devices 1"
-    assert main([*command.format(*files).split(), "--out", str(out := tmp_path / "run")]) == 0
+    command = "links --bipartite --edges {} --features {} --hidden 8 --epochs 60 --devices 1"
+    command += f" --eval-every 60 --model {model} --out {tmp_path}/run"
+    assert main(command.format(*files).split()) == 0
     assert "movie: 27 nodes, 3 features" in capsys.readouterr().err
-    assert json.loads((out / "settings.json").read_text())["settings"]["model"] == "rgcn"
-    assert len(jgraph.predict(out, top=2, devices=1)) == 60
+    with pytest.warns(UserWarning, match="fewer than 27"):
+        found = jgraph.predict(tmp_path / "run", top=27, devices=1).astype(
+            {"id": int, "candidate": int}
+        )
+    best = found[found.candidate > 24].groupby("id").candidate.first()
+    assert len(best) == 30 and np.mean(best % 3 == best.index % 3) > 0.9
 
 
 def test_no_relation_of_a_typed_graph_keeps_a_held_out_pair(tmp_path):

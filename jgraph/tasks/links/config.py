@@ -37,16 +37,16 @@ class Config(WholeGraphSettings, LinkOptions, FileSettings):
     and items; complex, distmult or rotate for triples. The command chooses one by the data."""
     encoder: Literal["none", "rgcn"] = option("none", model=OF_TRIPLES)
     """For triples: the network that gives the entities' rows, in place of a table."""
-    regularization: float = option(0.0, minimum=0, model=OF_TRIPLES)
-    """For triples: the weight of the N3 penalty."""
+    regularization: float = option(0.0, minimum=0, model=(*OF_ITEMS, *OF_TRIPLES))
+    """The weight of a penalty: for items on the squared parameters, and for triples N3."""
     split: tuple[float, float, float] = (0.85, 0.05, 0.1)
     """The shares of the links for training, validation and test. Others than these replace a split
     that comes with the data."""
     negatives: int = option(1, minimum=1, below=1000)
-    """The unlinked pairs that are drawn for each linked one. For items and triples, the candidates
+    """The unlinked pairs that are drawn for each linked one. For triples, the entities
     that are drawn for each query, which all queries of a step share."""
     batch_size: int | None = option(None, minimum=1)
-    """The links of a step, over all devices; for items and triples, its queries. By default an
+    """The links of a step, over all devices; for triples, its queries. By default an
     epoch has at least 8 steps, but a plain network without --fanout takes all links at once."""
     fanout: tuple[int, ...] = option((), model=(*MESSAGE_PASSING, "ncn"))
     """Give each step only a sample around its pairs, with so many neighbours at each hop, as in
@@ -100,7 +100,7 @@ class Config(WholeGraphSettings, LinkOptions, FileSettings):
 def without_effect(config: Config) -> dict[str, str]:
     has_encoder = config.kind == "triples" and config.encoder != "none"
     reasons = validate.without_effect(config.network if has_encoder else config)
-    for name in "hidden", *(("encoder", "regularization") if has_encoder else ()):
+    for name in "hidden", *["encoder"] * has_encoder:
         reasons.pop(name, None)
     if config.model in ("ncn", "lightgcn"):
         reasons.pop("layers", None)
@@ -121,9 +121,11 @@ def _unused(config: Config) -> dict[str, str]:
     if config.kind != "items":
         of_items = f"needs --model lightgcn, rgcn, hgt or simple-hgn, not {config.model}"
         unused |= dict.fromkeys(["bipartite", "relation", "min_rating"], of_items)
+    else:
+        unused |= dict.fromkeys(["negatives", "batch_size"], "is not for items: a step takes all")
     if config.kind != "pairs":
         unused |= dict.fromkeys(["metrics", "class_weights", "standardize"], by_model)
-    if config.kind == "triples" or config.model == "lightgcn":
+    if config.kind == "triples":
         unused |= dict.fromkeys(_SCALING, by_model)
     if config.kind == "triples" and config.encoder == "none":
         unused["dropout"] = "needs --encoder rgcn, as a table has none"

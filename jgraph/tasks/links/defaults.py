@@ -6,12 +6,13 @@ from typing import Any
 from jgraph.config.data import FileSettings
 from jgraph.config.sampling import depth_for
 from jgraph.data.io import links as reader
-from jgraph.data.io.sources import is_typed
 from jgraph.errors import check_option
 from jgraph.tasks.links.config import Config, without_effect
 from jgraph.tasks.presets.choosing import from_preset
 from jgraph.tasks.presets.links import ENCODED, LINK_PRESETS
 from jgraph.training.run_folder import StoredRun, agreed
+
+_MODELS = {"pairs": ["ncn", "gcn"], "items": ["lightgcn", "rgcn"], "triples": ["complex", "gcn"]}
 
 
 def preset(name: str, /, **settings: Any) -> Config:
@@ -44,9 +45,7 @@ def _models_for(files: FileSettings, given: dict[str, Any]) -> list[str]:
     """The first that takes all the `given` settings is chosen."""
     is_asked = given.get("bipartite") or given.get("relation")
     kind = "items" if is_asked else reader.kind_of(files.data, files)
-    if kind == "items":
-        return ["rgcn"] if files.features or is_typed(files.data, files) else ["lightgcn"]
-    return ["complex", "gcn"] if kind == "triples" else ["ncn", "gcn"]
+    return _MODELS[kind]
 
 
 def _stored_model(out: Any) -> str | None:

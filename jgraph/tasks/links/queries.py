@@ -14,7 +14,8 @@ from jgraph.data.links import Links
 from jgraph.data.schema import DataSchema, Signature
 from jgraph.data.transforms.pipeline import HeteroPipeline
 from jgraph.data.transforms.queries import Queries
-from jgraph.loaders.queries import QueryLoader
+from jgraph.loaders.items import ItemLoader
+from jgraph.loaders.triples import TripleLoader
 from jgraph.models.kge import ComplEx, DistMult, RotatE
 from jgraph.models.lightgcn import LightGCN
 from jgraph.models.ranker import Ranker, TypedRanker
@@ -35,10 +36,9 @@ def pipeline(config: Config) -> HeteroPipeline:
 def graph_for(queries: Queries, config: Config) -> HeteroDataset:
     """That of the training links, with only what the model reads."""
     if config.model == "lightgcn":
-        relation: Any = queries.links.relation
-        counts = dict(zip(queries.types, (queries.anchors, queries.candidates), strict=True))
-        bare = HeteroGraph(counts, {relation: queries.links.ends})
         dataset: Any = queries.links.dataset
+        nodes = {name: dataset.graph.nodes[name] for name in queries.types}
+        bare = HeteroGraph(nodes, {queries.links.relation: queries.links.ends})  # type: ignore[dict-item]
         links = replace(queries.links, dataset=replace(dataset, graph=bare))
         queries = Queries(links, queries.owners)
     return queries.training_graph(with_triples=config.encoder != "none")
@@ -67,8 +67,12 @@ def make_job(links: Links, config: Config) -> Job:
     source = graph_for(queries, config)
     dataset: Any = pipeline(config)(source)
     model = make_model(config, dataset.metadata, links.relation, queries.relations, config.seed)
-    trained = queries.answers(["train"])
-    loader = QueryLoader(dataset, trained, queries.types, config.batch_size, config.negatives)
+    loader: ItemLoader | TripleLoader
+    if links.relation is None:
+        trained = queries.answers(["train"])
+        loader = TripleLoader(dataset, trained, config.batch_size, config.negatives)
+    else:
+        loader = ItemLoader(dataset, links.relation, config.regularization)
     scores = (TripleScores if links.relation is None else ItemScores)(config, queries, loader)
     options = {
         "optimizer": make_optimizer(config, config.epochs, "epochs", len(loader)),
@@ -89,9 +93,8 @@ def make_job(links: Links, config: Config) -> Job:
 
 def _check_inputs(queries: Queries, config: Config) -> None:
     dataset: Any = queries.links.dataset
-    has_features = any(one.width for one in dataset.metadata.node_types)
-    if config.model == "lightgcn" and (has_features or len(dataset.graph.edges) > 1):
-        message = "lightgcn reads no features and no other relation, unlike --model rgcn"
+    if config.model == "lightgcn" and len(dataset.graph.edges) > 1:
+        message = "lightgcn reads only the relation that it predicts, unlike --model rgcn"
         warnings.warn(message, stacklevel=1)
     asking = np.unique(queries.of(["val", "test"])[0])
     if unseen := np.count_nonzero(cold(queries, config)[asking]):

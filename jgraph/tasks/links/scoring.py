@@ -12,8 +12,9 @@ from jgraph.data.transforms.neighbourhoods import HEURISTICS, Neighbourhoods
 from jgraph.data.transforms.pairs import Pairs
 from jgraph.data.transforms.queries import Queries
 from jgraph.inference.ranking import Ranking
+from jgraph.loaders.items import ItemLoader
 from jgraph.loaders.links import LinkLoader
-from jgraph.loaders.queries import QueryLoader
+from jgraph.loaders.triples import TripleLoader
 from jgraph.ops.candidates import Candidates
 from jgraph.tasks.links.config import Config
 from jgraph.training import metrics
@@ -141,7 +142,7 @@ class PairScores(LinkScores):
 
 
 class QueryScores(LinkScores):
-    def __init__(self, config: Config, queries: Queries, loader: QueryLoader) -> None:
+    def __init__(self, config: Config, queries: Queries, loader: ItemLoader | TripleLoader) -> None:
         super().__init__(config, queries.sizes())
         self._queries, self._loader = queries, loader
 
@@ -205,12 +206,10 @@ def recommended(
 def cold(queries: Queries, config: Config) -> np.ndarray:
     """For each anchor, whether the model knows nothing of it: no link, and no feature."""
     is_cold = np.bincount(queries.of(["train"])[0], minlength=queries.anchors) == 0
-    if config.kind == "triples" or config.model == "lightgcn":
-        return is_cold
     graph: Any = queries.links.dataset.graph
-    user = queries.types[0]
-    for relation, ends in graph.edges.items():
-        for place in (0, 1) if {*relation[::2]} != {*queries.types} else ():
-            if relation[2 * place] == user:
-                is_cold[ends[place]] = False
+    user, others = queries.types[0], {} if config.model == "lightgcn" else graph.edges
+    for relation, ends in others.items():
+        for node_type, nodes in zip(relation[::2], ends, strict=True):
+            if node_type == user and {*relation[::2]} != {*queries.types}:
+                is_cold[nodes] = False
     return is_cold & (graph.features(user) is None or config.node_inputs != "auto")

@@ -4,8 +4,16 @@ from typing import Any
 
 from jgraph.tasks.presets.choosing import Preset
 
-_NCN = {"hidden": 256, "layers": 1, "dropout": 0.5, "lr": 0.005, "epochs": 40, "metric": "hits"}
-_ITEMS = {"metric": "ndcg", "hits_at": 10, "negatives": 16, "eval_every": 5}
+_NCN = {"hidden": 256, "layers": 1, "dropout": 0.6, "lr": 0.005, "epochs": 30, "metric": "hits"}
+_ITEMS = {
+    "epochs": 150,
+    "schedule": "cosine",
+    "eval_every": 10,
+    "metric": "ndcg",
+    "hits_at": 10,
+}
+_LIGHTGCN = {"hidden": 128, "layers": 3, "dropout": 0.0, "lr": 0.05, "regularization": 1.0}
+_TYPED = {"layers": 1, "lr": 0.02, "regularization": 0.1}
 _TRIPLES = {
     "hidden": 256,
     "optimizer": "adagrad",
@@ -25,8 +33,8 @@ LINK_PRESETS: dict[str, Preset] = {
         "*": {"rescale": True},
         "gcn": {"lr": 0.003},
         "ncn": _NCN,
-        "lightgcn": _ITEMS,
-        **dict.fromkeys(["rgcn", "hgt", "simple-hgn"], _ITEMS),
+        "lightgcn": _ITEMS | _LIGHTGCN,
+        **dict.fromkeys(["rgcn", "hgt", "simple-hgn"], _ITEMS | _TYPED),
         **dict.fromkeys(["complex", "distmult", "rotate"], _TRIPLES),
     },
     "umls": {"*": _TRIPLES | {"model": "complex", "regularization": 0.01}},

@@ -1,4 +1,4 @@
-"""Training a ranker on queries, each with its answers and with candidates that all share."""
+"""Training on a knowledge graph's queries, with their answers and candidates that all share."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -11,10 +11,11 @@ from jax.sharding import NamedSharding
 from jaxtyping import Array
 
 from jgraph.data import HeteroDataset
+from jgraph.data.links import ENTITY
 from jgraph.data.transforms.queries import Answers
-from jgraph.distributed.arrays import to_devices, to_host
+from jgraph.distributed.arrays import to_devices
 from jgraph.loaders.base import Batch, Loader
-from jgraph.models.ranker import Ranker
+from jgraph.models.kge import KGEModel
 from jgraph.ops.candidates import by_column
 from jgraph.ops.selection import Selection, Selector, Sums, padded
 from jgraph.sharding import Layout
@@ -31,18 +32,17 @@ _USUAL_BATCH, _FEWEST_STEPS = 1024, 8
 class _Inputs(NamedTuple):
     """A batch's `ids`. Its `labels` are the places of its links' queries."""
 
-    selections: list[Selection]
-    """One for each of the model's tables: of the anchors, the answers and any drawn candidates."""
+    selection: Selection
+    """Of the anchors, the answers and any drawn candidates."""
     relations: Any
 
 
-class QueryLoader(Loader):
+class TripleLoader(Loader):
     """The loss is the cross-entropy of each answer among the candidates, plus the model's penalty.
 
     Args:
         dataset: the graph that the model is called on.
         answers: those of the training links.
-        types: that of the anchors and that of the candidates.
         batch_size: the queries of a step; by default 1,024, or an eighth of all if that is less.
         negatives: a step draws so many candidates for each query, and all its queries share them.
             If there are no more than that, it takes them all.
@@ -52,12 +52,11 @@ class QueryLoader(Loader):
         self,
         dataset: HeteroDataset,
         answers: Answers,
-        types: tuple[str, str],
         batch_size: int | None,
         negatives: int,
     ) -> None:
         super().__init__(dataset)
-        self._answers, self._types = answers, list(dict.fromkeys(types))
+        self._answers = answers
         bounds = answers.matrix.indptr
         places = np.arange(bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds))
         self._firsts = np.flatnonzero(places % _MOST_ANSWERS == 0)
@@ -78,20 +77,19 @@ class QueryLoader(Loader):
         super().setup(model, layout, seed)
         assert isinstance(self.dataset, HeteroDataset)
         self.graph = shard(self.dataset.graph, layout)
-        self._selectors = [selector_of(self.graph, name) for name in self._types]
+        self._selector = Selector.of(self.graph[ENTITY])
 
     def epoch(self, epoch: int) -> Iterable[Batch]:
         return self._epoch_from(epoch, 0)
 
-    def loss(self, model: Ranker, batch: Batch) -> Array:
+    def loss(self, model: KGEModel, batch: Batch) -> Array:
         graph: Any = batch.graph
-        inputs, sharding, tables = batch.ids, self.layout._node_sharding(), model(graph)
-        chosen = zip(inputs.selections, tables, strict=True)
-        anchors, answers, *drawn = (part for selection, rows in chosen for part in selection(rows))
+        inputs, sharding, (rows,) = batch.ids, self.layout._node_sharding(), model(graph)
+        anchors, answers, *drawn = inputs.selection(rows)
         anchors = _placed(anchors, everywhere(self.layout))
         queries = model.queries(anchors, inputs.relations)
-        keys = model.keys(drawn[0] if drawn else tables[-1])
-        is_real = jnp.arange(len(keys)) < self._drawn if drawn else graph[self._types[-1]].node_mask
+        keys = model.keys(drawn[0] if drawn else rows)
+        is_real = jnp.arange(len(keys)) < self._drawn if drawn else graph[ENTITY].node_mask
         scores = _placed(jnp.where(is_real, queries @ keys.T, -jnp.inf), by_column(sharding))
         totals = jax.nn.logsumexp(scores, 1)[batch.labels]
         own = (queries[batch.labels] * model.keys(answers)).sum(1)
@@ -125,18 +123,11 @@ class QueryLoader(Loader):
             parts.append(
                 Sums(self._drawn, rng.choice(self._candidates, self._drawn, replace=False))
             )
-        by_table = [parts] if len(self._selectors) == 1 else [parts[:1], parts[1:]]
-        selections = [one(*own) for one, own in zip(self._selectors, by_table, strict=True)]
         length = padded(self._most_links, sharding)
         by_link = to_devices((pad_to(owners, length), np.arange(length) < len(owners)), sharding)
         relations = pad_to(relations, padded(self._most_queries, sharding))
         graph: Any = self.graph
-        return Batch(graph, *by_link, _Inputs(selections, relations))
-
-
-def selector_of(graph: ShardedHeteroGraph, node_type: str) -> Selector:
-    nodes = graph[node_type]
-    return Selector(to_host(nodes.node_ids), nodes.num_nodes, nodes.tiling.node_sharding)
+        return Batch(graph, *by_link, _Inputs(self._selector(*parts), relations))
 
 
 def _placed(values: Array, sharding: NamedSharding | None) -> Array:
