@@ -9,7 +9,6 @@ import pandas as pd
 import tyro
 
 from jgraph.tasks import links
-from jgraph.tasks.presets.links import LINK_PRESETS
 
 _OF_NCN = {"split": (0.7, 0.1, 0.2), "hits_at": 100, "seeds": 5}
 SETS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -37,8 +36,7 @@ def main(
     Args:
         part: which measurement to make.
         data: a folder with the sets.
-        sets: those that are scored, or for pykeen the first is timed. A set that has a preset of
-            its name is given that.
+        sets: those that are scored, or for pykeen the first is timed.
         model: in place of the one that `links` chooses.
     """
     if part == "implicit":
@@ -58,9 +56,8 @@ def main(
 
 def config_for(data: Path, name: str, **more: Any) -> links.Config:
     path, protocol = SETS[name]
-    preset = name if name in LINK_PRESETS else "default"
     given = {"data": str(data / path), "devices": 1, "progress": False} | protocol | more
-    return links.checked(links.preset(preset, **given))
+    return links.checked(links.preset("default", **given))
 
 
 def scores(data: Path, name: str, settings: dict[str, Any]) -> None:

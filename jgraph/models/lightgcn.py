@@ -14,7 +14,7 @@ from jgraph.layers.gcn import gcn_scales, scaled_sum
 from jgraph.models.ranker import Ranker, small_table
 from jgraph.sharding.hetero import ShardedHeteroGraph
 
-_FEATURE_SCALE = 0.05
+_FEATURE_SCALE = 0.01
 """Many nodes share a feature's weights, which would otherwise outrun their own rows."""
 
 

@@ -33,9 +33,8 @@ class TypedRanker(Ranker):
 
     def __call__(self, graph: ShardedHeteroGraph) -> list[Array]:
         """They are scaled so that the first scores are near 0."""
-        return [
-            0.3 * rows / rows.shape[1] ** 0.5 for rows in self.network._outputs(graph, self.types)
-        ]
+        outputs = self.network._outputs(graph, self.types)
+        return [0.3 * rows / rows.shape[1] ** 0.5 for rows in outputs]
 
 
 def small_table(

@@ -69,7 +69,7 @@ def test_the_loss_is_the_cross_entropy_of_both_ends_among_all_entities(tmp_path)
     scores = np.real(e[h] * r[k] @ e.conj().T)
     entropies = np.log(np.exp(scores).sum(1)) - scores[np.arange(len(t)), t]
     cubes = sum((np.abs(rows) ** 3).sum(1) for rows in (e[h], r[k], e[t]))
-    expected = np.mean(entropies + config.regularization * cubes)
+    expected = np.mean(entropies + 0.01 * cubes)
     assert_close(job.trainer().train(1)["loss"], expected, 1e-4)
 
 
@@ -120,5 +120,5 @@ def test_a_run_is_scored_by_filtered_ranks_and_completes_triples(tmp_path):
 
 
 def test_complex_learns_umls(tmp_path, real_data):
-    config = links.preset("umls", data=str(real_data / "kg" / "umls"), out=tmp_path, devices=1)
+    config = links.preset("default", data=str(real_data / "kg" / "umls"), out=tmp_path, devices=1)
     assert links.run(config).test_score >= 0.93

@@ -37,8 +37,9 @@ class Config(WholeGraphSettings, LinkOptions, FileSettings):
     and items; complex, distmult or rotate for triples. The command chooses one by the data."""
     encoder: Literal["none", "rgcn"] = option("none", model=OF_TRIPLES)
     """For triples: the network that gives the entities' rows, in place of a table."""
-    regularization: float = option(0.0, minimum=0, model=(*OF_ITEMS, *OF_TRIPLES))
-    """The weight of a penalty: for items on the squared parameters, and for triples N3."""
+    regularization: float | None = option(None, minimum=0, model=(*OF_ITEMS, *OF_TRIPLES))
+    """The weight of a penalty: for items on the squared parameters, and for triples N3, where
+    it is by default √entities / 2,000, within .01 and .1."""
     split: tuple[float, float, float] = (0.85, 0.05, 0.1)
     """The shares of the links for training, validation and test. Others than these replace a split
     that comes with the data."""

@@ -55,7 +55,10 @@ def make_model(
             encoder = make_network(config.network, metadata, config.hidden, rngs)
         sizes = metadata.node_types[0].nodes, relations, config.hidden
         kind = _OF_TRIPLES[config.model]
-        return kind(*sizes, regularization=config.regularization, encoder=encoder, rngs=rngs)
+        weight = config.regularization
+        if weight is None:
+            weight = float(np.clip(sizes[0] ** 0.5 / 2000, 0.01, 0.1))
+        return kind(*sizes, regularization=weight, encoder=encoder, rngs=rngs)
     if config.model == "lightgcn":
         options: dict[str, Any] = {"layers": config.layers, "dropout": config.dropout}
         return LightGCN(metadata, relation, config.hidden, **options, rngs=rngs)
@@ -72,7 +75,7 @@ def make_job(links: Links, config: Config) -> Job:
         trained = queries.answers(["train"])
         loader = TripleLoader(dataset, trained, config.batch_size, config.negatives)
     else:
-        loader = ItemLoader(dataset, links.relation, config.regularization)
+        loader = ItemLoader(dataset, links.relation, config.regularization or 0.0)
     scores = (TripleScores if links.relation is None else ItemScores)(config, queries, loader)
     options = {
         "optimizer": make_optimizer(config, config.epochs, "epochs", len(loader)),

@@ -18,7 +18,6 @@ _TRIPLES = {
     "hidden": 256,
     "optimizer": "adagrad",
     "lr": 0.1,
-    "regularization": 0.05,
     "negatives": 4,
     "epochs": 30,
     "eval_every": 5,
@@ -37,5 +36,4 @@ LINK_PRESETS: dict[str, Preset] = {
         **dict.fromkeys(["rgcn", "hgt", "simple-hgn"], _ITEMS | _TYPED),
         **dict.fromkeys(["complex", "distmult", "rotate"], _TRIPLES),
     },
-    "umls": {"*": _TRIPLES | {"model": "complex", "regularization": 0.01}},
 }
