@@ -12,8 +12,10 @@ from jgraph.graph import Graph
 from jgraph.layers import Dropout, Linear
 from jgraph.ops.aggregate import aggregate
 
-PAIR_COUNTS = 5
-"""Three heuristics, and the degrees of the two ends."""
+_UNITS = 1.0, 0.1, 0.003, 1.0, 1.0
+"""Of a pair's three heuristics, and of its ends' degrees: about the least that tells anything."""
+_C = 0.3
+_S = 1.0
 _HIDDEN_DROPOUT = 0.3
 
 
@@ -44,7 +46,7 @@ class NCN(nnx.Module):
         self.target = nnx.Linear(out_width, out_width, rngs=rngs) if directed else None
         self.pair = nnx.Linear(out_width, hidden, rngs=rngs)
         self.common = nnx.Linear(out_width, hidden, use_bias=False, rngs=rngs)
-        self.counts = nnx.Linear(PAIR_COUNTS, hidden, use_bias=False, rngs=rngs)
+        self.counts = nnx.Linear(len(_UNITS), hidden, use_bias=False, rngs=rngs)
         self.inner = nnx.Linear(hidden, hidden, rngs=rngs)
         self.output = nnx.Linear(hidden, 1, rngs=rngs)
         self.norms = nnx.List(nnx.LayerNorm(hidden, rngs=rngs) for _ in range(2))
@@ -69,6 +71,8 @@ class NCN(nnx.Module):
     ) -> Float[Array, "pairs"]:
         no_graph: Any = None  # Dropout then goes by each row's place in the batch.
         second = second if self.target is None else self.target(second)
-        h = self.pair(first * second) + self.common(common) + 0.1 * self.counts(jnp.log1p(counts))
+        counts = _C * jnp.log1p(counts / jnp.array(_UNITS))
+        h = self.pair(first * second) + self.common(common) + self.counts(counts)
         h = self.inner(self.dropout(no_graph, self.norms[0](h), relu=True))
-        return self.output(self.dropout(no_graph, self.norms[1](h), relu=True))[:, 0]
+        h = self.dropout(no_graph, self.norms[1](h), relu=True)
+        return self.output(h)[:, 0] + _S * counts[:, 2] / _C

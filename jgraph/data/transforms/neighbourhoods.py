@@ -61,6 +61,17 @@ class Neighbourhoods:
         sums = [np.bincount(pairs, own, ends.shape[1]) for own in weights]
         return pairs, nodes, np.stack(sums, 1).astype(np.float32)
 
+    def wedges(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The ends of up to `count` paths of two edges, without those that are hidden or return.
+
+        A pair's chance in each draw is its resource allocation over the number of linked pairs.
+        """
+        first = rng.integers(len(self._keys), size=count)
+        middles = self._keys[first] // self._nodes
+        second = rng.integers(self._edges.indptr[middles], self._edges.indptr[middles + 1])
+        kept = (first != second) & ~(self._is_hidden[first] | self._is_hidden[second])
+        return self._edges.indices[[first[kept], second[kept]]]
+
     def heuristics(self, ends: np.ndarray) -> np.ndarray:
         return np.concatenate([self.common(own.T)[2] for own in in_batches(ends.T, _PAIRS_AT_ONCE)])
 
