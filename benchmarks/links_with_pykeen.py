@@ -25,7 +25,9 @@ def compare_ranks(config: links.Config) -> None:
     graph: Any = trainer.loader._typed_graph()
     for epoch in range(1, 4):
         trainer.train(epoch)
-    params = {name: np.round(3 * rows) for name, rows in trainer.train_state.state.params.items()}
+    params: Any = {
+        name: np.round(3 * rows) for name, rows in trainer.train_state.state.params.items()
+    }
     model = trainer.train_state.model(params, trainer.train_state.state.buffers)
     asked, ranking = queries.of(["test"]), Ranking(model, graph, queries.types)
     ours = ranking.ranks(asked[:2], asked[2], queries.answers(None).to(asked[:2]))

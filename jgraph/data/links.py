@@ -90,14 +90,17 @@ class Links:
     def describe(self) -> str:
         dataset = self.dataset
         if not isinstance(dataset, HeteroDataset):
-            return dataset.describe()
-        if self.relation is None:
+            nodes, edges = dataset.graph.n_node.sum(), len(dataset.graph.senders)
+            lines = [
+                f"{dataset.name}: {nodes:,} nodes, {edges:,} edges, {dataset.width:,} features"
+            ]
+        elif self.relation is None:
             sizes = (
                 f"{len(dataset.labels):,} entities, {len(dataset.class_names or ()):,} relations"
             )
             lines = [f"{dataset.name}: {sizes}, {self.ends.shape[1]:,} triples"]
         else:
-            lines = [f"{dataset.name}: {self.ends.shape[1]:,} links of {spelled(self.relation)}"]
+            lines = [f"{dataset.name}: {self.ends.shape[1]:,} rows of {spelled(self.relation)}"]
             for name, nodes, width in dataset.metadata.node_types:
                 lines.append(f"{name}: {nodes:,} nodes, {f'{width:,}' if width else 'no'} features")
         notes = [note for note in dataset.notes if not note.startswith(("labels: none", "split: "))]

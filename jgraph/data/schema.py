@@ -120,8 +120,11 @@ class DataSchema:
             return "ids"
         return None
 
-    def admit(self, dataset: Dataset, takes_features: bool) -> Dataset:
-        """`dataset` with the stored scaling, if the model can take it. Its labels are its rows."""
+    def admit(self, dataset: Dataset, takes_features: bool, remedy: str = "") -> Dataset:
+        """`dataset` with the stored scaling, if the model can take it. Its labels are its rows.
+
+        `remedy` is what to advise if it has other nodes than the model has rows for.
+        """
         signature = self.signature
         assert signature is not None
         if (dataset.level == "graphs") != (signature.level == "graphs"):
@@ -150,9 +153,10 @@ class DataSchema:
             whose = f" of {', '.join(self.learned_types)}" * bool(self.learned_types)
             advice = "" if whose else " or on degrees"
             advice = ", and with another model than sehgnn" if signature.label_paths else advice
+            advice = f"For new nodes, train on features{advice}"
             raise InputError(
                 f"the model learned a row for each of its nodes{whose}, and {dataset.name} has "
-                f"others. For new nodes, train on features{advice}"
+                f"others. {remedy or advice}"
             )
         rows = np.arange(count_rows(dataset), dtype=np.int32)
         return replace(

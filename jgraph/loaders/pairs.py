@@ -71,7 +71,7 @@ class PairBatches:
         self.graph = graph_of(tokens, layout)
         ids = np.append(node_ids(tokens), -1)[to_host(self.graph.node_ids)]  # No global token.
         self._selector = Selector(ids, self._nodes, self._sharding)
-        self._ids = to_host((self.graph.node_ids, self.graph.edge_ids)) if neighbourhoods else None
+        self._ids: Any = neighbourhoods and to_host((self.graph.node_ids, self.graph.edge_ids))
         self.graph = self._as_seen(self.graph, neighbourhoods)
 
     def of(

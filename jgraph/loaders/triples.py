@@ -124,10 +124,11 @@ class TripleLoader(Loader):
                 Sums(self._drawn, rng.choice(self._candidates, self._drawn, replace=False))
             )
         length = padded(self._most_links, sharding)
-        by_link = to_devices((pad_to(owners, length), np.arange(length) < len(owners)), sharding)
+        by_link = pad_to(owners, length), np.arange(length) < len(owners)
+        labels, mask = to_devices(by_link, sharding)
         relations = pad_to(relations, padded(self._most_queries, sharding))
         graph: Any = self.graph
-        return Batch(graph, *by_link, _Inputs(self._selector(*parts), relations))
+        return Batch(graph, labels, mask, _Inputs(self._selector(*parts), relations))
 
 
 def _placed(values: Array, sharding: NamedSharding | None) -> Array:

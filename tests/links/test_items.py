@@ -155,3 +155,23 @@ def test_no_relation_of_a_typed_graph_keeps_a_held_out_pair(tmp_path):
     assert len(trained) == round(len(table) / 2) and len(edges) == 4
     for (source, _, _), ends in edges.items():
         assert set() < set(zip(*ends[:: 1 if source == "user" else -1], strict=True)) <= trained
+
+
+def test_a_column_of_times_is_no_rating_and_other_data_need_not_have_it(tmp_path):
+    table = ratings()[["userId", "movieId", "timestamp", "rating"]]
+    table.loc[::9, "rating"] = 1
+    data, out = saved(table, tmp_path / "bare.csv", header=False), tmp_path / "run"
+    assert links.read(config_of(data, min_rating=4.0)).is_wanted.sum() == sum(table.rating > 4)
+    named = saved(table, tmp_path / "named.csv")
+    links.run(config_of(named, min_rating=4.0, time_column="timestamp", epochs=1, out=out))
+    other = saved(table.drop(columns="timestamp"), tmp_path / "other.csv")
+    pd.testing.assert_frame_equal(*(jgraph.predict(out, one, devices=1) for one in (None, other)))
+
+
+def test_a_table_of_features_goes_to_the_end_that_it_is_named_for(tmp_path):
+    data, people = saved(ratings(), tmp_path / "r.csv"), pd.DataFrame({"id": range(1, 31)})
+    people["age"] = people.id * 1.5 % 7
+    found = links.read(config_of(data, features=saved(people, tmp_path / "users.csv")))
+    assert found.dataset.metadata.node_types == (("movie", 24, 0), ("user", 30, 1))
+    with pytest.raises(jgraph.InputError, match="Call its column of ids user_id or movie_id"):
+        links.read(config_of(data, features=saved(people, tmp_path / "more.csv")))

@@ -12,7 +12,7 @@ from jgraph.data import Dataset, transforms
 from jgraph.data.links import Links
 from jgraph.data.transforms.neighbourhoods import Neighbourhoods
 from jgraph.data.transforms.pairs import Pairs, linked_or_same
-from jgraph.loaders.pairs import PairBatches
+from jgraph.loaders.pairs import PairBatches, pair_logits
 from jgraph.sharding import Single
 from jgraph.tasks import links
 from jgraph.training.metrics import hits
@@ -69,6 +69,15 @@ def test_neighbourhoods_are_those_of_the_dense_matrix_without_the_hidden_pairs(d
     assert_close(seen.edge_values(np.arange(len(senders))), values[:, : 1 + directed])
 
 
+def test_a_pair_is_drawn_as_a_wedge_in_proportion_to_its_resource_allocation():
+    graph = random_graph(nodes=9, edges=20)
+    seen = Neighbourhoods(np.stack([graph.senders, graph.receivers]), 9, False)
+    found, every = np.zeros((9, 9)), np.indices((9, 9)).reshape(2, -1)
+    np.add.at(found, tuple(seen.wedges(400_000, np.random.default_rng(0))), 1 / 400_000)
+    expected = seen.heuristics(every)[:, 2].reshape(9, 9) * (1 - np.eye(9))
+    assert_close(found, expected / seen.degrees(np.arange(9))[0].sum(), 1e-3)
+
+
 def test_hits():
     scores, positive = np.float32([9, 5, 4, 1, 7, 4, 0]), np.arange(7) < 4
     assert [hits(k, scores, positive, scores > -1) for k in (1, 2, 3, 9)] == [0.25, 0.5, 1, 1]
@@ -117,7 +126,8 @@ def test_ncn_is_not_shown_the_links_that_it_is_asked_about(tmp_path):
     (batch,) = loader.batches.of([(asked, 40)], 1)
     dataset = transforms.with_both_directions(transforms.with_edges(jgraph.load(data), *rest, None))
     without = PairBatches(dataset, Neighbourhoods(rest, 60, False), model, Single())
-    assert_close(loader.forward(model, batch)[:40], without.logits(model, asked), 1e-4)
+    found = pair_logits(model, model(batch.graph), batch.ids)[:40]
+    assert_close(found, without.logits(model, asked), 1e-4)
     assert np.abs(loader.batches.logits(model, asked) - without.logits(model, asked)).max() > 0.01
 
 
@@ -204,6 +214,7 @@ def test_the_default_model_is_one_that_takes_the_given_flags(tmp_path, given, mo
         ("--time-column part", "line 2: the time in the column part is no number"),
         ("--split-column when", "the column when takes train, val or test"),
         ("--split-column part --split 0.5 0.2 0.3", "--split cannot go with --split-column"),
+        ("--split 0.9 0 0.1 --hits-at 2 --patience 2", "--patience needs a validation split"),
         ("--time-column day", "--time-column day is not among its columns"),
     ],
 )

@@ -54,7 +54,7 @@ def test_files_as_people_save_them_give_the_same_triples(tmp_path):
     table.assign(part=["train"] * 68 + ["val"] * 6 + ["test"] * 6).to_csv(one := tmp_path / "1.csv")
     config = config_of(str(one), type_column="relation", split_column="part")
     assert links.read(config).digest() == expected
-    with pytest.raises(InputError, match="triples need a head, a relation and a tail"):
+    with pytest.raises(InputError, match=r"are no head, relation and tail.*--split-column"):
         links.read(config_of(save(tmp_path / "pairs", table[["head", "tail"]])))
 
 

@@ -102,7 +102,8 @@ def _pairs(folder: Path, parts: dict[str, Any], notes: list[str]) -> tuple[Links
     for ends in *each, *negatives.values():
         check_ids(ends[0].ravel(), ends[1].ravel(), nodes)
     name, no_labels = folder.resolve().name, np.full(nodes, np.nan)
-    dataset = assemble(Arrays(name, features, *each[0], no_labels, {}, notes=notes), None)
+    senders, receivers = each[0]
+    dataset = assemble(Arrays(name, features, senders, receivers, no_labels, {}, notes=notes))
     links = Links(dataset, np.hstack(each).astype(np.int32), negatives=negatives)
     return links, [ends.shape[1] for ends in each]
 

@@ -33,6 +33,11 @@ def kind_of(source: str, options: TableOptions) -> Kind:
     return "items" if sources.is_typed(source, options) else "pairs"
 
 
+def has_texts(source: str) -> bool:
+    """Whether it is a knowledge graph that also loads as a plain graph of texts."""
+    return any(Path(name).name.startswith("entity2") for name in _names_in(source))
+
+
 def ogb_protocol(source: str) -> ogb_links.Protocol | None:
     return ogb_links.protocol_of(_path(source).resolve().name) if _is_ogb(source) else None
 
@@ -71,7 +76,8 @@ def read(
     has_types = kind == "items" and sources.is_typed(source, options)
     are_tables = sources.are_tables(source, options)
     if not are_tables:
-        sources.check_no_tables(source, by_column)
+        sources.check_no_tables(source, () if stored is not None else by_column)
+        by_column = set()
     if kind == "items" and (are_tables or (_path(source).is_dir() and not has_types)):
         with _located(source) as place:
             return tables.of_items(place, has_types, options, columns, stored)

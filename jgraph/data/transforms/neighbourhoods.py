@@ -64,7 +64,7 @@ class Neighbourhoods:
     def wedges(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The ends of up to `count` paths of two edges, without those that are hidden or return.
 
-        A pair's chance in each draw is its resource allocation over the number of linked pairs.
+        In each draw, an ordered pair's chance is its resource allocation over the number of edges.
         """
         first = rng.integers(len(self._keys), size=count)
         middles = self._keys[first] // self._nodes

@@ -54,10 +54,13 @@ def read(config: Config) -> Links:
         return only_graphs(sources.read_for_run(replace(config, **changes), config.out, **how))
 
     links = reader.read(config.data, config.kind, config, config, read_graph)
-    if config.split == Config.split or links.owners is None:
+    if links.owners is None or config.split_column:
         return links
+    if config.split == Config.split:
+        note = "the files' own split is kept, since only other shares in --split replace it"
+        return replace(links, dataset=replace(links.dataset, notes=[*links.dataset.notes, note]))
     if links.negatives:
-        raise InputError(f"{config.data} has negatives for its own split, so --split cannot")
+        raise InputError(f"{config.data} has negatives for its own split, which --split would lose")
     return replace(links, owners=None)
 
 

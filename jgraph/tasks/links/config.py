@@ -34,10 +34,11 @@ class Config(WholeGraphSettings, LinkOptions, FileSettings):
 
     model: LinkModelName = "gcn"  # type: ignore[assignment]
     """ncn, or any network whose rows are multiplied; lightgcn, rgcn, hgt or simple-hgn for users
-    and items; complex, distmult or rotate for triples. The command chooses one by the data."""
+    and items; complex, distmult or rotate for triples. Without this flag the data chooses: ncn,
+    lightgcn or complex. gcn is the default only in Python, and for flags that ncn does not take."""
     encoder: Literal["none", "rgcn"] = option("none", model=OF_TRIPLES)
     """For triples: the network that gives the entities' rows, in place of a table."""
-    regularization: float | None = option(None, minimum=0, model=(*OF_ITEMS, *OF_TRIPLES))
+    regularization: float | None = option(None, minimum=0, model=(*OF_ITEMS[:-1], *OF_TRIPLES))
     """The weight of a penalty: for items on the squared parameters, and for triples N3, where
     it is by default √entities / 2,000, within .01 and .1."""
     split: tuple[float, float, float] = (0.85, 0.05, 0.1)
@@ -53,7 +54,8 @@ class Config(WholeGraphSettings, LinkOptions, FileSettings):
     """Give each step only a sample around its pairs, with so many neighbours at each hop, as in
     10 5; -1 takes all. It sets the model's depth."""
     metric: Literal["roc_auc", "hits", "mrr", "recall", "ndcg"] = "roc_auc"
-    """What chooses the best epoch: roc_auc, hits or mrr; for items, ndcg or recall."""
+    """What chooses the best epoch: roc_auc, hits or mrr; for items ndcg or recall; for triples mrr
+    or hits."""
     metrics: tuple[Literal["average_precision"], ...] = option((), free="until finished")
     """More scores to report."""
     class_weights: Literal["none", "balanced"] = "none"
@@ -129,7 +131,8 @@ def _unused(config: Config) -> dict[str, str]:
     if config.kind == "triples":
         unused |= dict.fromkeys(_SCALING, by_model)
     if config.kind == "triples" and config.encoder == "none":
-        unused["dropout"] = "needs --encoder rgcn, as a table has none"
+        of_encoder = "dropout", "layers", "norm", "bases"
+        unused |= dict.fromkeys(of_encoder, "needs --encoder rgcn, as a table has no layers")
     if config.kind == "items" and config.node_inputs == "degrees":
         unused["node_inputs"] = "degrees is for a graph of one type"
     if config.model in ("ncn", "lightgcn", *OF_TRIPLES):
@@ -144,10 +147,13 @@ def _unused(config: Config) -> dict[str, str]:
 
 
 def checked(config: Config) -> Config:
-    config = supervised.checked_for_one_graph(config, without_effect)
     if config.model == "sehgnn":
         raise InputError("--model sehgnn needs labels, so it is for nodes and not for links")
-    if config.metric not in (suitable := _METRICS[config.kind]):
+    config = supervised.checked_for_one_graph(config, without_effect)
+    suitable = _METRICS[config.kind]
+    if config.metric == Config.metric:
+        config = replace(config, metric=suitable[0])  # type: ignore[arg-type]
+    if config.metric not in suitable:
         raise InputError(f"--model {config.model} needs --metric {' or '.join(suitable)}")
     if config.kind != "pairs" and config.layout == "sequence":
         raise InputError(

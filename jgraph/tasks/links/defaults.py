@@ -6,13 +6,11 @@ from typing import Any
 from jgraph.config.data import FileSettings
 from jgraph.config.sampling import depth_for
 from jgraph.data.io import links as reader
-from jgraph.errors import check_option
+from jgraph.errors import InputError, check_option
 from jgraph.tasks.links.config import Config, without_effect
 from jgraph.tasks.presets.choosing import from_preset
 from jgraph.tasks.presets.links import ENCODED, LINK_PRESETS
 from jgraph.training.run_folder import StoredRun, agreed
-
-_MODELS = {"pairs": ["ncn", "gcn"], "items": ["lightgcn", "rgcn"], "triples": ["complex", "gcn"]}
 
 
 def preset(name: str, /, **settings: Any) -> Config:
@@ -32,6 +30,8 @@ def preset(name: str, /, **settings: Any) -> Config:
 
 def _with_model(name: str, files: FileSettings, given: dict[str, Any]) -> Config:
     config = from_preset(Config, without_effect, LINK_PRESETS, name, given)
+    if given.get("metric") == "roc_auc" and config.kind != "pairs":
+        raise InputError(f"--metric roc_auc is for a plain graph, and not for {config.kind}")
     own = dict(ENCODED) if config.encoder != "none" else {}
     if config.fanout:
         own |= depth_for(config.model, len(config.fanout), config.dense_layers)
@@ -43,9 +43,12 @@ def _with_model(name: str, files: FileSettings, given: dict[str, Any]) -> Config
 
 def _models_for(files: FileSettings, given: dict[str, Any]) -> list[str]:
     """The first that takes all the `given` settings is chosen."""
-    is_asked = given.get("bipartite") or given.get("relation")
-    kind = "items" if is_asked else reader.kind_of(files.data, files)
-    return _MODELS[kind]
+    kind = reader.kind_of(files.data, files)
+    if given.get("bipartite") or given.get("relation") or kind == "items":
+        return ["lightgcn", "rgcn"]
+    if kind == "triples" or given.get("encoder", "none") != "none":
+        return ["complex", "gcn"] if reader.has_texts(files.data) else ["complex"]
+    return ["ncn", "gcn"]
 
 
 def _stored_model(out: Any) -> str | None:

@@ -1,6 +1,5 @@
 """The likeliest missing links of a stored run."""
 
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -17,7 +16,7 @@ from jgraph.data.io import links as reader
 from jgraph.data.io.mapped import in_memory
 from jgraph.data.io.sources import only_graphs
 from jgraph.data.io.tabular.links import read_queries
-from jgraph.data.io.tabular.options import LinkOptions
+from jgraph.data.io.tabular.options import StoredLinkOptions
 from jgraph.data.links import Links, chosen_relation
 from jgraph.data.transforms.neighbourhoods import Neighbourhoods
 from jgraph.data.transforms.pairs import linked_or_same
@@ -47,13 +46,9 @@ class _OfLinks(Inference):
     trained: Config
 
     def read(self, files: Any, read_graph: Any) -> Links:
-        """Other files than the run's own need not have its columns of times or of the split."""
-        columns = {one.name: getattr(self.trained, one.name) for one in fields(LinkOptions)}
-        if os.path.basename(files.data) != os.path.basename(self.trained.data):
-            columns |= {"time_column": None, "split_column": None}
-        stored = self.schema.encodings or []
-        kind = self.trained.kind
-        return reader.read(files.data, kind, files, LinkOptions(**columns), read_graph, stored)
+        own = {one.name: getattr(self.trained, one.name) for one in fields(StoredLinkOptions)}
+        columns, stored = StoredLinkOptions(**own), self.schema.encodings or []
+        return reader.read(files.data, self.trained.kind, files, columns, read_graph, stored)
 
     def _links(self, source: Any) -> Links:
         if isinstance(source, Links):
@@ -101,7 +96,15 @@ class _Ranked(_OfLinks):
     def _ranking(self, links: Links, layout: Layout) -> tuple[Queries, Ranking]:
         """Messages pass along all links."""
         whole = Queries.whole(links)
-        dataset = self._prepared(self._admitted(queries.graph_for(whole, self.trained)))
+        metadata: Any = self.schema.signature and self.schema.signature.metadata
+        if not {*whole.types} <= (types := {one.name for one in metadata.node_types}):
+            raise InputError(
+                f"the model has the types {', '.join(sorted(types))}, and {links.dataset.name} has "
+                f"{' and '.join(whole.types)}. Name its columns as those of the training data"
+            )
+        remedy = "Give data with the very same ones, or train again on this"
+        keeps, source = self.trained.node_inputs == "auto", queries.graph_for(whole, self.trained)
+        dataset = self._prepared(self.schema.admit(source, keeps, remedy))
         assert isinstance(dataset, HeteroDataset)
         graph = shard(dataset.graph, layout)
         model = _evaluating(TrainState(self.make_model(), graph).model())
@@ -155,7 +158,7 @@ class _Triples(_Ranked):
             message = f"{ids[unseen[0]]} is in no training triple, so its answers are chance"
             warnings.warn(message, stacklevel=1)
         found, scores = ranking.top(asked, whole.answers(None).to(asked), request.top)
-        _warn_if_short(np.count_nonzero((found >= 0).sum(1) < request.top), request.top)
+        _warn_if_short(int(np.sum((found >= 0).sum(1) < request.top)), request.top)
         query, rank = np.nonzero(found >= 0)
         lacks_head, relations = np.divmod(asked[1][query], len(names))
         given, answers = ids[asked[0][query]], ids[found[query, rank]]
@@ -224,7 +227,7 @@ def _asked_triples(given: Any, entities: np.ndarray, relations: np.ndarray) -> n
     if len(wrong := np.flatnonzero((heads == "?") == (tails == "?"))):
         query = " ".join(words[3 * wrong[0] :][:3])
         raise InputError(f"`queries` needs a ? for either the head or the tail, unlike {query}")
-    known = np.where(heads == "?", tails, heads).tolist()
+    known = [tail if head == "?" else head for head, tail in zip(heads, tails, strict=True)]
     anchors = _places(entities, known, "`queries` has the unknown entity {!r}")
     numbers = _places(relations, kinds.tolist(), "`queries` has the unknown relation {!r}")
     return np.stack([anchors, numbers + len(relations) * (heads == "?")]).astype(np.int32)
@@ -250,7 +253,7 @@ def _lists(
     short, empty = 0, []
     for own in in_batches(asked, max(_ROWS_AT_ONCE // max(min(top, len(others)), _SHORTLIST), 1)):
         found, scores = best(own)
-        short += np.count_nonzero((found >= 0).sum(1) < top)
+        short += int(np.sum((found >= 0).sum(1) < top))
         node, rank = np.nonzero(found >= 0)
         columns = {"id": ids[own[node]], "candidate": others[found[node, rank]], "rank": rank + 1}
         table = pd.DataFrame(columns | {"score": scores[node, rank]})

@@ -51,7 +51,7 @@ def make_job(links: Links, given: Config, chooses_layout: bool) -> Job:
         is_trained = pairs.is_trained(source.graph.senders, source.graph.receivers)
         dataset = transforms.with_kept_edges(source, is_trained)
     else:
-        dataset = transforms.with_edges(source, *trained, None)
+        dataset = transforms.with_edges(source, trained[0], trained[1], None)
     dataset = pipeline(given)(unlabelled(dataset))
     model, graphs, config = supervised.node_model(
         dataset, [dataset], given, outputs=given.hidden, directed=given.directed
@@ -102,4 +102,5 @@ def _check_hits(pairs: Pairs, config: Config) -> None:
     fewest = min(pairs.unlinked[split].size for split in splits)
     if 0 < fewest < config.hits_at:
         message = f"with {fewest} unlinked pairs in a split, Hits@{config.hits_at} is always 1"
-        warnings.warn(f"{message}; lower --hits-at", stacklevel=1)
+        then = ", and the validation loss chooses the best epoch" * (config.metric == "hits")
+        warnings.warn(f"{message}{then}; lower --hits-at", stacklevel=1)

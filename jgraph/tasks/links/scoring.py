@@ -11,6 +11,7 @@ from jgraph.data.dataset import SPLITS
 from jgraph.data.transforms.neighbourhoods import HEURISTICS, Neighbourhoods
 from jgraph.data.transforms.pairs import Pairs
 from jgraph.data.transforms.queries import Queries
+from jgraph.errors import InputError
 from jgraph.inference.ranking import Ranking
 from jgraph.loaders.items import ItemLoader
 from jgraph.loaders.links import LinkLoader
@@ -34,6 +35,8 @@ class LinkScores(Hook, ABC):
 
     def __init__(self, config: Config, sizes: dict[str, int]) -> None:
         self._config, self._splits = config, [split for split in SPLITS[1:] if sizes[split]]
+        if config.patience is not None and "val" not in self._splits:
+            raise InputError("`patience` needs a validation split that chooses the best epoch")
         is_at = config.metric in ("hits", "recall", "ndcg")
         self.metrics = (config.metric + f"@{config.hits_at}" * is_at,)
 

@@ -179,7 +179,7 @@ def end_columns(sheet: Sheet, given: tuple[str, ...], taken: Collection[str] = (
     weight = usual.matching(usual.WEIGHT, names)[:1]
     if not sheet.has_header and len(names) == 3:
         if (third := sheet.numbers(names[2])) is not None:
-            return names[:2] if np.all(third > _EARLIEST_TIME) else names
+            return names[:2] if holds_times(third) else names
         if pc.all(pc.equal(sheet.strings(names[2]), "{}")).as_py():  # As NetworkX writes.
             return names[:2]
     ends = [usual.matching(end, names) for end in (usual.SOURCE, usual.TARGET)]
@@ -193,7 +193,15 @@ def end_columns(sheet: Sheet, given: tuple[str, ...], taken: Collection[str] = (
             return [*two, *weight]
     if len(names) == 2:
         return names
-    raise sheet.error(f"an edge's ends may be any two of {usual.listed(rest)}. Pass --edge-columns")
+    advice = "Pass --edge-columns"
+    if overlap.name_two_kinds(*names[:2]):
+        advice += ", or to recommend items to users, run links with --bipartite"
+    raise sheet.error(f"an edge's ends may be any two of {usual.listed(rest)}. {advice}")
+
+
+def holds_times(numbers: np.ndarray | None) -> bool:
+    """Whether a column without a name is one of seconds since 1970."""
+    return numbers is not None and bool(np.all(numbers > _EARLIEST_TIME))
 
 
 def _check_spellings(sheet: Sheet, names: pa.Array, ends: np.ndarray) -> None:

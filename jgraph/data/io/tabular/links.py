@@ -17,7 +17,7 @@ from jgraph.data.hetero_dataset import assemble_typed
 from jgraph.data.io.tabular import edges, files, ids, join, typed
 from jgraph.data.io.tabular import names as usual
 from jgraph.data.io.tabular.columns import Encoding
-from jgraph.data.io.tabular.options import LinkOptions, TableOptions
+from jgraph.data.io.tabular.options import LinkOptions, StoredLinkOptions, TableOptions
 from jgraph.data.io.tabular.sheet import Sheet
 from jgraph.data.labels import SPLIT_WORDS
 from jgraph.data.links import Links, chosen_relation
@@ -26,6 +26,7 @@ from jgraph.errors import InputError, in_file
 _RATINGS_FILE = re.compile(r"ratings?|interactions?", re.IGNORECASE)
 _RATING = re.compile(r"(.*_)?(ratings?|scores?|stars|weights?)")
 _TIME = re.compile(r"(.*_)?(time|timestamp|date|datetime|year|at)")
+_JOIN_SPLITS = "Links of another kind go into one table, whose --split-column says train or test"
 _OF_A_TRIPLE = (
     re.compile(rf"{usual.SOURCE.pattern}|subject|h|s"),
     re.compile(rf"{usual.EDGE_TYPE.pattern}|predicate|r|p"),
@@ -71,7 +72,7 @@ def of_items(
     sheet, ends = linking[relation]
     used, is_wanted = list(ends), None
     if columns.min_rating is not None:
-        used.append(rating := _rating_column(sheet, ends, options))
+        used.append(rating := _rating_column(sheet, [*ends, *_taken(sheet, columns)], options))
         is_wanted = _at_least(sheet, rating, columns.min_rating, notes)
     elif len(options.edge_columns) > 2:
         raise InputError("the ratings in --edge-columns are read only for --min-rating")
@@ -95,7 +96,11 @@ def of_triples(source: Path, options: TableOptions, columns: LinkOptions) -> Lin
         everything = {path for own in files.in_folder(source).values() for path in own}
         if paths and (others := sorted(path.name for path in everything - {*paths.values()})):
             notes.append(f"files not read: {usual.listed(others)}")
-    if paths and (columns.time_column or columns.split_column):
+    if (
+        paths
+        and (columns.time_column or columns.split_column)
+        and type(columns) is not StoredLinkOptions
+    ):
         raise in_file(source, "its files give the split, so no column can")
     paths = paths or {"": files.choose(source, options, notes)["edges"]}
     read = join.read_sheets(paths.values(), paths.values(), options)
@@ -139,6 +144,8 @@ def read_queries(path: Path) -> list[tuple[str, ...]]:
     settled = sheet.settled(is_part, "auto")
     if not settled.has_header and len(settled.names) < len(sheet.names):  # An end is always blank.
         settled = replace(sheet, has_header=False)
+    if len(settled.names) != 3:
+        raise sheet.error("queries need three columns: head, relation and tail, with ? for one end")
     cells = (settled.strings(name).to_pylist() for name in _triple_columns(settled, TableOptions()))
     return [
         (head or "?", relation, tail or "?") for head, relation, tail in zip(*cells, strict=True)
@@ -159,10 +166,15 @@ def _triple_columns(sheet: Sheet, options: TableOptions, taken: Collection[str] 
         found[::2] = ([name] for name in edges.end_columns(sheet, options.edge_columns))
     known = [own[0] for own in found if len(own) == 1]
     rest = [name for name in names if name not in known]
+    advice = "Name them with --edge-columns HEAD TAIL and --type-column RELATION"
+    if len(names) < 3 or (not known and usual.matching(_RATING, names)):
+        raise sheet.error(
+            f"its columns, {usual.listed(names)}, are no head, relation and tail. {_JOIN_SPLITS}"
+        )
     if len(set(known)) < len(known) or (len(known) < 3 and len(known) + len(rest) != 3):
         raise sheet.error(
             f"triples need a head, a relation and a tail, and its columns are {usual.listed(names)}"
-            ". Name them with --edge-columns HEAD TAIL and --type-column RELATION"
+            f". {advice}"
         )
     return [own[0] if len(own) == 1 else rest.pop(0) for own in found]
 
@@ -170,7 +182,6 @@ def _triple_columns(sheet: Sheet, options: TableOptions, taken: Collection[str] 
 def _users_and_items(
     source: Path, options: TableOptions, columns: LinkOptions, notes: list[str]
 ) -> typed.Tables:
-    """The table of --features is the users' if it has their column, and else the items'."""
     path, features = _ratings_file(source, options, notes), None
     if options.labels:
         raise InputError("recommendations have no --labels")
@@ -187,9 +198,26 @@ def _users_and_items(
     sheets = {}
     if features is not None:
         table = read[features.resolve()]
-        is_users = table.has_header and ends[0] in table.names and ends[1] not in table.names
-        sheets[types[0 if is_users else 1]] = {"features": table}
+        owner = types[_owner_of(table, sheet, ends, types)]
+        sheets[owner] = {"features": table}
+        notes.append(f"{features.name}: a row for each {owner}")
     return {(types[0], "to", types[1]): typed.Linking(sheet, ends)}, sheets
+
+
+def _owner_of(table: Sheet, sheet: Sheet, ends: list[str], types: list[str]) -> int:
+    """Which end has these features: by a column's name, by the file's, or by who is listed."""
+    words = {word.removesuffix("s") for word in usual.tidy(table.path.name).split("_")}
+    listed = table.strings(table.names[0])
+    for fits in (
+        [bool(table.has_header) and end in table.names for end in ends],
+        [name in words for name in types],
+        [pc.all(pc.is_in(sheet.strings(end), listed)).as_py() for end in ends],
+    ):
+        if sum(fits) == 1:
+            return fits.index(True)
+    raise table.error(
+        f"it may list either end of {sheet.path.name}. Call its column of ids {' or '.join(ends)}"
+    )
 
 
 def _ratings_file(source: Path, options: TableOptions, notes: list[str]) -> Path:
@@ -197,6 +225,8 @@ def _ratings_file(source: Path, options: TableOptions, notes: list[str]) -> Path
         tables = sorted({path for own in files.in_folder(source).values() for path in own})
         if len(named := [path for path in tables if _RATINGS_FILE.search(path.name)]) == 1:
             options = replace(options, edges=str(named[0]))
+        elif files.of_splits(source):
+            raise in_file(source, f"only triples come in a file for each split. {_JOIN_SPLITS}")
     path: Any = files.choose(source, options, [])["edges"]
     if source.is_dir():
         notes.append(f"of the folder, only {path.name} is read, and any table of --features")
@@ -207,7 +237,8 @@ def _user_and_item_columns(sheet: Sheet, given: tuple[str, ...], taken: list[str
     if given:
         return edges.end_columns(sheet, given)[:2]
     if not sheet.has_header:
-        return edges.end_columns(replace(sheet, table=sheet.table.select(sheet.names[:2])), ())
+        first = [name for name in sheet.names if name not in taken][:2]
+        return edges.end_columns(replace(sheet, table=sheet.table.select(first)), ())
     others = [*taken, *usual.matching(_RATING, sheet.names), *usual.matching(_TIME, sheet.names)]
     keys = [name for name in usual.matching(usual.ANY_ID, sheet.names) if name.endswith("_id")]
     ends = keys if len(keys) == 2 else edges.end_columns(sheet, (), others)[:2]
@@ -215,16 +246,17 @@ def _user_and_item_columns(sheet: Sheet, given: tuple[str, ...], taken: list[str
     return ends[::-1] if are_things == [True, False] else ends
 
 
-def _rating_column(sheet: Sheet, ends: list[str], options: TableOptions) -> str:
-    found = [name for name in usual.matching(_RATING, sheet.names) if name not in ends]
+def _rating_column(sheet: Sheet, taken: list[str], options: TableOptions) -> str:
     if len(options.edge_columns) > 2:
         return edges.end_columns(sheet, options.edge_columns)[2]
-    if not sheet.has_header:
-        found = [name for name in sheet.names if name not in ends][:1]
+    found = free = [name for name in sheet.names if name not in taken]
+    if sheet.has_header:
+        found = usual.matching(_RATING, free)
+    else:
+        found = [name for name in free if not edges.holds_times(sheet.numbers(name))]
     if len(found) != 1:
-        raise sheet.error(
-            "--min-rating needs one column of ratings. Name it as the third of --edge-columns"
-        )
+        advice = ". Name it as the third of --edge-columns" if free else ", and it has none"
+        raise sheet.error(f"the run's --min-rating needs one column of ratings{advice}")
     return found[0]
 
 
@@ -241,6 +273,8 @@ def _at_least(sheet: Sheet, name: str, least: float, notes: list[str]) -> np.nda
 
 def _taken(sheet: Sheet, columns: LinkOptions) -> list[str]:
     given = {"--time-column": columns.time_column, "--split-column": columns.split_column}
+    if isinstance(columns, StoredLinkOptions):
+        given = {flag: name for flag, name in given.items() if name and sheet.find(name)}
     return [sheet.named(name, flag) for flag, name in given.items() if name]
 
 
@@ -255,7 +289,7 @@ def _by_row(
         + "".join(f", split by {name}" for name in taken)
         + f"; unused: {usual.listed(unused)}" * bool(unused)
     )
-    if columns.time_column:
+    if columns.time_column and taken:
         return {"times": _times(sheet, taken[0])}
     return {"owners": _owners(sheet, taken[0], notes)} if taken else {}
 

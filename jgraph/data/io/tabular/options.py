@@ -78,3 +78,7 @@ class LinkOptions:
     """Split by this column of numbers or dates: the latest links are tested on."""
     split_column: str | None = _flag(None)
     """Split by this column, which says train, val or test for each link."""
+
+
+class StoredLinkOptions(LinkOptions):
+    """Those of a run. Other data need not have its column of times or of the split."""

@@ -51,7 +51,8 @@ def warn_of_two_kinds(sheet: Sheet, source: str, target: str, ends: np.ndarray) 
         warnings.warn(
             f"{sheet.path.name}: the names {source} and {target} suggest two kinds of node, but "
             f"{shared:,} ids occur in both columns, and each is taken for one node. To keep them "
-            "apart, put the file in a folder, under a name like user__rates__item.csv. "
+            "apart, run links with --bipartite, or put the file in a folder, under a name like "
+            "user__rates__item.csv. "
             "If the nodes are of one kind, call the columns source and target",
             stacklevel=1,
         )
