@@ -121,7 +121,7 @@ class PairBatches:
         seen = seen.without(ends[:, :linked]) if linked else seen
         owners, common, heuristics = seen.common(ends)
         degrees = np.sort([seen.degrees(end)[0] for end in ends], 0).T
-        counts = np.hstack([heuristics, degrees], dtype=np.float32, casting="unsafe")
+        counts = np.column_stack([heuristics, seen.three_hops(ends), degrees]).astype(np.float32)
         return _Step(linked, [*parts, Sums(size, common, owners)], counts, seen)
 
     def _as_seen(self, graph: Graph, seen: Neighbourhoods | None) -> Graph:

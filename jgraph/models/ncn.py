@@ -12,10 +12,11 @@ from jgraph.graph import Graph
 from jgraph.layers import Dropout, Linear
 from jgraph.ops.aggregate import aggregate
 
-_UNITS = 1.0, 0.1, 0.003, 1.0, 1.0
-"""Of a pair's three heuristics, and of its ends' degrees: about the least that tells anything."""
-_C = 0.3
-_S = 1.0
+_UNITS = 1.0, 0.1, 0.003, 0.001, 1.0, 1.0
+"""About the least that tells anything of each of a pair's counts: its common neighbours,
+Adamic-Adar, resource allocation, the like over three hops, and its ends' degrees."""
+_PRIOR = 0.0, 0.0, 0.7, 0.5, 0.0, 0.0
+"""The network learns what to add to the counts' logarithms with these weights."""
 _HIDDEN_DROPOUT = 0.3
 
 
@@ -67,12 +68,12 @@ class NCN(nnx.Module):
         return h + 0.1 * self.degrees(jnp.log1p(degrees))
 
     def logits(
-        self, first: Array, second: Array, common: Array, counts: Float[Array, "pairs 5"]
+        self, first: Array, second: Array, common: Array, counts: Float[Array, "pairs 6"]
     ) -> Float[Array, "pairs"]:
         no_graph: Any = None  # Dropout then goes by each row's place in the batch.
         second = second if self.target is None else self.target(second)
-        counts = _C * jnp.log1p(counts / jnp.array(_UNITS))
-        h = self.pair(first * second) + self.common(common) + self.counts(counts)
+        counts = jnp.log1p(counts / jnp.array(_UNITS))
+        h = self.pair(first * second) + self.common(common) + 0.3 * self.counts(counts)
         h = self.inner(self.dropout(no_graph, self.norms[0](h), relu=True))
         h = self.dropout(no_graph, self.norms[1](h), relu=True)
-        return self.output(h)[:, 0] + _S * counts[:, 2] / _C
+        return self.output(h)[:, 0] + counts @ jnp.array(_PRIOR)

@@ -64,6 +64,8 @@ def test_neighbourhoods_are_those_of_the_dense_matrix_without_the_hidden_pairs(d
     degrees = either.sum(0).clip(2)
     expected = [(either * w) @ either for w in (1.0, 1 / np.log(degrees), 1 / degrees)]
     assert_close(seen.heuristics(every), np.stack(expected, -1).reshape(-1, 3))
+    shares = either / either.sum(0).clip(1)
+    assert_close(seen.three_hops(every), (shares @ shares @ either).ravel())
     assert_close(seen.degrees(np.arange(23)), np.stack([either, incoming, incoming.T]).sum(2))
     values = np.stack([incoming[receivers, senders], incoming[senders, receivers]], 1)
     assert_close(seen.edge_values(np.arange(len(senders))), values[:, : 1 + directed])

@@ -11,7 +11,9 @@ from jgraph.data.transforms.edges import undirected
 from jgraph.data.transforms.pairs import among
 
 HEURISTICS = "common_neighbours", "adamic_adar", "resource_allocation"
-_PAIRS_AT_ONCE, _NODES_AT_ONCE = 2**15, 2**8
+_PAIRS_AT_ONCE, _PATHS_AT_ONCE, _NODES_AT_ONCE = 2**15, 2**12, 2**8
+_HUB = 256
+"""A node with more neighbours."""
 
 
 class Neighbourhoods:
@@ -61,6 +63,22 @@ class Neighbourhoods:
         sums = [np.bincount(pairs, own, ends.shape[1]) for own in weights]
         return pairs, nodes, np.stack(sums, 1).astype(np.float32)
 
+    def three_hops(self, ends: np.ndarray) -> np.ndarray:
+        """For each pair, the sum of 1/(a's degree × b's) over its paths first, a, b, second.
+
+        Hubs are left out as a and b, which bounds the work at that of the lower end's degree.
+        """
+        is_lower = self.degrees(ends[0])[0] <= self.degrees(ends[1])[0]
+        found = []
+        for own in in_batches(np.where(is_lower, ends, ends[::-1]).T, _PATHS_AT_ONCE):
+            near = self._shares(own[:, 0])
+            middles, places = np.unique(near.indices, return_inverse=True)
+            near = scipy.sparse.csr_array(
+                (near.data, places, near.indptr), (len(own), len(middles))
+            )
+            found.append((near @ self._rows(middles) * self._shares(own[:, 1])).sum(1))
+        return np.concatenate(found)
+
     def wedges(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The ends of up to `count` paths of two edges, without those that are hidden or return.
 
@@ -99,6 +117,14 @@ class Neighbourhoods:
     def _rows(self, nodes: np.ndarray) -> scipy.sparse.csr_array:
         rows = self._edges[nodes]
         rows.data = ~self._is_hidden[rows.data - 1]
+        return rows
+
+    def _shares(self, nodes: np.ndarray) -> scipy.sparse.csr_array:
+        """Their neighbours that are no hubs, each with one over its degree."""
+        rows = self._rows(nodes)
+        degrees = self.degrees(rows.indices)[0]
+        rows.data = (rows.data & (degrees <= _HUB)) / np.maximum(degrees, 1).astype(np.float32)
+        rows.eliminate_zeros()
         return rows
 
     def _counted(self, edges: np.ndarray) -> np.ndarray:
