@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
@@ -18,10 +17,6 @@ from jgraph.loaders.base import Batch, Loader
 from jgraph.loaders.pairs import PairBatches, pair_logits
 from jgraph.sharding import Layout
 from jgraph.tile import host_tile
-
-_WEDGES = 0.5
-"""The share of NCN's negatives that have a common neighbour. Few random pairs have one, and yet
-those decide the top of a list."""
 
 
 class LinkLoader(Loader):
@@ -62,24 +57,12 @@ class LinkLoader(Loader):
         return self._epoch_from(epoch, 0) or ()
 
     def forward(self, model: Any, batch: Batch) -> Float[Array, "pairs"]:
-        logits = pair_logits(model, model(batch.graph), batch.ids)
-        if self._neighbourhoods is None:
-            return logits
-        # Less the log of how much likelier a pair is to be drawn than if all were drawn evenly.
-        evenly = len(self.dataset.graph.senders) / self._pairs.nodes**2
-        return logits - jnp.log(1 - _WEDGES + _WEDGES * batch.ids.counts[:, 2] / evenly)
-
-    def _unlinked(self, linked: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        count, near = self._negatives * len(linked), np.zeros(0, np.int64)
-        if self._neighbourhoods is not None:
-            seen = self._neighbourhoods.without(self._pairs.ends(linked))
-            ends = seen.wedges(int(_WEDGES * count), rng)
-            near = self._pairs.keys(*ends[:, ~self._pairs.is_trained(*ends)])
-        return np.append(near, self._pairs.negatives(count - len(near), rng))
+        return pair_logits(model, model(batch.graph), batch.ids)
 
     def _epoch_from(self, epoch: int, step: int) -> Iterable[Batch] | None:
         def drawn(step: int, linked: np.ndarray) -> tuple[np.ndarray, int]:
-            unlinked = self._unlinked(linked, np.random.default_rng([self.seed, epoch, step + 1]))
+            rng = np.random.default_rng([self.seed, epoch, step + 1])
+            unlinked = self._pairs.negatives(self._negatives * len(linked), rng)
             return self._pairs.ends(np.append(linked, unlinked)), len(linked)
 
         order = np.random.default_rng([self.seed, epoch]).permutation(self._pairs.linked["train"])

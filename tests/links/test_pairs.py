@@ -71,15 +71,6 @@ def test_neighbourhoods_are_those_of_the_dense_matrix_without_the_hidden_pairs(d
     assert_close(seen.edge_values(np.arange(len(senders))), values[:, : 1 + directed])
 
 
-def test_a_pair_is_drawn_as_a_wedge_in_proportion_to_its_resource_allocation():
-    graph = random_graph(nodes=9, edges=20)
-    seen = Neighbourhoods(np.stack([graph.senders, graph.receivers]), 9, False)
-    found, every = np.zeros((9, 9)), np.indices((9, 9)).reshape(2, -1)
-    np.add.at(found, tuple(seen.wedges(400_000, np.random.default_rng(0))), 1 / 400_000)
-    expected = seen.heuristics(every)[:, 2].reshape(9, 9) * (1 - np.eye(9))
-    assert_close(found, expected / seen.degrees(np.arange(9))[0].sum(), 1e-3)
-
-
 def test_hits():
     scores, positive = np.float32([9, 5, 4, 1, 7, 4, 0]), np.arange(7) < 4
     assert [hits(k, scores, positive, scores > -1) for k in (1, 2, 3, 9)] == [0.25, 0.5, 1, 1]

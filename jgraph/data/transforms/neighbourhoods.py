@@ -79,17 +79,6 @@ class Neighbourhoods:
             found.append((near @ self._rows(middles) * self._shares(own[:, 1])).sum(1))
         return np.concatenate(found)
 
-    def wedges(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The ends of up to `count` paths of two edges, without those that are hidden or return.
-
-        In each draw, an ordered pair's chance is its resource allocation over the number of edges.
-        """
-        first = rng.integers(len(self._keys), size=count)
-        middles = self._keys[first] // self._nodes
-        second = rng.integers(self._edges.indptr[middles], self._edges.indptr[middles + 1])
-        kept = (first != second) & ~(self._is_hidden[first] | self._is_hidden[second])
-        return self._edges.indices[[first[kept], second[kept]]]
-
     def heuristics(self, ends: np.ndarray) -> np.ndarray:
         return np.concatenate([self.common(own.T)[2] for own in in_batches(ends.T, _PAIRS_AT_ONCE)])
 

@@ -22,7 +22,7 @@ from jgraph.tasks.links.scoring import PairScores
 from jgraph.training import losses
 from jgraph.training.objective import OutputLoss
 
-_FEWEST_STEPS, _LARGEST_BATCH, _SAMPLED_BATCH = 8, 2**15, 2**10
+_FEWEST_STEPS, _LARGEST_BATCH, _SAMPLED_BATCH = 8, 2**13, 2**10
 
 
 def pipeline(config: Config) -> NodePipeline:

@@ -4,7 +4,16 @@ from typing import Any
 
 from jgraph.tasks.presets.choosing import Preset
 
-_NCN = {"hidden": 256, "layers": 1, "dropout": 0.6, "lr": 0.005, "epochs": 30, "metric": "hits"}
+_NCN = {
+    "hidden": 128,
+    "layers": 1,
+    "dropout": 0.6,
+    "negatives": 3,
+    "lr": 0.01,
+    "schedule": "cosine",
+    "epochs": 24,
+    "metric": "hits",
+}
 _ITEMS = {
     "epochs": 150,
     "schedule": "cosine",
