@@ -17,11 +17,15 @@ _UNITS = 1.0, 0.1, 0.003, 0.001, 1.0, 1.0
 Adamic-Adar, resource allocation, the like over three hops, and its ends' degrees."""
 _PRIOR = 0.0, 0.0, 0.7, 0.5, 0.0, 0.0
 """The network learns what to add to the counts' logarithms with these weights."""
-_HIDDEN_DROPOUT = 0.3
+_COSINE = 10.0
+"""That of the cosine of the two rows, which at first tells how alike the ends' features are."""
+_HIDDEN_DROPOUT = 0.1
 
 
 class NCN(nnx.Module):
     """NCN (Wang et al., 2024): an MLP on a pair's rows and on the sum of its common neighbours'.
+
+    Ours corrects a guess that is made from the pair's counts and from the cosine of its rows.
 
     A node's row is a linear map of its features and degrees, propagated `layers` times. The graph's
     `edges` are 1 for a link and 0 for one that is hidden, and if `directed` have a second column
@@ -71,9 +75,11 @@ class NCN(nnx.Module):
         self, first: Array, second: Array, common: Array, counts: Float[Array, "pairs 6"]
     ) -> Float[Array, "pairs"]:
         no_graph: Any = None  # Dropout then goes by each row's place in the batch.
+        lengths = [jnp.square(rows).sum(1) + 1e-6 for rows in (first, second)]
+        cosines = (first * second).sum(1) * jax.lax.rsqrt(lengths[0] * lengths[1])
         second = second if self.target is None else self.target(second)
         counts = jnp.log1p(counts / jnp.array(_UNITS))
         h = self.pair(first * second) + self.common(common) + 0.3 * self.counts(counts)
         h = self.inner(self.dropout(no_graph, self.norms[0](h), relu=True))
         h = self.dropout(no_graph, self.norms[1](h), relu=True)
-        return self.output(h)[:, 0] + counts @ jnp.array(_PRIOR)
+        return self.output(h)[:, 0] + counts @ jnp.array(_PRIOR) + _COSINE * (cosines - 0.5)

@@ -5,13 +5,13 @@ from typing import Any
 from jgraph.tasks.presets.choosing import Preset
 
 _NCN = {
-    "hidden": 128,
+    "hidden": 256,
     "layers": 1,
     "dropout": 0.6,
     "negatives": 3,
-    "lr": 0.01,
+    "lr": 0.005,
     "schedule": "cosine",
-    "epochs": 24,
+    "epochs": 20,
     "metric": "hits",
 }
 _ITEMS = {
