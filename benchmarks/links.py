@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -36,7 +37,7 @@ def main(
     Args:
         part: which measurement to make.
         data: a folder with the sets.
-        sets: those that are scored, or for pykeen the first is timed.
+        sets: those that are scored. For pykeen, those with triples are timed.
         model: in place of the one that `links` chooses.
     """
     if part == "implicit":
@@ -48,7 +49,9 @@ def main(
         from benchmarks.links_with_pykeen import compare_epochs, compare_ranks
 
         compare_ranks(config_for(data, "umls"))
-        compare_epochs(config_for(data, sets[0], negatives=999))
+        for config in (config_for(data, name) for name in sets):
+            if config.kind == "triples":
+                compare_epochs(replace(config, negatives=999, batch_size=1024))
     else:
         for name in sets:
             scores(data, name, {} if model is None else {"model": model})

@@ -15,8 +15,6 @@ from jgraph.inference.ranking import Ranking
 from jgraph.tasks import links
 from jgraph.training.ranking import rank_scores
 
-_BATCH_SIZE = 1024
-
 
 def compare_ranks(config: links.Config) -> None:
     """PyKEEN filters and ranks by itself. Whole numbers make exact scores, and many ties."""
@@ -63,7 +61,7 @@ def compare_epochs(config: links.Config) -> None:
     trainer.step.compiled(next(trainer.batches(1)))
     start = time.perf_counter()
     trainer.train(1)
-    print(f"jgraph: an epoch of {source.dataset.name} takes {time.perf_counter() - start:.1f} s")
+    print(f"{source.dataset.name}, jgraph: {time.perf_counter() - start:.2f} s", flush=True)
     peer = _model(config, factory := _factory(queries))
     optimizer = torch.optim.Adagrad(peer.parameters(), config.lr)
     loop = LCWATrainingLoop(
@@ -73,8 +71,10 @@ def compare_epochs(config: links.Config) -> None:
         automatic_memory_optimization=False,
     )
     start = time.perf_counter()
-    loop.train(factory, num_epochs=1, batch_size=_BATCH_SIZE, use_tqdm=False, pin_memory=False)
-    print(f"PyKEEN: {time.perf_counter() - start:.1f} s", flush=True)
+    loop.train(
+        factory, num_epochs=1, batch_size=config.batch_size, use_tqdm=False, pin_memory=False
+    )
+    print(f"PyKEEN: {time.perf_counter() - start:.2f} s", flush=True)
 
 
 def _triples(queries: Queries, split: str) -> Any:
