@@ -31,12 +31,13 @@ ModelName = Literal[
 ]
 MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}
 MODELS["simple-hgn"] = MODELS.pop("simplehgn")
-MODELS["ncn"] = NCN
+NETWORKS = MODELS | {"ncn": NCN}
+"""With the one that only `links` takes."""
 
 
 def takes(model: str, argument: str) -> bool:
     """A model declares what it can do by its constructor's arguments."""
-    return model in MODELS and argument in inspect.signature(MODELS[model].__init__).parameters
+    return model in NETWORKS and argument in inspect.signature(NETWORKS[model].__init__).parameters
 
 
 def taking(argument: str) -> tuple[str, ...]:

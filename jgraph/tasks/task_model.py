@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from jgraph.config.model import MODELS, ModelSettings, takes
+from jgraph.config.model import NETWORKS, ModelSettings, takes
 from jgraph.data.hetero import Metadata
 from jgraph.data.schema import Signature
 from jgraph.errors import InputError
@@ -41,7 +41,7 @@ def make_network(
         for name, value in offered.items()
         if value is not None and takes(settings.model, name)
     }
-    return MODELS[settings.model](in_width, settings.hidden, out_width, **options, rngs=rngs)
+    return NETWORKS[settings.model](in_width, settings.hidden, out_width, **options, rngs=rngs)
 
 
 class TaskModel(nnx.Module):
