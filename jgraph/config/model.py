@@ -31,7 +31,7 @@ ModelName = Literal[
 ]
 MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}
 MODELS["simple-hgn"] = MODELS.pop("simplehgn")
-NETWORKS = MODELS | {"ncn": NCN}
+NETWORKS: dict[str, Any] = MODELS | {"ncn": NCN}
 """With the one that only `links` takes."""
 
 
