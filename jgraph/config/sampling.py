@@ -37,10 +37,12 @@ def hops_of(settings: ModelSettings) -> int:
     return settings.layers - settings.dense_layers + _MORE_HOPS.get(settings.model, 0)
 
 
-def check_depth(settings: ModelSettings, fanout: tuple[int, ...]) -> None:
+def check_fanout(settings: ModelSettings, fanout: tuple[int, ...], layout: str) -> None:
     if (hops := hops_of(settings)) != len(fanout):
         name = "hops" if takes(settings.model, "hops") else "layers"
         raise InputError(
             f"{settings.model} with --{name} {getattr(settings, name)} reaches over {hops} hop(s), "
             f"so --fanout needs as many counts, not {len(fanout)}"
         )
+    if layout not in ("single", "halo"):
+        raise InputError(f"--fanout takes --layout single or halo, not {layout}")

@@ -41,7 +41,7 @@ class LinkLoader(Loader):
         super().__init__(dataset)
         self._pairs, self._negatives = pairs, negatives
         self._batch_size = min(batch_size, len(pairs.linked["train"]))
-        self._neighbourhoods, self._fanout = neighbourhoods, fanout
+        self.neighbourhoods, self._fanout = neighbourhoods, fanout
 
     def __len__(self) -> int:
         return -(-len(self._pairs.linked["train"]) // self._batch_size)
@@ -50,7 +50,7 @@ class LinkLoader(Loader):
         super().setup(model, layout, seed)
         size = self._batch_size * (1 + self._negatives)
         self.batches = PairBatches(
-            self.dataset, self._neighbourhoods, model, layout, size, self._fanout, seed
+            self.dataset, self.neighbourhoods, model, layout, size, self._fanout, seed
         )
 
     def epoch(self, epoch: int) -> Iterable[Batch]:

@@ -12,7 +12,7 @@ from jgraph.config.data import FileSettings, NodeDataSettings
 from jgraph.config.fields import flag, if_changed, naming_flags, option
 from jgraph.config.model import MESSAGE_PASSING, READING_EDGES, TYPED, takes
 from jgraph.config.parallel import CutSettings, ExchangeSettings, lossiness, use_kernels
-from jgraph.config.sampling import SamplingSettings, check_depth, depth_for, hops_of
+from jgraph.config.sampling import SamplingSettings, check_fanout, depth_for, hops_of
 from jgraph.data import Dataset, HeteroDataset
 from jgraph.data.checks import host_memory
 from jgraph.data.dataset import has_weights
@@ -139,9 +139,7 @@ def checked(config: Config) -> Config:
     if config.model in TYPED and config.layout == "sequence":
         raise InputError("a typed graph takes --layout single, halo or grid, not sequence")
     if config.fanout:
-        check_depth(config, config.fanout)
-        if config.layout not in ("single", "halo"):
-            raise InputError(f"--fanout takes --layout single or halo, not {config.layout}")
+        check_fanout(config, config.fanout, config.layout)
     return config
 
 

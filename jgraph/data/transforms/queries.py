@@ -50,6 +50,7 @@ class Queries:
         typed: Any = links.dataset.graph
         self.anchors, self.candidates = map(typed.num_nodes, self.types)
         self.relations = 0 if links.relation else len(links.dataset.class_names or ())
+        self._answers: dict[tuple[str, ...] | None, Answers] = {}
 
     @classmethod
     def split(cls, links: Links, shares: Sequence[float], seed: int) -> "Queries":
@@ -83,7 +84,11 @@ class Queries:
         return {split: int(np.sum(self.owners == at)) for at, split in enumerate(SPLITS)}
 
     def answers(self, splits: Iterable[str] | None) -> Answers:
-        return Answers(self.of(splits), self.candidates)
+        """They are kept, since each evaluation asks for the same."""
+        key = None if splits is None else tuple(splits)
+        if key not in self._answers:
+            self._answers[key] = Answers(self.of(key), self.candidates)
+        return self._answers[key]
 
     def training_graph(self, with_triples: bool) -> HeteroDataset:
         """With reverse relations. No relation joins a user and an item that are held out."""

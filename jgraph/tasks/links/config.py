@@ -8,7 +8,7 @@ from jgraph.config.data import FileSettings, check_shares
 from jgraph.config.fields import changed, if_changed, naming_flags, option
 from jgraph.config.model import MESSAGE_PASSING, TRANSFORMERS, ModelName
 from jgraph.config.parallel import CutSettings, ExchangeSettings
-from jgraph.config.sampling import check_depth
+from jgraph.config.sampling import check_fanout
 from jgraph.data.io.links import Kind
 from jgraph.data.io.tabular.options import LinkOptions
 from jgraph.errors import InputError
@@ -160,7 +160,5 @@ def checked(config: Config) -> Config:
             f"--model {config.model} takes --layout single, halo or grid, not sequence"
         )
     if config.fanout:
-        check_depth(config, config.fanout)
-        if config.layout not in ("single", "halo"):
-            raise InputError(f"--fanout takes --layout single or halo, not {config.layout}")
+        check_fanout(config, config.fanout, config.layout)
     return config

@@ -6,7 +6,7 @@ from typing import Any
 from jgraph.config.data import FileSettings
 from jgraph.config.sampling import depth_for
 from jgraph.data.io import links as reader
-from jgraph.errors import InputError, check_option
+from jgraph.errors import InputError
 from jgraph.tasks.links.config import Config, without_effect
 from jgraph.tasks.presets.choosing import from_preset
 from jgraph.tasks.presets.links import ENCODED, LINK_PRESETS
@@ -15,12 +15,11 @@ from jgraph.training.run_folder import StoredRun, agreed
 
 def preset(name: str, /, **settings: Any) -> Config:
     """A preset's settings, overridden by those given. Without a model, the data chooses one."""
-    check_option("--preset", name, LINK_PRESETS)
     files = FileSettings(
         **{one.name: settings[one.name] for one in fields(FileSettings) if one.name in settings}
     )
     files.settle_files()
-    if "model" in settings or "model" in LINK_PRESETS[name]["*"]:
+    if "model" in settings:
         return _with_model(name, files, settings)
     stored = agreed(lambda: _stored_model(settings.get("out", Config.out)))
     models = [stored] if stored else _models_for(files, settings)

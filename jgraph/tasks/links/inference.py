@@ -250,7 +250,7 @@ def _lists(
     ids: np.ndarray, others: np.ndarray, asked: np.ndarray, best: Any, top: int
 ) -> Iterator[pd.DataFrame]:
     """`best` gives some nodes' candidates and their scores."""
-    short, empty = 0, []
+    short, has_rows = 0, False
     for own in in_batches(asked, max(_ROWS_AT_ONCE // max(min(top, len(others)), _SHORTLIST), 1)):
         found, scores = best(own)
         short += int(np.sum((found >= 0).sum(1) < top))
@@ -258,10 +258,10 @@ def _lists(
         columns = {"id": ids[own[node]], "candidate": others[found[node, rank]], "rank": rank + 1}
         table = pd.DataFrame(columns | {"score": scores[node, rank]})
         if len(table):
+            has_rows = True
             yield table
-        empty.append(not len(table))
     _warn_if_short(short, top)
-    if all(empty):
+    if not has_rows:  # The file still gets its header.
         yield table
 
 

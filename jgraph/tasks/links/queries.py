@@ -101,13 +101,14 @@ def _check_inputs(queries: Queries, config: Config) -> None:
         warnings.warn(message, stacklevel=1)
     asking = np.unique(queries.of(["val", "test"])[0])
     if unseen := np.count_nonzero(cold(queries, config)[asking]):
-        message = (
-            f"{unseen:,} users of the held-out links have none in training, and are given the "
-        )
-        message += "most popular items"
         if queries.links.relation is None:
             message = (
                 f"{unseen:,} entities of the held-out triples are in no training triple. Their "
+                "triples are scored too, and will rank by chance"
             )
-            message += "triples are scored too, and will rank by chance"
+        else:
+            message = (
+                f"{unseen:,} users of the held-out links have none in training, and are given the "
+                "most popular items"
+            )
         warnings.warn(message, stacklevel=1)

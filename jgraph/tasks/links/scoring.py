@@ -91,8 +91,9 @@ class PairScores(LinkScores):
     def on_result(self, result: dict[str, Any]) -> None:
         pairs = self._pairs
         if "test" in self._splits:
-            trained = pairs.ends(pairs.linked["train"])
-            self._neighbourhoods = Neighbourhoods(trained, pairs.nodes, pairs.directed)
+            self._neighbourhoods = self._loader.neighbourhoods or Neighbourhoods(
+                pairs.ends(pairs.linked["train"]), pairs.nodes, pairs.directed
+            )
             self._hard = self._hard_negatives()
         super().on_result(result)
 
