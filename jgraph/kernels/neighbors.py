@@ -16,7 +16,7 @@ _WORD = 2**64
 
 
 class Adjacency(NamedTuple):
-    """In-edges, sorted by receiver, then by relation, then by time. The last three may be None."""
+    """In-edges, sorted by receiver, then by relation, then by time."""
 
     bounds: np.ndarray
     """int64: node v has the entries `bounds[v]:bounds[v + 1]`."""
@@ -24,6 +24,8 @@ class Adjacency(NamedTuple):
     relations: np.ndarray | None = None
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
+    takes_last: bool = False
+    """Whether a node takes its latest entries, and does not draw."""
 
 
 class Drawn(NamedTuple):
@@ -114,6 +116,8 @@ def _entries(
             last = bisect_right(graph.times, time, first, following)
         stream = _bits(key, relation << 32 | node)
         if graph.weights is None:
+            if graph.takes_last and fanout >= 0:
+                first = max(first, last - fanout)
             chosen = _uniformly(stream, last - first, fanout)
         else:
             drawn = _by_weight(stream, graph.weights[first:last].tolist(), fanout)

@@ -27,6 +27,7 @@ struct Graph {
   const int64_t* bounds;
   const int32_t *senders, *relations, *times;
   const float* weights;
+  bool takes_last;
 };
 
 struct Sample {
@@ -130,6 +131,7 @@ void Expand(const Graph& graph, uint64_t key, int32_t place, int32_t time, int64
     if (graph.weights) {
       DrawByWeight(stream, graph.weights, first, last - first, fanout, sample);
     } else {
+      if (graph.takes_last && fanout >= 0) first = std::max(first, last - fanout);
       DrawUniformly(stream, first, last - first, fanout, sample);
     }
   }
@@ -141,11 +143,11 @@ void Expand(const Graph& graph, uint64_t key, int32_t place, int32_t time, int64
 // Returns the sample for jgraph_take_neighbors, or null without memory.
 JGRAPH_EXPORT void* jgraph_draw_neighbors(const int64_t* bounds, const int32_t* senders,
                                           const int32_t* relations, const int32_t* times,
-                                          const float* weights, const int32_t* seeds,
-                                          const int32_t* seed_times, int64_t count,
-                                          const int64_t* fanouts, int64_t hops, uint64_t key,
-                                          int64_t* node_ends, int64_t* edge_ends) try {
-  const Graph graph{bounds, senders, relations, times, weights};
+                                          const float* weights, uint64_t takes_last,
+                                          const int32_t* seeds, const int32_t* seed_times,
+                                          int64_t count, const int64_t* fanouts, int64_t hops,
+                                          uint64_t key, int64_t* node_ends, int64_t* edge_ends) try {
+  const Graph graph{bounds, senders, relations, times, weights, takes_last != 0};
   auto made = std::make_unique<Sample>();
   Sample& sample = *made;
   Places places;
