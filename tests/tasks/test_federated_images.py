@@ -24,7 +24,7 @@ def test_a_folder_is_trained_on_from_weights_and_then_needs_them_no_more(tmp_pat
     safetensors.save_file(random_weights("resnet18", 4, 7), weights := tmp_path / "w.safetensors")
     data, out = save_as_files(tmp_path / "set", *save_cifar(tmp_path / "cifar")), tmp_path / "run"
     flags = f"federated --data {data} --out {out} --weights {weights} --crop-size 16 --clients 2"
-    flags += " --batch-size 12 --local-steps 20 --rounds 2 --optimizer adam --lr 0.02 --devices 2"
+    flags += " --batch-size 12 --local-steps 20 --rounds 5 --optimizer adam --lr 0.02 --devices 2"
     flags += " --augment none --mixup 0 --erase-p 0 --no-flip"
     assert main([*flags.split(), "--hidden", "5"]) == 2
     assert "do not fit --model resnet18" in capsys.readouterr().err and not out.exists()
