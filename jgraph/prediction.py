@@ -3,6 +3,7 @@
 import os
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,8 @@ from jgraph.config.cluster import join_processes
 from jgraph.config.fields import naming_arguments
 from jgraph.data import Dataset, HeteroDataset, HeteroGraph, sparse
 from jgraph.data.checks import check_ids, finite_floats
-from jgraph.data.dataset import SPLITS
+from jgraph.data.dataset import DATABASE, SPLITS, was_read_from
+from jgraph.data.hetero_dataset import timeline_of
 from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.errors import InputError
@@ -118,7 +120,7 @@ def predict(
 def _of_samples(inference: "Inference", loader: NeighborLoader, is_own_data: bool) -> "Inference":
     if not loader._times.are_given:
         return replace(inference, batch_size=None, is_sampled=True)
-    if not is_own_data:
+    if not (is_own_data or timeline_of(loader.dataset)):
         raise InputError("the run sampled by time, and `data` has no times; leave it out")
     return replace(inference, batch_size=None, make_loader=loader._on)
 
@@ -146,6 +148,9 @@ def _with_model(saved: "SavedRun", model: nnx.Module) -> "Inference":
         saved.restore(copy := nnx.clone(model))
         return copy
 
+    if saved.stored_settings.get("times") and was_read_from(saved.schema.encodings, DATABASE):
+        sizes = {name: saved.stored_settings[name] for name in ("fanout", "batch_size")}
+        return Inference(saved.schema, restored, make_loader=partial(NeighborLoader, **sizes))
     if saved.stored_settings.get("times"):
         raise InputError(
             f"{saved.path} sampled by time, and a folder does not hold the times. Call fit again, "

@@ -15,7 +15,8 @@ class FileSettings(TableOptions):
     """Data"""
 
     data: str = option("", free=True)
-    """A file or folder, a name like cora or ogbn-arxiv, or synthetic. --edges may stand for it."""
+    """A file, folder or database, a name like cora or ogbn-arxiv, or synthetic. --edges may stand
+    for it."""
 
     def settle_files(self) -> None:
         self.tidy_table_options()
@@ -93,7 +94,8 @@ class GraphDataSettings(SourceSettings):
     """Data"""
 
     data: str = option("", free=True)
-    """A name like ogbg-molhiv, zinc or NCI1; such a set's folder or archive; or an .npz file."""
+    """A name like ogbg-molhiv, zinc or NCI1; such a set's folder or archive; an .npz file; or a
+    table with a column of SMILES."""
     folds: int | None = option(None, minimum=3)
     """Cross-validate: each fold is tested on in turn, and the next one validates."""
     fold: int | None = option(None, minimum=0)

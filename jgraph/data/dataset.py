@@ -15,6 +15,9 @@ from jgraph.data import sparse
 SPLITS = "train", "val", "test"
 Target = Literal["classes", "multilabel", "values"]
 Level = Literal["nodes", "graphs"]
+DATABASE, MOLECULES = "database", "molecules"
+"""The kinds of the first encoding of data that was read from those."""
+_SCALING = "fill", "centre", "scale", "log_unit"
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +122,10 @@ def hash_of(tree: Any) -> str:
     return digest.hexdigest()
 
 
+def was_read_from(encodings: Sequence[Mapping[str, Any]] | None, kind: str) -> bool:
+    return bool(encodings and encodings[0]["kind"] == kind)
+
+
 def same_encodings(
     first: Sequence[Mapping[str, Any]] | None, second: Sequence[Mapping[str, Any]] | None
 ) -> bool:
@@ -132,11 +139,11 @@ def _same_encoding(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
         return False
     if first["kind"] != "feature ids" and first["name"] != second["name"]:  # That is a file's name.
         return False
-    if first["kind"] != "numbers":
-        return first["values"] == second["values"]
+    if "scale" not in first:
+        return first.get("values") == second.get("values")
     rounding = 1e-9 * first["scale"]
-    keys = "fill", "centre", "scale"
-    return all(math.isclose(first[k], second[k], rel_tol=1e-14, abs_tol=rounding) for k in keys)
+    pairs = [(first.get(key, 0), second.get(key, 0)) for key in _SCALING]
+    return all(math.isclose(*pair, rel_tol=1e-14, abs_tol=rounding) for pair in pairs)
 
 
 def has_weights(dataset: Dataset) -> bool:

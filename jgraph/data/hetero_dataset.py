@@ -13,6 +13,7 @@ from jgraph.data import sparse
 from jgraph.data.assemble import Arrays, assemble, checked_features
 from jgraph.data.dataset import Dataset, Target, hash_arrays
 from jgraph.data.hetero import HeteroGraph, Metadata, spelled
+from jgraph.data.timeline import Timeline
 from jgraph.errors import InputError
 
 _MOST_LISTED = 16
@@ -27,6 +28,8 @@ class HeteroDataset(Dataset):
     """The type that has the labels."""
     ids_by_type: Mapping[str, Sequence[str]] = field(default_factory=dict, kw_only=True)
     """What the files call each type's nodes, if not by their positions."""
+    timeline: Timeline | None = field(default=None, kw_only=True)
+    """The times of a database whose labels have times. Only `NeighborLoader` takes such a set."""
 
     @property
     def metadata(self) -> Metadata:
@@ -45,7 +48,7 @@ class HeteroDataset(Dataset):
         digest = hashlib.sha256(json.dumps(names).encode())
         features = [graph.features(name) for name in graph.nodes]
         arrays = features, dict(graph.edges), dict(graph.edge_features), self.labels
-        hash_arrays(digest, jax.tree.leaves((*arrays, dict(self.splits))))
+        hash_arrays(digest, jax.tree.leaves((*arrays, dict(self.splits), self.timeline)))
         return digest.hexdigest()
 
     def describe(self) -> str:
@@ -83,6 +86,7 @@ class HeteroArrays:
     """The name, the labels, the splits and the notes, as if that type were a graph of its own."""
     adds_reverses: bool = True
     ids_by_type: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    timeline: Timeline | None = None
 
 
 def of_labels(name: str, labels: np.ndarray, splits: Mapping[str, np.ndarray]) -> Arrays:
@@ -114,7 +118,12 @@ def assemble_typed(
     labelled = assemble(found.labelled, target, split_index)
     own = {one.name: getattr(labelled, one.name) for one in fields(Dataset)}
     own |= {"graph": graph, "notes": [*labelled.notes, *notes]}
+    own["timeline"] = found.timeline
     return HeteroDataset(**own, node_type=found.node_type, ids_by_type=found.ids_by_type)
+
+
+def timeline_of(dataset: Dataset) -> Timeline | None:
+    return dataset.timeline if isinstance(dataset, HeteroDataset) else None
 
 
 def conformed(dataset: HeteroDataset, metadata: Metadata, takes_features: bool) -> HeteroDataset:

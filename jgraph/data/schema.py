@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from jgraph.data import Dataset, transforms
-from jgraph.data.dataset import has_weights, input_width, same_encodings
+from jgraph.data.dataset import MOLECULES, has_weights, input_width, same_encodings, was_read_from
 from jgraph.data.hetero import Metadata, NodeType
 from jgraph.data.hetero_dataset import HeteroDataset, conformed
 from jgraph.data.in_edges import in_runs
@@ -166,6 +166,13 @@ class DataSchema:
             level="graphs" if signature.level == "graphs" else "nodes",
             scaling=self.moments,
         )
+
+    @property
+    def output_names(self) -> list[str] | None:
+        """The classes, or the columns of labels of a table of molecules."""
+        if self.target != "classes" and self.encodings and was_read_from(self.encodings, MOLECULES):
+            return self.encodings[0]["labels"]
+        return self.class_names
 
     @property
     def is_by_node(self) -> bool:

@@ -10,7 +10,8 @@ from flax import nnx
 
 from jgraph.config.parallel import LayoutName
 from jgraph.config.validate import check_full_attention
-from jgraph.data import Dataset, HeteroDataset
+from jgraph.data import Dataset, HeteroDataset, timeline
+from jgraph.data.dataset import MOLECULES, was_read_from
 from jgraph.data.images import Images
 from jgraph.data.io.mapped import MappedDataset, in_memory
 from jgraph.data.io.sources import only_graphs
@@ -97,11 +98,18 @@ class Inference:
         if isinstance(dataset, HeteroDataset):  # Files without labels do not tell the model's type.
             dataset = self.schema.admit(dataset, takes_features=False)
         for found in pieces:
-            ids, first = ids_of(dataset, slice(first, first + len(found))), first + len(found)
-            if self.schema.signature and found.shape[1] != self.schema.signature.outputs:
-                yield tables.of_embeddings(ids, found)  # They are no logits of the labels.
+            rows, first = slice(first, first + len(found)), first + len(found)
+            ids, schema = ids_of(dataset, rows), self.schema
+            if schema.signature and found.shape[1] != schema.signature.outputs:
+                table = tables.of_embeddings(ids, found)  # They are no logits of the labels.
             else:
-                yield tables.of_labels(ids, found, self.schema.target, self.schema.class_names)
+                table = tables.of_labels(ids, found, schema.target, schema.output_names)
+            if isinstance(dataset, HeteroDataset) and dataset.timeline is not None:
+                times = dataset.timeline.known_from[dataset.node_type]
+                table.insert(1, "time", timeline.spelled(times[rows]))
+            if was_read_from(dataset.encodings, MOLECULES):
+                table = tables.emptied(table, dataset.graph.n_node[rows] == 0)  # Invalid SMILES.
+            yield table
 
     def is_layerwise(self, dataset: Dataset | Images) -> bool:
         """Whether one device takes the graph a piece at a time."""

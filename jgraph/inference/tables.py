@@ -35,6 +35,11 @@ def of_labels(
     return table
 
 
+def emptied(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    """With nothing but the id in the `rows` of a mask."""
+    return table.assign(**{name: table[name].mask(rows) for name in table.columns[1:]})
+
+
 def of_embeddings(ids: Any, rows: np.ndarray) -> pd.DataFrame:
     return _table(ids, rows, [f"e_{column}" for column in range(rows.shape[1])])
 
@@ -109,4 +114,4 @@ def _write_text(tables: Iterable[pd.DataFrame], path: Path, separator: str) -> N
 def _as_text(cells: pd.Series) -> pd.Series:
     """An apostrophe keeps a spreadsheet from taking a cell for a formula."""
     cells = cells.astype(object)
-    return cells.where(~cells.str.match(_FORMULA), "'" + cells)
+    return cells.where(~cells.str.match(_FORMULA, na=False), "'" + cells.fillna(""))

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jraph import GraphsTuple
 
 from jgraph.data import Dataset
-from jgraph.data.hetero_dataset import HeteroDataset
+from jgraph.data.hetero_dataset import HeteroDataset, timeline_of
 from jgraph.data.io import typed_parts
 from jgraph.data.io.parts import Outline
 from jgraph.data.io.typed_parts import HeteroOutline
@@ -43,6 +43,11 @@ class FullBatchLoader(Loader):
         if dataset.level != "nodes":
             advice = "take GraphLoader" if dataset.level == "graphs" else "write a Loader for them"
             raise InputError(f"{dataset.name} has labels for {dataset.level}, not nodes: {advice}")
+        if timeline_of(dataset):
+            raise InputError(
+                f"the labels of {dataset.name} have times, and the whole graph would show each its "
+                "future. Take NeighborLoader(dataset, fanout=(1, 16, 16))"
+            )
         super().__init__(dataset)
         self._graphs: Sequence[Dataset] = [dataset]
         self._batches: list[Evaluated] = []

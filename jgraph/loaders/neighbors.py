@@ -15,6 +15,7 @@ from jaxtyping import PyTree
 from jgraph.data import Dataset
 from jgraph.data.collate import in_batches
 from jgraph.data.dataset import hash_of
+from jgraph.data.hetero_dataset import timeline_of
 from jgraph.data.io.mapped import MappedDataset
 from jgraph.distributed.arrays import to_devices
 from jgraph.errors import InputError, check_positive
@@ -52,7 +53,8 @@ class NeighborLoader(Loader):
     the same batches on Single and on Halo, with any number of devices and processes.
 
     Args:
-        dataset: one graph with labels for its nodes. It may be typed, or mapped from a folder.
+        dataset: one graph with labels for its nodes. It may be typed, or mapped from a folder. In
+            a database whose labels have times, a node takes its latest edges before the seed's.
         fanout: how many in-edges a node draws at each hop, from the seeds outwards, or -1 for all.
             In a typed graph it draws so many of each relation. Give one for each layer.
         batch_size: the seeds of a step, over all devices.
@@ -81,7 +83,14 @@ class NeighborLoader(Loader):
         check_positive(batch_size=operator.index(batch_size))
         super().__init__(dataset)
         self.fanout, self.batch_size = checked_fanout(fanout), batch_size
-        self._weighted, self._times = weighted, Times(node_time, edge_time, seed_time)
+        self._weighted, self._given_times = weighted, Times(node_time, edge_time, seed_time)
+        if timeline_of(dataset) and self._given_times.are_given:
+            raise InputError(f"{dataset.name} has times of its own, and takes no others")
+
+    @property
+    def _times(self) -> Times:
+        timeline = timeline_of(self.dataset)
+        return self._given_times if timeline is None else Times(timeline.known_from)
 
     def setup(self, model: nnx.Module, layout: Layout, seed: int) -> None:
         if type(layout) not in (Single, Halo):

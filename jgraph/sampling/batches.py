@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import PyTree
 
+from jgraph.data import sparse, timeline
 from jgraph.data.sparse import is_sparse
 from jgraph.distributed.arrays import to_devices
 from jgraph.graph import Graph, Tiling
@@ -67,7 +68,10 @@ class SampleOnHost:
         """A process reads only the features of its own devices' rows."""
         sharding, features = self._tiling.node_sharding, {}
         for name, rows in self._whole.features.items():
-            ids = to_devices(self._node_sets[name].node_ids, sharding)
+            ids: Any = self._node_sets[name].node_ids
+            if self._sampler.timeline is not None and name in self._sampler.timeline.dates:
+                rows, ids = self._with_ages(name), np.arange(len(ids), dtype=np.int32)
+            ids = to_devices(ids, sharding)
 
             def put(leaf: Any, ids: Any = ids, entries: int = self._entries[name]) -> Any:
                 if is_sparse(leaf):
@@ -81,6 +85,19 @@ class SampleOnHost:
             for graphs in (node_sets, self._linked)
         ]
         return self._whole.assembled(placed[0], placed[1], features)
+
+    def _with_ages(self, name: str) -> np.ndarray:
+        """A type's features in this batch, with its dates as each row's seed sees them."""
+        sampler, places = self._sampler, self._places[name].ravel()
+        assert sampler.timeline is not None and self._sample.times is not None
+        own = places[places >= 0]
+        nodes, now = self._sample.drawn.nodes[own], sampler.ranked_times[self._sample.times[own]]
+        ages = timeline.seen_at(sampler.timeline.dates[name][nodes], now)
+        taken = sparse.dense(self._whole.features[name][nodes])
+        taken[:, -ages.shape[1] :] = ages
+        rows = np.zeros((len(places), taken.shape[1]), np.float32)
+        rows[places >= 0] = taken
+        return rows
 
     def _rows_of(self, name: str) -> np.ndarray:
         own = np.flatnonzero(self._sample.node_types == list(self._whole.counts).index(name))

@@ -8,6 +8,7 @@ import numpy as np
 
 from jgraph.data import Dataset, HeteroDataset
 from jgraph.data.collate import starts
+from jgraph.data.hetero_dataset import timeline_of
 from jgraph.data.in_edges import InEdges, in_edges
 from jgraph.errors import InputError
 from jgraph.kernels import choice, neighbors
@@ -39,13 +40,18 @@ class Neighborhood(NamedTuple):
 
 
 class NeighborSampler:
-    """All types and relations share one adjacency, in which a type's nodes follow the last's."""
+    """All types and relations share one adjacency, in which a type's nodes follow the last's.
+
+    In a data set with a timeline, each node takes its latest edges and seeds share no node. So a
+    seed's sample depends on nothing but its own past.
+    """
 
     def __init__(
         self, dataset: Dataset, fanout: Sequence[int], weighted: bool, times: Times
     ) -> None:
         self.whole = whole = WholeGraph(dataset)
         self.fanout, self.is_weighted, self.is_temporal = fanout, weighted, times.are_given
+        self.timeline = timeline_of(dataset)
         self._library = choice.host_library()
         self._first_node = starts(np.array(list(whole.counts.values())))
         first = dict(zip(whole.counts, self._first_node.tolist(), strict=True))
@@ -66,7 +72,9 @@ class NeighborSampler:
             senders, receivers = np.concatenate([np.zeros((2, 0), np.int32), *shifted], 1)
             relations = np.repeat(np.arange(len(sizes), dtype=np.int32), list(sizes.values()))
             if self.is_temporal:
-                edge_times, self._seed_times = _ranks(times, whole, sizes, senders, receivers)
+                edge_times, self._seed_times, self.ranked_times = _ranks(
+                    times, whole, sizes, self.timeline is not None, senders, receivers
+                )
                 for key, own in whole.edge_sets.items():
                     is_in = np.array([key in (one, one[::2]) for one in sizes])[relations]
                     whole.edge_sets[key] = replace(own, times=edge_times[is_in])
@@ -75,7 +83,9 @@ class NeighborSampler:
         else:
             self._in_edges = next(iter(whole.edge_sets.values())).in_edges
         by_entry = (_by_entry(self._in_edges, one) for one in (relations, edge_times, weights))
-        self._adjacency = Adjacency(*self._in_edges[:2], *by_entry)
+        self._adjacency = Adjacency._make(
+            [*self._in_edges[:2], *by_entry, self.timeline is not None]
+        )
 
     def __call__(self, seeds: np.ndarray, key: int) -> Neighborhood:
         """The `seeds` are distinct nodes of the labelled type."""
@@ -111,9 +121,12 @@ def _weights(name: str, values: Mapping[Any, Any], sizes: Mapping[Any, int]) -> 
 
 
 def _ranks(
-    times: Times, whole: WholeGraph, sizes: Mapping[Any, int], *ends: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """From when each edge and both its ends exist, and each seed's time, as int32 ranks."""
+    times: Times, whole: WholeGraph, sizes: Mapping[Any, int], is_strict: bool, *ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From when each edge and both its ends exist, each seed's time, and the time of each rank.
+
+    The first two are int32 ranks. If `is_strict`, no two times share one, nor do two seeds.
+    """
     by_type = _checked("node_time", times.nodes, whole.counts, whole.is_typed)
     by_relation = _checked("edge_time", times.edges, sizes, whole.is_typed)
     if not (by_type or by_relation):
@@ -130,6 +143,11 @@ def _ranks(
         node = np.argmax(by_type[whole.target] > of_seeds)
         raise InputError(f"node {node} has a `seed_time` that is before its own `node_time`")
     known = np.unique(of_seeds)
+    seed_ranks = np.searchsorted(known, of_seeds)
+    if is_strict:
+        every = np.concatenate([np.unique(np.concatenate([*by_type.values()])), of_seeds])
+        order = np.argsort(every, kind="stable")
+        known, seed_ranks = every[order], np.argsort(order)[-len(of_seeds) :]
 
     def ranked(given: dict[Any, np.ndarray], counts: Mapping[Any, int]) -> np.ndarray:
         """The earliest seeds that may see each. What has no time has always been there."""
@@ -141,7 +159,7 @@ def _ranks(
 
     of_nodes = ranked(by_type, whole.counts)
     of_edges = np.max([ranked(by_relation, sizes), *(of_nodes[end] for end in ends)], 0)
-    return of_edges, np.searchsorted(known, of_seeds).astype(np.int32)
+    return of_edges, seed_ranks.astype(np.int32), known
 
 
 def _checked(

@@ -15,6 +15,8 @@ from jgraph.config.parallel import on_this_machine, use_kernels
 from jgraph.config.trainer import RunSettings
 from jgraph.config.validate import SupervisedSettings
 from jgraph.data import Dataset, transforms
+from jgraph.data.io.sources import are_molecules
+from jgraph.data.io.tabular.options import MoleculeOptions
 from jgraph.data.schema import DataSchema, Signature
 from jgraph.data.transforms.pipeline import GraphSetPipeline
 from jgraph.errors import InputError, check_option
@@ -38,7 +40,7 @@ EdgeInputs = Literal["auto", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(SupervisedSettings, GraphDataSettings):
+class Config(SupervisedSettings, GraphDataSettings, MoleculeOptions):
     """Train a model to predict classes, sets of labels or values for whole graphs."""
 
     model: ModelName = "gin"
@@ -132,6 +134,8 @@ def checked(config: Config) -> Config:
 
 
 def load(config: Config) -> Dataset:
+    if config.smiles_column is None and are_molecules(config.data):
+        config = replace(config, smiles_column="")  # The reader finds it.
     return sources.read_labelled(config, "graphs", config.out)
 
 

@@ -9,15 +9,17 @@ import numpy as np
 
 from jgraph.config import validate
 from jgraph.config.data import FileSettings, NodeDataSettings
-from jgraph.config.fields import flag, if_changed, naming_flags, option
+from jgraph.config.fields import flag, if_changed, naming_flags, option, refuse
 from jgraph.config.model import MESSAGE_PASSING, READING_EDGES, TYPED, takes
 from jgraph.config.parallel import CutSettings, ExchangeSettings, lossiness, use_kernels
 from jgraph.config.sampling import SamplingSettings, check_fanout, depth_for, hops_of
 from jgraph.data import Dataset, HeteroDataset
 from jgraph.data.checks import host_memory
-from jgraph.data.dataset import has_weights
+from jgraph.data.dataset import DATABASE, has_weights, was_read_from
+from jgraph.data.hetero_dataset import timeline_of
 from jgraph.data.io.mapped import MappedDataset, against_memory, in_memory
-from jgraph.data.io.sources import is_typed
+from jgraph.data.io.sources import is_a_database, is_typed
+from jgraph.data.io.tabular.options import DatabaseOptions
 from jgraph.data.schema import DataSchema
 from jgraph.data.transforms.pipeline import NodePipeline
 from jgraph.errors import InputError
@@ -30,7 +32,7 @@ from jgraph.planner import sampled, search
 from jgraph.tasks import sources, supervised
 from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
 from jgraph.tasks.presets.choosing import DEFAULT, from_preset
-from jgraph.tasks.presets.nodes import PRESETS, SAMPLED, TYPED_MODEL
+from jgraph.tasks.presets.nodes import OF_DATABASES, OF_LABEL_TABLES, PRESETS, SAMPLED, TYPED_MODEL
 from jgraph.tasks.supervised import WholeGraphSettings
 from jgraph.training import losses, metrics
 from jgraph.training.result import Result
@@ -48,7 +50,7 @@ _OF_ONE_TYPE = "inductive", "seq_len", "undirected", "add_self_loops", "standard
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(SamplingSettings, WholeGraphSettings, NodeDataSettings):
+class Config(SamplingSettings, WholeGraphSettings, NodeDataSettings, DatabaseOptions):
     """Train a model to predict classes, sets of labels or values for the nodes of one graph."""
 
     metric: metrics.MetricName | None = None
@@ -69,7 +71,16 @@ class Config(SamplingSettings, WholeGraphSettings, NodeDataSettings):
 def preset(name: str, /, **settings: Any) -> Config:
     """A preset's settings, overridden by those given. A typed graph gets a model of its own."""
     files = {one.name: settings[one.name] for one in fields(FileSettings) if one.name in settings}
-    if "model" not in settings and is_typed(files.get("data", ""), FileSettings(**files)):
+    tables = {
+        one.name: settings[one.name] for one in fields(DatabaseOptions) if one.name in settings
+    }
+    (options := DatabaseOptions(**tables)).tidy_table_options()
+    if name == DEFAULT and is_a_database(files.get("data", ""), options):
+        own = OF_DATABASES | (OF_LABEL_TABLES if options.labels else {})
+        if "layers" in settings and "fanout" in own:
+            own["fanout"] = (1, *own["fanout"][1:2] * (settings["layers"] - 1))
+        settings = own | settings
+    elif "model" not in settings and is_typed(files.get("data", ""), FileSettings(**files)):
         settings["model"] = TYPED_MODEL
     config = from_preset(Config, without_effect, PRESETS, name, settings)
     if not config.fanout:
@@ -198,10 +209,23 @@ def _split(source: Dataset, config: Config) -> Dataset:
                 "node and of edge. If a column of its edges names relations, pass --type-column"
             )
         raise InputError(f"{source.name} is a typed graph, so --model takes {', '.join(TYPED)}")
+    if timeline_of(source):
+        _check_for_times(config)
     dataset = sources.with_split(source, config, config.seed, config.out)
     if config.hides_scored_nodes:
         return sources.fitted_on_training(dataset, config, config.out, _reads_edges(config))
     return dataset
+
+
+def _check_for_times(config: Config) -> None:
+    """Refuse what would let a prediction depend on later rows."""
+    if not config.fanout:
+        raise InputError("labels with times are trained on with --fanout, as in 1 16 16")
+    if takes(config.model, "labels"):
+        raise InputError(f"--model {config.model} sums over rows of all times; take rgcn or hgt")
+    reasons = dict.fromkeys(["rescale", "unit_rows", "node_inputs"], "cannot go with times")
+    reasons["split"] = "would mix earlier and later rows. Give the labels a column split"
+    refuse(if_changed(config, reasons))
 
 
 def make_job(source: Dataset, given: Config, chooses_layout: bool = False) -> Job:
@@ -241,7 +265,9 @@ def make_job(source: Dataset, given: Config, chooses_layout: bool = False) -> Jo
 
 
 def inference(saved: SavedRun) -> Inference:
-    trained = saved.settings(Config)
+    trained, encodings = saved.settings(Config), saved.schema.encodings or []
+    has_times = was_read_from(encodings, DATABASE) and encodings[0]["targets"]["time"]
+    by_time = partial(NeighborLoader, fanout=trained.fanout, batch_size=trained.batch_size)
     return Inference(
         saved.schema,
         partial(supervised.restored_model, saved, replace(trained, remat=None)),
@@ -250,6 +276,7 @@ def inference(saved: SavedRun) -> Inference:
         trained.heads,
         tuple(_changes(trained)),
         is_sampled=bool(trained.fanout),
+        make_loader=by_time if has_times else None,
     )
 
 

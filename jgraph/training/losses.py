@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from jgraph.data import Dataset, transforms
+from jgraph.data import Dataset, HeteroDataset, transforms
 from jgraph.data.dataset import known
 from jgraph.errors import InputError
 
@@ -35,7 +35,10 @@ def default_loss(dataset: Dataset, monitor: str, class_weights: ClassWeights = N
         return partial(loss, weights=weights)
     if class_weights is not None:
         raise InputError(f"`class_weights` needs classes, and {dataset.name} has values")
-    is_absolute = dataset.level == "graphs" and monitor == "mae"
+    # Runs on a graph of one type have always minimised squares, and must resume with those.
+    is_absolute = monitor == "mae" and (
+        dataset.level == "graphs" or isinstance(dataset, HeteroDataset)
+    )
     deviation = transforms.moments(trained)[1]
     return partial(absolute_error if is_absolute else squared_error, unit=deviation)
 

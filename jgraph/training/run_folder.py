@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from jgraph import kernels
 from jgraph.data.checks import reading
+from jgraph.data.dataset import DATABASE, was_read_from
 from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
@@ -162,6 +163,9 @@ class RunFolder(StoredRun):
             write_json(self.settings, self.identity.record | {"preparation": self.preparation()})
         if self.identity.schema is not None and (is_training or not self.model.exists()):
             write_json(self.model, asdict(self.identity.schema))
+            encodings, keys = self.identity.schema.encodings or [], self.path / "schema.json"
+            if was_read_from(encodings, DATABASE) and not keys.exists():  # It may be corrected.
+                write_json(keys, encodings[0]["schema"])
 
     def check_same_run(self, is_finished: bool) -> None:
         if not os.path.exists(self.settings):

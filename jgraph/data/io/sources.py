@@ -14,7 +14,7 @@ import numpy as np
 
 from jgraph.data.assemble import Arrays, assemble
 from jgraph.data.checks import reading
-from jgraph.data.dataset import SPLITS, Dataset, Level, Target
+from jgraph.data.dataset import DATABASE, MOLECULES, SPLITS, Dataset, Level, Target, was_read_from
 from jgraph.data.datasets import (
     blogcatalog,
     cifar,
@@ -36,18 +36,19 @@ from jgraph.data.graph_sets import GraphArrays, assemble_graphs, set_of_one
 from jgraph.data.hetero_dataset import HeteroArrays, HeteroDataset, assemble_typed
 from jgraph.data.images import Images
 from jgraph.data.io import archives, npz, typed_parts
+from jgraph.data.io.database.detect import is_database
 from jgraph.data.io.mapped import in_memory, open_mapped
 from jgraph.data.io.matrices import Archive
 from jgraph.data.io.parts import PartitionFolder
 from jgraph.data.io.tabular import files
 from jgraph.data.io.tabular.names import FILES
-from jgraph.data.io.tabular.options import ROLES, TableOptions
+from jgraph.data.io.tabular.options import ROLES, AllOptions, DatabaseOptions, TableOptions
 from jgraph.data.io.unchecked import unchecked
 from jgraph.data.transforms import with_compact_features
 from jgraph.errors import InputError, check_option
 
 Found = Arrays | GraphArrays | HeteroArrays | Images
-Reader = Callable[[Path], Found]
+Reader = Callable[..., Any]
 
 _SIZE = re.compile(r"(nodes|edges|features|classes|seed)=(\d+(?:_\d+)*)")
 _PART_OF_A_SET = re.compile(
@@ -108,8 +109,9 @@ def load(
     `--devices` stay on the disk.
 
     Args:
-        source: an edge table or a sparse matrix; a folder or an archive of your own tables; an .npz
-            file; the folder, the archive or any one file of a Planetoid, OGB, Reddit, GraphSAINT,
+        source: an edge table or a sparse matrix; a folder or an archive of your own tables; a
+            SQLite or DuckDB file; a table of molecules, with `smiles_column`; an .npz file; the
+            folder, the archive or any one file of a Planetoid, OGB, Reddit, GraphSAINT,
             BlogCatalog, HGB, TU, ZINC or text set; MalNet's folder or archive; the name of a set,
             such as `cora`, `ogbn-arxiv`, `zinc` or `tu:AIDS`, which is downloaded; `synthetic`; or
             `synthetic:nodes=N,edges=N,features=N,classes=N,seed=N` with any of those keys.
@@ -121,13 +123,14 @@ def load(
         edge_features: whether one graph's `edges` are its features, of [edges, columns], and not
             its weights. They are the other columns of an edge table, or an .npz file's `edge_attr`.
         tables: `edges`, `features`, `labels`, `id_column`, `label_column`, `edge_columns`,
-            `type_column`, `ignore_columns`, `categorical_columns`, `directed`, `header`, `decimal`
-            and `missing_values`, as the command's flags of those names.
+            `type_column`, `ignore_columns`, `categorical_columns`, `directed`, `header`, `decimal`,
+            `missing_values`, `schema`, `time_column` and `smiles_column`, as the command's flags of
+            those names.
 
     Raises:
         InputError: naming the file and what is wrong with it.
     """
-    options = TableOptions(**tables)
+    options = AllOptions(**tables)
     options.tidy_table_options()
     check_option("header", options.header, ("auto", "yes", "no"))
     check_option("decimal", options.decimal, ("auto", "point", "comma"))
@@ -156,6 +159,28 @@ def is_typed(source: str | os.PathLike[str], options: TableOptions) -> bool:
     with contextlib.suppress(InputError, OSError):  # Reading it will say what is wrong.
         return _has_types(*_reader(path, path.parent, options), options)
     return False
+
+
+def is_a_database(source: str, options: DatabaseOptions) -> bool:
+    path = Path(os.path.expanduser(source))
+    if not source or options.edges or not path.exists() or PartitionFolder.at(path):
+        return False
+    path = archives.only_one_in(path) or path
+    with contextlib.suppress(InputError, OSError):  # Reading it will say what is wrong.
+        is_packed = archives.is_archive(path)
+        if is_packed and not (options.labels or options.label_column or options.schema):
+            return False
+        with archives.unpacked(path) if is_packed else contextlib.nullcontext(path) as place:
+            return _reader(place, path.parent, options)[0] is _database
+    return False
+
+
+def are_molecules(source: str | os.PathLike[str]) -> bool:
+    """For a set of graphs, one table can be nothing else."""
+    path = Path(os.path.expanduser(source))
+    if not (files.is_table(path) or archives.plain_suffix(path) == ".smi") or not path.is_file():
+        return False
+    return _reader(path, path.parent, TableOptions())[0] is None
 
 
 def are_tables(source: str, options: TableOptions) -> bool:
@@ -276,9 +301,24 @@ def read_source(
         raise InputError(f"{path} does not exist, and is not the name of a data set ({names})")
     is_edges = options.edges is not None and path == Path(os.path.expanduser(options.edges))
     path = archives.only_one_in(path) or path
+    if was_read_from(encodings, MOLECULES) or getattr(options, "smiles_column", None) is not None:
+        from jgraph.data.io import molecules  # It loads pandas.
+
+        return molecules.read(path, options, target, split_index, encodings)
     is_packed = archives.is_archive(path) and not is_edges
     with archives.unpacked(path) if is_packed else contextlib.nullcontext(path) as place:
+        if was_read_from(encodings, DATABASE):
+            place = _innermost(place)
+            return _database(
+                place, DatabaseOptions(**options.given_for_tables()), None, 0, encodings
+            )
         read, place = (None, place) if is_edges else _reader(place, path.parent, options)
+        if read is _database:
+            if not isinstance(options, DatabaseOptions) or encodings is not None:
+                raise InputError(f"{source} is a database, which only the task nodes trains on")
+            return _database(place, options, target, split_index)
+        for name in sorted(unused & {"schema", "time_column"}):
+            raise InputError(f"--{name.replace('_', '-')} is for a database, unlike {source}")
         has_types = _has_types(read, place, options)
         _check_wanted(source, has_types, typed)
         if scratch is not None and (has_types or not _is_large(read, place, options)):
@@ -328,6 +368,25 @@ def read_source(
             if scratch is not None:
                 return unchecked(arrays, target, split_index)
             return assemble(arrays, target, split_index, keeps_sparse)
+
+
+def _database(
+    path: Path,
+    options: DatabaseOptions,
+    target: Target | None,
+    split_index: int,
+    encodings: list[dict[str, Any]] | None = None,
+) -> HeteroDataset:
+    from jgraph.data.io.database import graph  # It loads pandas.
+
+    return assemble_typed(graph.read(path, options, target, encodings), target, split_index)
+
+
+def _innermost(path: Path) -> Path:
+    """What a folder holds, if that is one folder or database, as in an archive."""
+    inside = [one for one in path.glob("*") if not one.name.startswith(_NO_SET)]
+    is_wrapper = len(inside) == 1 and (inside[0].is_dir() or not files.tables_in(path))
+    return _innermost(inside[0]) if is_wrapper else path
 
 
 def _is_large(read: Reader | None, place: Path, options: TableOptions) -> bool:
@@ -380,6 +439,8 @@ def _reader(path: Path, beside: Path, options: TableOptions) -> tuple[Reader | N
         is_zinc = all((folder / f"{split}.pickle").exists() for split in SPLITS[:2])
         if is_zinc and (path.is_dir() or path.suffix in (".pickle", ".index")):
             return partial(zinc.read, beside=beside), folder
+    if is_database(path, options):
+        return _database, path
     if not path.is_dir() or _has_relations(path):
         return None, path
     if any(path.glob(malnet.MARKER)):
@@ -391,6 +452,8 @@ def _reader(path: Path, beside: Path, options: TableOptions) -> tuple[Reader | N
     if options.edges or (roles["edges"] and (has_tables or has_others or len(found) > 1)):
         return None, path
     sets = [one for one in inside if one.is_dir() or archives.is_archive(one)]
+    if len(inside) == 1 and inside[0].is_file() and is_database(inside[0], options):
+        return _database, inside[0]
     if not found and len(sets) == 1 and sets[0].is_dir():  # As an archive unpacks.
         return _reader(sets[0], beside, options)
     if has_tables and not (found or sets):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from jgraph.data.dataset import SPLITS
@@ -13,12 +13,33 @@ from jgraph.data.labels import SPLIT_WORDS
 from jgraph.errors import InputError, in_file
 
 ARRAYS = ".npy", ".npz", ".mtx"
-_TABLES = ".csv", ".tsv", ".tab", ".txt", ".dat", ".edges", ".edgelist", ".el", ".parquet", ".pq"
+_WORKBOOKS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"
+_TEXTS = ".csv", ".tsv", ".tab", ".txt", ".dat", ".edges", ".edgelist", ".el"
+_TABLES = *_TEXTS, ".parquet", ".pq", *_WORKBOOKS
 _NAMING_RELATIONS = "For a typed graph, name each relation's file like user__rates__item.csv"
 _NO_DATA = re.compile(
     r"[._~]|readme|licen[cs]e|cit(ing|ation)\b|(meta\w*|config|info)\.json|.*predictions",
     re.IGNORECASE,
 )
+
+
+def is_table(path: Path) -> bool:
+    return plain_suffix(path) in _TABLES
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in _WORKBOOKS
+
+
+def tables_in(folder: Path) -> list[Path]:
+    """A workbook that lies beside a table of its name is taken for a copy."""
+    paths = [path for path in sorted(folder.iterdir()) if _is_data(path, _TABLES)]
+    plain = {path.name.partition(".")[0] for path in paths if not is_workbook(path)}
+    return [path for path in paths if not (is_workbook(path) and path.stem in plain)]
+
+
+def _is_data(path: Path, suffixes: Collection[str]) -> bool:
+    return plain_suffix(path) in suffixes and path.is_file() and not _NO_DATA.match(path.name)
 
 
 def relation_of(file_name: str) -> tuple[str, str, str] | None:
@@ -31,12 +52,14 @@ def relation_of(file_name: str) -> tuple[str, str, str] | None:
 def in_folder(folder: Path) -> dict[str, list[Path]]:
     """By their `usual.FILES` role, and under "" those that have none."""
     found: dict[str, list[Path]] = {role: [] for role in [*usual.FILES, ""]}
-    for path in sorted(folder.iterdir()):
-        is_data = plain_suffix(path) in (*_TABLES, *ARRAYS, ".json")
-        if is_data and path.is_file() and not _NO_DATA.match(path.name):
-            words = usual.tidy(path.name).split("_")
-            roles = (role for role, one in usual.FILES.items() if usual.matching(one, words))
-            found[next(roles, "")].append(path)
+    others = [path for path in folder.iterdir() if _is_data(path, (*ARRAYS, ".json"))]
+    for path in sorted([*tables_in(folder), *others]):
+        words = usual.tidy(path.name).split("_")
+        roles = (role for role, one in usual.FILES.items() if usual.matching(one, words))
+        found[next(roles, "")].append(path)
+    for role, paths in found.items():  # Of two files for one role, a workbook gives way.
+        if role and (plain := [path for path in paths if not is_workbook(path)]):
+            found[role], found[""] = plain, [*found[""], *filter(is_workbook, paths)]
     if not found["edges"]:
         everything = [path for paths in found.values() for path in paths]
         only = everything if len(everything) == 1 and found[""] else []

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from jgraph.data.dataset import SPLITS, Dataset
 from jgraph.data.hetero_dataset import assemble_typed
-from jgraph.data.io.tabular import edges, files, ids, join, typed
+from jgraph.data.io.tabular import dates, edges, files, ids, join, typed
 from jgraph.data.io.tabular import names as usual
 from jgraph.data.io.tabular.columns import Encoding
 from jgraph.data.io.tabular.options import LinkOptions, StoredLinkOptions, TableOptions
@@ -298,9 +298,8 @@ def _times(sheet: Sheet, name: str) -> np.ndarray:
     """As ranks."""
     times: Any = sheet.numbers(name)
     if times is None:
-        cells = sheet.words(name).to_pandas()
-        times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-    if (is_missing := np.asarray(pd.isna(times))).any():
+        times = dates.read(sheet, name).seconds
+    if (is_missing := np.isnan(times)).any():
         message = f"the time in the column {name} is no number, nor a date such as 2024-01-31 18:30"
         word = sheet.stray_word(name)
         raise sheet.error(message, int(is_missing.argmax()) if word is None else word)

@@ -53,6 +53,11 @@ def distinct(names: Sequence[str]) -> list[str]:
     return [tidy(one) if counts[tidy(one)] == 1 else one.strip().casefold() for one in names]
 
 
+def singular(name: str) -> set[str]:
+    """What it may be in the singular."""
+    return {name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name)}
+
+
 def is_usual(cell: str) -> bool:
     patterns = SOURCE, TARGET, NUMBERED_END, WEIGHT, NODE_ID, ANY_ID, LABEL
     return any(pattern.fullmatch(tidy(cell)) for pattern in patterns)

@@ -110,14 +110,16 @@ class NodeTable:
         for name in self.others:
             cells = seen(sheet.strings(name))
             if name == label or (
-                label_cells is not None and _agree(columns.plainly(cells), label_cells)
+                label_cells is not None and columns.agree(columns.plainly(cells), label_cells)
             ):
                 outcome: Encoding | str = "the label"
             elif name not in chosen and name != "y" and usual.LABEL.fullmatch(name):
                 outcome = "named like a label"
             elif name in ignored:
                 outcome = "in --ignore-columns"
-            elif name not in chosen and (usual.ANY_ID.fullmatch(name) or _agree(cells, node_ids)):
+            elif name not in chosen and (
+                usual.ANY_ID.fullmatch(name) or columns.agree(cells, node_ids)
+            ):
                 outcome = "an id"
             else:
                 outcome = columns.choose(sheet, name, name in chosen, fit_on)
@@ -126,11 +128,6 @@ class NodeTable:
             elif name != label:
                 sheet.notes.append(f"{sheet.path.name}: the column {name} is no feature: {outcome}")
         return found
-
-
-def _agree(cells: pa.ChunkedArray, known: pa.Array) -> bool:
-    """Whether a column repeats `known` wherever that is filled in."""
-    return bool(pc.all(pc.equal(cells, known).filter(pc.not_equal(known, ""))).as_py())
 
 
 def _id_column(sheet: Sheet, edge_ids: pa.Array) -> str:

@@ -25,11 +25,12 @@ class TableOptions:
     features: str | None = _flag(None)
     """A table with a row for each node, JSON from node to feature ids, or an array."""
     labels: str | None = _flag(None)
-    """A table or an array of labels. They may also be a column of --features."""
+    """A table or an array of labels. They may also be a column of --features. For a database, a
+    table with the key of a row, a time and a label."""
     id_column: str | None = _flag(None)
     """The column with the nodes' ids. Any column may be given by its number, from 1."""
     label_column: str | None = _flag(None)
-    """The column with the labels."""
+    """The column with the labels: Table.Column in a database, and a,b for several of molecules."""
     edge_columns: tuple[str, ...] = _flag(())
     """The edge table's columns of sources, of targets and, if wanted, of weights."""
     type_column: str | None = _flag(None)
@@ -49,7 +50,9 @@ class TableOptions:
     """The words that mean no value, in place of NA, NULL, nan and the like. '' is blanks only."""
 
     def given_for_tables(self) -> dict[str, Any]:
-        values = ((one, getattr(self, one.name)) for one in fields(TableOptions))
+        kinds = TableOptions, DatabaseOptions, MoleculeOptions
+        own = (one for kind in kinds if isinstance(self, kind) for one in fields(kind))
+        values = ((one, getattr(self, one.name)) for one in own)
         return {one.name: value for one, value in values if not _is(value, one.default)}
 
     def tidy_table_options(self) -> None:
@@ -62,6 +65,30 @@ class TableOptions:
             elif name.endswith("_column") or isinstance(value, os.PathLike):
                 value = str(value)
             object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatabaseOptions(TableOptions):
+    """Databases"""
+
+    schema: str | None = _flag(None)
+    """A file of the tables' keys and time columns, like the schema.json in a run's folder."""
+    time_column: str | None = _flag(None)
+    """The column of --labels with each prediction's time, if several hold dates. No later row of
+    the database is seen."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MoleculeOptions(TableOptions):
+    """Data"""
+
+    smiles_column: str | None = _flag(None)
+    """In a table of molecules, the column of SMILES, if it is not plain which that is."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AllOptions(DatabaseOptions, MoleculeOptions):
+    """Those of `load`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,9 +42,14 @@ def read_parquet(path: Path, notes: list[str], rows: Rows | None = None) -> pa.T
         file = pyarrow.parquet.ParquetFile(path)
         check_unpacked(_unpacked(file), in_memory=True)
         rows = Rows(file.read(), 0)
-    (table, first), columns = rows, {}
-    if not len(table):
+    if not len(rows.table):
         raise InputError("it is empty")
+    return plain_columns(path, rows, notes)
+
+
+def plain_columns(path: Path, rows: Rows, notes: list[str]) -> pa.Table:
+    """Typed columns as numbers and strings, under tidy names."""
+    (table, first), columns = rows, {}
     for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(index, dict) and index["name"]:  # pandas stores a range only as its bounds.
             ids = np.arange(first, first + len(table)) * index["step"] + index["start"]
@@ -61,7 +66,11 @@ def read_parquet(path: Path, notes: list[str], rows: Rows | None = None) -> pa.T
 
 def _columns(name: str, column: pa.ChunkedArray) -> dict[str, Any]:
     if pa.types.is_nested(kind := column.type):
-        (length,) = pc.unique(pc.list_value_length(column)).to_pylist()
+        lengths = pc.unique(pc.list_value_length(column)).to_pylist()
+        if len(lengths) != 1:
+            joined = pc.binary_join(pc.cast(column, pa.list_(pa.string())), "|")
+            return {name: pc.fill_null(joined, "")}
+        (length,) = lengths
         values = pc.list_flatten(column).to_numpy().reshape(-1, length)
         return {f"{name}[{place}]": pa.array(own) for place, own in enumerate(values.T)}
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)

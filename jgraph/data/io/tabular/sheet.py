@@ -1,4 +1,4 @@
-"""One table with named columns, from delimited text or from Parquet."""
+"""One table with named columns, from delimited text, Parquet or a workbook."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -13,14 +13,15 @@ import pyarrow.compute as pc
 
 from jgraph.data import missing
 from jgraph.data.checks import reading
-from jgraph.data.io.tabular import header, numbers
+from jgraph.data.io.tabular import files, header, numbers
 from jgraph.data.io.tabular import names as usual
 from jgraph.data.io.tabular.delimited import Record, read_cells, records
 from jgraph.data.io.tabular.options import TableOptions
 from jgraph.data.io.tabular.parquet import read_parquet
+from jgraph.data.io.tabular.workbook import read_workbook
 from jgraph.errors import InputError, in_file
 
-_UNREAD = ".xlsx", ".xls", ".ods", ".pt", ".pth", ".pkl", ".pickle", ".mat", ".gml", ".graphml"
+_UNREAD = ".pt", ".pth", ".pkl", ".pickle", ".mat", ".gml", ".graphml"
 _TOP_ROWS = 100
 
 
@@ -46,6 +47,13 @@ class Sheet:
                 unread: list[str] = []
                 table = read_parquet(path, unread, content)
                 return cls(path, table, None, decimal, words, True, [], unread)
+            if files.is_workbook(path):
+                if len(tables := read_workbook(path)) > 1:
+                    raise InputError(
+                        f"it has the sheets {usual.listed(list(tables))}. Save the one that is "
+                        "meant by itself"
+                    )
+                return cls.of_cells(path, *tables.values(), options, has_header=None)
             if path.suffix.lower() in _UNREAD:
                 raise InputError("that format is not read. Save it as CSV, Parquet or .npz")
             table, separator, above, comments, had_bare_na = read_cells(path, content)
@@ -53,6 +61,14 @@ class Sheet:
                 words = tuple(word for word in words if word != "NA")
             notes = [f"{path.name}: left out {comments:,} comment line(s)"] * (comments > 0)
             return cls(path, table, separator, decimal, words, None, above, notes)
+
+    @classmethod
+    def of_cells(
+        cls, path: Path, table: pa.Table, options: TableOptions, has_header: bool | None = True
+    ) -> Self:
+        """From a workbook or a database, whose numbers come with a decimal point."""
+        decimal = "point" if options.decimal == "auto" else options.decimal
+        return cls(path, table, None, decimal, options.missing_values or missing.WORDS, has_header)
 
     @property
     def names(self) -> list[str]:
@@ -142,8 +158,12 @@ class Sheet:
 
     def first_word(self, name: str) -> int | None:
         """The first row that is neither a number nor missing."""
-        _, is_word = self._numbers_and_words(name)
+        is_word = self.are_words(name)
         return int(is_word.argmax()) if is_word.any() else None
+
+    def are_words(self, name: str) -> np.ndarray:
+        """Which rows are neither a number nor missing."""
+        return self._numbers_and_words(name)[1]
 
     def take(self, rows: np.ndarray) -> "Sheet":
         return replace(self, table=self.table.take(rows))

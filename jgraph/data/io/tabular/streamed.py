@@ -154,7 +154,7 @@ def _encoded(
     sheet: LongSheet, table: NodeTable, encodings: list[Encoding], scratch: Path, notes: list[str]
 ) -> np.ndarray | None:
     """The features, with each row at its node's place."""
-    if not (width := sum(len(one.get("values", [0])) for one in encodings)):
+    if not (width := sum(map(columns.width, encodings))):
         return None
     features, first = filled(scratch / "features.npy", (len(table.ids), width), np.float32(0)), 0
     of_blocks: list[str] = []

@@ -198,18 +198,16 @@ def _role_of(path: Path, types: Collection[str]) -> tuple[str, str] | None:
             readings.append((head, role))
     for spelling, role in readings:
         for name in sorted(types, key=lambda name: name != spelling):
-            if _singular(spelling) & _singular(name):
+            if usual.singular(spelling) & usual.singular(name):
                 return name, role
     return None
 
 
-def _singular(name: str) -> set[str]:
-    return {name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name)}
-
-
 def _named_for(node_type: str, names: Collection[str]) -> list[str]:
     """Columns such as user, users or user_id."""
-    return [one for one in names if _singular(re.sub("_?id$", "", one)) & _singular(node_type)]
+    return [
+        one for one in names if usual.singular(re.sub("_?id$", "", one)) & usual.singular(node_type)
+    ]
 
 
 def _ends_of(sheet: Sheet, relation: Relation, given: tuple[str, ...]) -> list[str]:
@@ -319,7 +317,7 @@ def _label_asked_for(
 def _own_name(node_type: str, column: str) -> str:
     """A column that is given as type.column, without that type if it is this one."""
     prefix, _, rest = column.partition(".")
-    return rest if rest and node_type in _singular(usual.tidy(prefix)) else column
+    return rest if rest and node_type in usual.singular(usual.tidy(prefix)) else column
 
 
 def _has_values(sheet: Sheet, given: str) -> bool:

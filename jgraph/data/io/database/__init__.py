@@ -1,0 +1,1 @@
+"""Reading a database, or a folder of linked tables, as a typed graph."""
