@@ -163,12 +163,13 @@ class Inference:
         """A row for each node or graph, in the data's order."""
         admitted = self._admitted(source)
         count, dataset, model = len(admitted.labels), self._prepared(admitted), self.make_model()
-        loader: Loader = (
-            FullBatchLoader(dataset)
-            if self.batch_size is None
-            else GraphLoader(tokenized_for(model, dataset), self.batch_size)
-        )
-        loader = loader if self.make_loader is None else self.make_loader(dataset)
+        loader: Loader
+        if self.make_loader is not None:
+            loader = self.make_loader(dataset)
+        elif self.batch_size is None:
+            loader = FullBatchLoader(dataset)
+        else:
+            loader = GraphLoader(tokenized_for(model, dataset), self.batch_size)
         if (network := token_model_in(model)) and network.attention == "full":
             sizes, mesh = loader.dataset.graph.n_node, getattr(layout, "mesh", None)
             at_once, devices = min(self.batch_size or 1, len(sizes)), mesh.size if mesh else 1
