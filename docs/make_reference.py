@@ -1,8 +1,10 @@
-"""Writes reference.md from the docstrings: `python -m docs.make_reference`."""
+"""Writes reference.md from the docstrings, flags and presets: `python -m docs.make_reference`."""
 
+import contextlib
 import dataclasses
 import importlib
 import inspect
+import io
 import re
 import textwrap
 from collections.abc import Iterator
@@ -10,6 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import jgraph
+import jgraph.cli
+from jgraph.config.fields import flag
+from jgraph.tasks.presets.choosing import DEFAULT
 
 _LIBRARY = (
     *("loaders", "layers", "models", "jraph_layers", "sharding"),
@@ -28,10 +33,15 @@ _BASES = jgraph.Hook, jgraph.loaders.Loader
 """Their methods are listed once, and not again for each subclass."""
 _INTRODUCTION = """# Reference
 
-Made from the docstrings by `python -m docs.make_reference`. These names, their arguments, the
-[attributes of a `Graph`](library.md) and the command's flags are public, and later releases keep
-them working. Everything else may change. A task's `Config` has a field for each flag that its
-`--help` describes.
+This page is generated from the code by `python -m docs.make_reference`. These names, their
+arguments, the [attributes of a `Graph`](library.md#graph) and the commands' flags are public, and
+later releases keep them working. Everything else may change.
+
+Each command is a module of `jgraph.tasks`. Its `Config` has a field for every flag but `--preset`:
+`--weight-decay` is `weight_decay`. `Config(...)` starts from the defaults in its signature, and
+`preset("default", ...)` from those of the command line.
+
+Flags: {commands}.
 """
 
 
@@ -84,15 +94,49 @@ def parameters(found: Any) -> list[str]:
     return [one for one in listed if one != "self"]
 
 
+def flags(task: str) -> str:
+    """The command's own `--help`."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+        jgraph.cli.main([task, "--help"])
+    return f"### Flags of `{task}`\n\n```text\n{printed.getvalue().strip()}\n```\n"
+
+
+def presets(task: str) -> list[str]:
+    """A table of what each named preset sets. `plan` shares those of `nodes`."""
+    rows = [
+        f"| `{name}` | {'All' if variant == '*' else f'`{variant}`'} | `{_as_flags(settings)}` |"
+        for name, preset in jgraph.cli.COMMANDS[task].presets.items()
+        for variant, settings in preset.items()
+        if name != DEFAULT and settings
+    ]
+    if not rows or task == "plan":
+        return []
+    head = "| Preset | Models or objectives | Sets |", "|---|---|---|"
+    return [f"### Presets of `{task}`\n", "\n".join([*head, *rows, ""])]
+
+
+def _as_flags(settings: dict[str, Any]) -> str:
+    words = []
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += [flag(name), *map(str, value if isinstance(value, tuple) else [value])]
+    return " ".join(words)
+
+
 def page() -> str:
-    parts, module = [_INTRODUCTION], ""
+    commands = ", ".join(f"[`{task}`](#flags-of-{task})" for task in TASKS)
+    parts, module = [_INTRODUCTION.format(commands=commands)], ""
     for name, found in public():
         if (owner := name.rpartition(".")[0]) in MODULES and owner != module:
             parts.append(f"## {(module := owner)}\n")
+            if (task := module.removeprefix("jgraph.tasks.")) in TASKS:
+                parts += [flags(task), *presets(task)]
         short = name.removeprefix(f"{module}.")
         parts.append(f"{'####' if '.' in short else '###'} `{short}`\n")
         listed = parameters(found)
-        if short != "Config" and (listed or inspect.isfunction(found)):
+        if listed or inspect.isfunction(found):
             call = textwrap.fill(f"{short}({', '.join(listed)})", 100, subsequent_indent="    ")
             parts.append(f"```text\n{call}\n```\n")
         text = inspect.cleandoc(found.__doc__ or "")
