@@ -27,6 +27,33 @@ BY_NODE = "nodes", "node_ids", "graph_ids", "in_degree", "out_degree", "loop_cou
 
 _NO_GET = "get is for node rows in the layout's order, and get_edges for edge slots."
 
+_CROSSING = (
+    "its edges are spread over tiles. For x[senders] and x[receivers] call jgraph.gather(graph, x, "
+    "end), for a segment sum of edges jgraph.scatter, and for both in one pass jgraph.aggregate"
+)
+_INSTEAD = {
+    "n_node": (
+        "its rows are reordered and padded, so counts do not say which graph a row is in. Take "
+        "graph.graph_ids for that, len(graph.graph_mask) for the number of graphs, "
+        "jgraph.pool(graph, graph.node_mask) for their sizes, and graph.node_mask or "
+        "graph.graph_mask in place of jraph's padding masks"
+    ),
+    "n_edge": (
+        "its edges are reordered and padded, so counts do not say which graph an edge is in. Take "
+        "jgraph.gather(graph, graph.graph_ids) for that, jgraph.pool(graph, graph.in_degree) for "
+        "each graph's number of edges, and graph.edge_mask in place of jraph's padding mask"
+    ),
+    "senders": _CROSSING,
+    "receivers": _CROSSING,
+    "edge_index": _CROSSING,
+    "x": "take graph.nodes",
+    "edge_attr": "take graph.edges",
+    "edge_weight": "take graph.edges",
+    "batch": "take graph.graph_ids, or jgraph.pool(graph, x) for a row for each graph",
+    "num_graphs": "take len(graph.graph_mask)",
+}
+"""What stands in for the attributes that models read from jraph's and PyG's graphs."""
+
 
 class Merge(Protocol):
     """How partial results for the same receivers are joined."""
@@ -249,6 +276,13 @@ class Graph:
             "jgraph.jraph_layers, and cross edges with jgraph.gather and jgraph.scatter"
         )
 
+    if not TYPE_CHECKING:  # A type checker would take any name for an attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _INSTEAD:
+                raise AttributeError(f"a jgraph.Graph has no {name}: {_INSTEAD[name]}")
+            return object.__getattribute__(self, name)
+
     def __repr__(self) -> str:
         sources = "" if self.source is None else f"{self.source.num_nodes} to "
         return (
@@ -258,6 +292,16 @@ class Graph:
 
 def as_pytree(kernel: Kernel) -> Kernel:
     return kernel if isinstance(kernel, jax.tree_util.Partial) else jax.tree_util.Partial(kernel)
+
+
+def check_graph_first(graph: Any) -> None:
+    """Refuse node rows, or a pair or dict of them, in the place of the graph."""
+    if type(graph) in (tuple, dict) or hasattr(graph, "shape"):
+        raise TypeError(
+            "jgraph's layers, models and operations take the graph first, as in layer(graph, x), "
+            f"but the first argument is of type {type(graph).__name__}. The graph is a "
+            "jgraph.Graph or a jraph.GraphsTuple, and takes the place of PyG's edge_index"
+        )
 
 
 def check_rows(graph: Graph, values: PyTree, item: Item, name: str, advice: str = "") -> None:
@@ -304,6 +348,7 @@ def senders_of(graph: Any) -> Any:
 
 def by_end(graph: Any, x: Any) -> tuple[Any, Any]:
     """A layer's `x` or `(x_src, x_dst)`, as the senders' rows and the receivers'."""
+    check_graph_first(graph)
     if type(x) is tuple:
         sent, own = x
         return sent, own

@@ -17,12 +17,22 @@ from jaxtyping import Array, PyTree
 
 from jgraph.errors import InputError, check_positive
 from jgraph.graph import Graph, by_row, check_rows, check_whole
+from jgraph.ops.aggregate import aggregate
 from jgraph.ops.edge_function import in_chunks, on_real_graphs, on_real_rows
 from jgraph.ops.edges import End, gather, scatter
 from jgraph.ops.sampled import has_edges
 from jgraph.sharding.shard import as_graph
 
-__all__ = ["GraphMapFeatures", "GraphNetwork", "InteractionNetwork"]
+__all__ = [
+    "GAT",
+    "DeepSets",
+    "GraphConvolution",
+    "GraphMapFeatures",
+    "GraphNetGAT",
+    "GraphNetwork",
+    "InteractionNetwork",
+    "RelationNetwork",
+]
 
 Function = Callable[..., PyTree]
 Either = TypeVar("Either", Graph, jraph.GraphsTuple)
@@ -63,7 +73,7 @@ def GraphNetwork(
         edge_chunk: run `update_edge_fn` on so many of a device's edges at a time, and again for
             the gradient, which then keeps none of its activations. It must be a pure function.
     """
-    reduce = _reduction(aggregate_edges_for_nodes_fn, "sum", "mean")
+    reduce = _reduction("aggregate_edges_for_nodes_fn", aggregate_edges_for_nodes_fn, "sum", "mean")
     if (attention_logit_fn is None) != (attention_reduce_fn is None):
         raise InputError("attention needs both attention_logit_fn and attention_reduce_fn")
     if attention_normalize_fn is not jraph.segment_softmax:
@@ -119,7 +129,7 @@ def InteractionNetwork(
     reductions = ["sum", "mean", "max"]
     if include_sent_messages_in_node_update:
         ends, reductions = ["senders", "receivers"], ["sum", "mean"]
-    reduce = _reduction(aggregate_edges_for_nodes_fn, *reductions)
+    reduce = _reduction("aggregate_edges_for_nodes_fn", aggregate_edges_for_nodes_fn, *reductions)
     update_edges = _edge_update(lambda *inputs: update_edge_fn(*inputs[:3]), edge_chunk)
 
     def apply(graph: Graph) -> Graph:
@@ -150,6 +160,108 @@ def GraphMapFeatures(
     return partial(_on_either, apply)
 
 
+def GraphConvolution(
+    update_node_fn: Function,
+    aggregate_nodes_fn: Function = jraph.segment_sum,
+    add_self_edges: bool = False,
+    symmetric_normalization: bool = True,
+) -> Callable[[Either], Either]:
+    reduce = _reduction("aggregate_nodes_fn", aggregate_nodes_fn, "sum", "mean", "max")
+
+    def reduced(graph: Graph, x: Array) -> Array:
+        if reduce == "max":
+            peaks = aggregate(graph, x, reduce="max", self_loops=add_self_edges)
+            return peaks if add_self_edges else _as_jraphs_maxima(graph, peaks)
+        # jraph adds a loop beside any that a node has, where `self_loops` would replace those.
+        total = aggregate(graph, x) + x if add_self_edges else aggregate(graph, x)
+        return total / count(graph.in_degree, total) if reduce == "mean" else total
+
+    def count(degree: Array, like: Array) -> Array:
+        return by_row(jnp.maximum(degree + add_self_edges, 1.0), like)
+
+    def convolved(graph: Graph, x: Array) -> Array:
+        if not symmetric_normalization:
+            return reduced(graph, x)
+        sent = x * jax.lax.rsqrt(count(graph.out_degree, x))
+        return reduced(graph, sent) * jax.lax.rsqrt(count(graph.in_degree, x))
+
+    def apply(graph: Graph) -> Graph:
+        _check_one_node_set(graph, "GraphConvolution")
+        nodes = on_real_rows(graph, "nodes", update_node_fn, graph.nodes)
+        return graph.replace(nodes=jax.tree.map(partial(convolved, graph), nodes))
+
+    return partial(_on_either, apply)
+
+
+def GAT(
+    attention_query_fn: Function,
+    attention_logit_fn: Function,
+    node_update_fn: Function | None = None,
+) -> Callable[[Either], Either]:
+    def heads_side_by_side(x: Array) -> Array:
+        return jax.nn.leaky_relu(x).reshape(len(x), -1)
+
+    update = heads_side_by_side if node_update_fn is None else node_update_fn
+
+    def apply(graph: Graph) -> Graph:
+        _check_one_node_set(graph, "GAT")
+        queries = on_real_rows(graph, "nodes", attention_query_fn, graph.nodes)
+        sent, received = gather(graph, queries), gather(graph, queries, "receivers")
+        logits = on_real_rows(graph, "edges", attention_logit_fn, sent, received, graph.edges)
+        means = scatter(graph, sent * _softmax(graph, logits))
+        return graph.replace(nodes=on_real_rows(graph, "nodes", update, means))
+
+    return partial(_on_either, apply)
+
+
+def GraphNetGAT(
+    update_edge_fn: Function | None,
+    update_node_fn: Function | None,
+    attention_logit_fn: Function,
+    attention_reduce_fn: Function,
+    update_global_fn: Function | None = None,
+    aggregate_edges_for_nodes_fn: Function = jraph.segment_sum,
+    aggregate_nodes_for_globals_fn: Function = jraph.segment_sum,
+    aggregate_edges_for_globals_fn: Function = jraph.segment_sum,
+) -> Callable[[Either], Either]:
+    return GraphNetwork(
+        update_edge_fn,
+        update_node_fn,
+        update_global_fn,
+        aggregate_edges_for_nodes_fn,
+        aggregate_nodes_for_globals_fn,
+        aggregate_edges_for_globals_fn,
+        attention_logit_fn=attention_logit_fn,
+        attention_reduce_fn=attention_reduce_fn,
+    )
+
+
+def RelationNetwork(
+    update_edge_fn: Function,
+    update_global_fn: Function,
+    aggregate_edges_for_globals_fn: Function = jraph.segment_sum,
+) -> Callable[[Either], Either]:
+    return GraphNetwork(
+        lambda _edges, senders, receivers, _globals: update_edge_fn(senders, receivers),
+        None,
+        lambda _nodes, edges, _globals: update_global_fn(edges),
+        aggregate_edges_for_globals_fn=aggregate_edges_for_globals_fn,
+    )
+
+
+def DeepSets(
+    update_node_fn: Function,
+    update_global_fn: Function,
+    aggregate_nodes_for_globals_fn: Function = jraph.segment_sum,
+) -> Callable[[Either], Either]:
+    return GraphNetwork(
+        None,
+        lambda nodes, _sent, _received, globals_: update_node_fn(nodes, globals_),
+        lambda nodes, _edges, _globals: update_global_fn(nodes),
+        aggregate_nodes_for_globals_fn=aggregate_nodes_for_globals_fn,
+    )
+
+
 def _on_either(apply: Callable[[Graph], Graph], given: Any) -> Any:
     graph = as_graph(given)
     check_rows(graph, graph.nodes, "nodes", "graph.nodes")
@@ -167,11 +279,11 @@ def _on_either(apply: Callable[[Graph], Graph], given: Any) -> Any:
     return given._replace(nodes=graph.nodes, edges=graph.edges, globals=graph.globals)
 
 
-def _reduction(function: Function, *allowed: str) -> Any:
+def _reduction(argument: str, function: Function, *allowed: str) -> Any:
     if _REDUCTIONS.get(function) not in allowed:
         names = " or ".join(f"jraph.segment_{name}" for name in allowed)
         given = getattr(function, "__name__", function)
-        raise InputError(f"aggregate_edges_for_nodes_fn must be {names} here, not {given}")
+        raise InputError(f"{argument} must be {names} here, not {given}")
     return _REDUCTIONS[function]
 
 
@@ -221,18 +333,29 @@ def _at_nodes(graph: Graph, end: Any, reduce: Any) -> PyTree:
 
     def one(values: Array) -> Array:
         rows = scatter(graph, values, end, reduce)
-        # jraph's maximum of no edges is -inf, and ours 0.
-        is_empty = by_row(~has_edges(graph) & graph.node_mask, rows)
-        return jnp.where(is_empty, -jnp.inf, rows) if reduce == "max" else rows
+        return _as_jraphs_maxima(graph, rows) if reduce == "max" else rows
 
     return jax.tree.map(one, graph.edges)
 
 
-def _at_graphs(graph: Graph, aggregate: Function, values: PyTree, graph_ids: Array) -> PyTree:
+def _as_jraphs_maxima(graph: Graph, rows: Array) -> Array:
+    """jraph's maximum of no edges is -inf, and ours 0."""
+    return jnp.where(by_row(~has_edges(graph) & graph.node_mask, rows), -jnp.inf, rows)
+
+
+def _check_one_node_set(graph: Graph, network: str) -> None:
+    if graph.source is not None:
+        raise InputError(
+            f"{network} treats senders and receivers as the same nodes. On a bipartite graph, "
+            "take an InteractionNetwork or a layer of jgraph.layers"
+        )
+
+
+def _at_graphs(graph: Graph, reduce: Function, values: PyTree, graph_ids: Array) -> PyTree:
     """Padding goes to a further graph, which is dropped."""
     count = len(graph.graph_mask)
     segments = jnp.where(graph_ids < 0, count, graph_ids)
-    return jax.tree.map(lambda rows: aggregate(rows, segments, count + 1)[:count], values)
+    return jax.tree.map(lambda rows: reduce(rows, segments, count + 1)[:count], values)
 
 
 def _softmax(graph: Graph, logits: Array) -> Array:

@@ -1,3 +1,5 @@
+import inspect
+import itertools
 from functools import partial
 
 import jax
@@ -8,7 +10,7 @@ import pytest
 
 import jgraph
 from jgraph import InputError, jraph_layers
-from tests.support import assert_close, layout, normal, random_graphs, slow
+from tests.support import assert_close, layout, normal, random_graph, random_graphs, slow
 
 
 def mix(weights, *inputs):
@@ -103,6 +105,60 @@ def test_a_second_step_is_jraphs_although_devices_tiles_and_graphs_are_empty(nam
     assert_close(found, jax.jit(jax.grad(partial(loss, jraph, {})))(before, GRAPHS), 5e-4)
 
 
+def other_networks(library, weights, graph):
+    first, second, third, fourth = (partial(mix, own) for own in weights)
+
+    def logits(*inputs):
+        return second(*inputs)[:, :1]
+
+    def in_heads(x):
+        return jnp.stack([first(x), third(x)], 1)
+
+    attending = library.GraphNetGAT(first, third, logits, jnp.multiply, fourth, jraph.segment_mean)
+    graph = library.DeepSets(first, second, jraph.segment_mean)(attending(graph))
+    graph = library.GAT(in_heads, lambda *inputs: second(*inputs)[:, :2, None])(graph)
+    graph = library.GraphConvolution(lambda x: fourth(x + 1), add_self_edges=True)(graph)
+    related = library.RelationNetwork(third, fourth, jraph.segment_mean)(graph)
+    return related._replace(globals=related.globals + graph.globals)
+
+
+def test_the_other_networks_are_jraphs_with_their_gradients():
+    graph = jgraph.shard(GRAPHS, layout("halo2-random"))
+    (by_weights, by_nodes), outputs = outputs_and_gradients(
+        lambda weights: partial(other_networks, jraph_layers, weights),
+        graph,
+        lambda found: (found.get(found.nodes), found.get_edges(found.edges)),
+    )
+    expected = outputs_and_gradients(lambda own: partial(other_networks, jraph, own), GRAPHS)
+    assert_close(((by_weights, graph.get(by_nodes)), outputs), expected, 5e-4)
+
+
+def test_every_kind_of_graph_convolution_is_jraphs_with_loops_repeats_and_lone_nodes():
+    reductions = jraph.segment_sum, jraph.segment_mean, jraph.segment_max
+    kinds = list(itertools.product(reductions, (False, True), (False, True)))
+
+    def all_kinds(library, graph):
+        return [library.GraphConvolution(jnp.cos, *kind)(graph).nodes for kind in kinds]
+
+    given = random_graph()
+    graph = jgraph.shard(given, layout("halo2"))
+    found = jax.jit(lambda graph: graph.get(all_kinds(jraph_layers, graph)))(graph)
+    assert_close(found, jax.jit(partial(all_kinds, jraph))(given))
+
+
+def test_no_network_of_jraphs_is_missing():
+    networks = {
+        name: found
+        for name, found in vars(jraph).items()
+        if inspect.isfunction(found) and found.__module__ == jraph.GraphNetwork.__module__
+    }
+    assert set(networks) == set(jraph_layers.__all__)
+    for name, theirs in networks.items():
+        wanted = [(one.name, one.default) for one in inspect.signature(theirs).parameters.values()]
+        ours = inspect.signature(getattr(jraph_layers, name)).parameters.values()
+        assert [(one.name, one.default) for one in ours][: len(wanted)] == wanted
+
+
 def test_a_bare_tuple_gives_a_tuple():
     found, expected = (jax.jit(interactions(one, WEIGHTS))(GRAPHS) for one in (jraph_layers, jraph))
     assert isinstance(found, jraph.GraphsTuple)
@@ -141,5 +197,10 @@ def test_refusals():
         jraph_layers.InteractionNetwork(lambda e, *_: e.sum(), jnp.add, edge_chunk=9)(GRAPHS)
     with pytest.raises(TypeError, match=r"from jgraph\.jraph_layers"):
         jraph.GraphNetwork(None, None)(jgraph.shard(GRAPHS))
+    nodes, relation = dict.fromkeys("ab", np.ones((2, 1))), ("a", "r", "b")
+    typed = jgraph.shard(jgraph.HeteroGraph(nodes=nodes, edges={relation: ([0], [1])}))
+    for network in jraph_layers.GraphConvolution(jnp.sin), jraph_layers.GAT(jnp.sin, jnp.add):
+        with pytest.raises(InputError, match="On a bipartite graph"):
+            network(typed[relation])
     with pytest.raises(TypeError, match="Halo takes a mesh, such as"):
         jgraph.sharding.Halo(4)

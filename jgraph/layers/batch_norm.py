@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from jgraph.errors import check_option
-from jgraph.graph import Graph, Item, check_rows, check_whole
+from jgraph.graph import Graph, Item, check_graph_first, check_rows, check_whole
 from jgraph.kernels import norm
 from jgraph.kernels.operands import sum_type
 from jgraph.sharding.shard import AnyGraph
@@ -49,6 +49,7 @@ class BatchNorm(nnx.Module):
         relu: bool = False,
     ) -> Float[Array, "rows width"]:
         """`on` says whose rows `x` has. `relu` applies one to the result, in the same pass."""
+        check_graph_first(graph)
         check_option("on", on, get_args(Item))
         chex.assert_shape(x, (None, len(self.scale[...])))
         if not isinstance(graph, Graph):

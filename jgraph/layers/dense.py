@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jgraph.graph import Graph
+from jgraph.graph import Graph, check_graph_first
 from jgraph.kernels import linear, projection
 from jgraph.kernels.operands import sum_type
 from jgraph.ops.masked_rows import MaskedRows
@@ -31,6 +31,7 @@ class Linear(nnx.Linear):
     """
 
     def __call__(self, graph: AnyGraph, x: Float[Array, "nodes in"]) -> Float[Array, "nodes out"]:  # type: ignore[override]
+        check_graph_first(graph)
         return _apply(graph, self, x)
 
 
@@ -41,6 +42,7 @@ def project(
 
     On a CPU, up to four are one product, which reads `x` once and makes its gradient once.
     """
+    check_graph_first(graph)
     if len(layers) > 1 and _can_join(graph, [x], layers):
         kernel = jnp.concatenate([layer.kernel[...] for layer in layers], 1)
         biases = [

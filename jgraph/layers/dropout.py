@@ -3,7 +3,7 @@
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jgraph.graph import Item
+from jgraph.graph import Item, check_graph_first
 from jgraph.ops.dropout import check_rate, dropout
 from jgraph.sharding.shard import AnyGraph
 
@@ -27,6 +27,7 @@ class Dropout(nnx.Module):
         lazy: bool = False,
     ) -> Float[Array, "rows ..."]:
         """`relu` applies one to `x` first, in the same pass. `lazy` is as in `jgraph.dropout`."""
+        check_graph_first(graph)
         if (key := self.next_key()) is None:
             return nnx.relu(x) if relu else x
         return dropout(graph, x, self.rate, key, on=on, relu=relu, lazy=lazy)

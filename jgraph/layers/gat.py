@@ -13,6 +13,7 @@ from jgraph.errors import InputError
 from jgraph.graph import by_end, is_bipartite, senders_of
 from jgraph.layers.dense import dense, with_bias
 from jgraph.layers.dropout import Dropout
+from jgraph.layers.weights import log_weights
 from jgraph.ops.attend import attend_additive
 from jgraph.sharding.shard import AnyGraph
 
@@ -79,7 +80,7 @@ class GATLayer(nnx.Module):
             z,
             self.sender_vector[...],
             self.receiver_vector[...],
-            None if weights is None else jnp.log(jnp.where(weights == 0, 1, weights)),
+            None if weights is None else log_weights(weights),
             edge_scores=edge_scores,
             mask=None if weights is None else weights != 0,
             dropout=0 if key is None else self.dropout.rate,

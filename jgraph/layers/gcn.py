@@ -18,6 +18,7 @@ from jgraph.kernels.propagation import Scales
 from jgraph.layers.dense import dense, dense_sum, with_bias
 from jgraph.layers.order import Order, as_input_of, transforms_first
 from jgraph.layers.precomputed import Aggregated
+from jgraph.layers.weights import check_not_negative
 from jgraph.ops.aggregate import aggregate, floating, in_one_pass, is_one_pass
 from jgraph.sharding.shard import AnyGraph, as_graph
 
@@ -78,6 +79,8 @@ def gcn_scales(
         weighted_sum = partial(aggregate, exact, weights=weights, self_loops=self_loops)
         incoming, transposed = jax.vjp(weighted_sum, ones)
         outgoing = incoming if sender_degree == "in" else transposed(jnp.ones_like(incoming))[0]
+        for degree in incoming, outgoing:
+            check_not_negative(degree, "GCN takes the square root of each node's sum of them")
 
     def scale(degree: Array) -> Array:
         degree = degree.astype(dtype)

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from jgraph.data.hetero import Relation
 from jgraph.errors import check_option
-from jgraph.sharding.hetero import ShardedHeteroGraph
+from jgraph.sharding.hetero import ShardedHeteroGraph, check_typed
 
 Joining = Literal["sum", "mean", "max"]
 
@@ -38,6 +38,7 @@ class HeteroConv(nnx.Module):
         **by_relation: Mapping[Relation, Any],
     ) -> dict[str, Array]:
         """Each further argument, such as `weights` or `edges`, is a dict by relation."""
+        check_typed(graph)
         arriving: dict[str, list[Array]] = {}
         for relation, layer in zip(self.relations, self.layers, strict=True):
             source, _, target = relation

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from jgraph.errors import InputError, check_positive
 from jgraph.rows import is_traced
-from jgraph.sharding.hetero import ShardedHeteroGraph
+from jgraph.sharding.hetero import ShardedHeteroGraph, check_typed
 
 
 class NodeEmbedding(nnx.Module):
@@ -29,6 +29,7 @@ class NodeEmbedding(nnx.Module):
         self.table = nnx.Param(rows, node_type=node_type)
 
     def __call__(self, graph: ShardedHeteroGraph) -> Float[Array, "rows width"]:
+        check_typed(graph)
         return node_rows(graph, self.table)
 
 

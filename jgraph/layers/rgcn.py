@@ -13,7 +13,7 @@ from jgraph.errors import InputError, check_positive
 from jgraph.graph import Graph
 from jgraph.layers.dense import Linear, as_dense
 from jgraph.ops.aggregate import aggregate, aggregate_to_heads
-from jgraph.sharding.hetero import ShardedHeteroGraph
+from jgraph.sharding.hetero import ShardedHeteroGraph, check_typed
 
 
 class RGCNLayer(nnx.Module):
@@ -86,8 +86,7 @@ class RGCNLayer(nnx.Module):
 
 
 def check_relations(graph: ShardedHeteroGraph, metadata: Metadata) -> None:
-    if not isinstance(graph, ShardedHeteroGraph):
-        raise InputError(f"this model takes a HeteroGraph from jgraph.shard, not {graph!r:.60}")
+    check_typed(graph)
     if different := set(graph.relations) ^ set(metadata.relations):
         owner = "graph" if min(different) in graph.relations else "model"
         raise InputError(f"only the {owner} has the relation {min(different)}")

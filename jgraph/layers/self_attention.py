@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from jgraph.errors import check_heads, check_option, check_positive
 from jgraph.layers.dense import project
 from jgraph.layers.dropout import Dropout
+from jgraph.layers.weights import log_weights
 from jgraph.ops.attend import attend, attend_with_blocks
 from jgraph.ops.dense import attend_dense
 from jgraph.ops.edge_features import attend_gated
@@ -41,7 +42,7 @@ def weights_as_bias(weights: Float[Array, "edges"] | None) -> Float[Array, "edge
     """The bias under which an edge of weight w counts as w edges."""
     if weights is None:
         return None
-    return jnp.where(weights == 0, -jnp.inf, jnp.log(jnp.where(weights == 0, 1, weights)))[:, None]
+    return jnp.where(weights == 0, -jnp.inf, log_weights(weights))[:, None]
 
 
 class SelfAttention(nnx.Module):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jgraph.errors import InputError, check_option
-from jgraph.graph import Graph, Item, check_rows
+from jgraph.graph import Graph, Item, check_graph_first, check_rows
 from jgraph.kernels import masks
 from jgraph.kernels.hashing import column_seeds, mix
 from jgraph.ops.masked_rows import MaskedRows
@@ -36,6 +36,7 @@ def dropout(
     pass. With `lazy`, the result may be a mask beside `x` and not an array. Give it only to
     `layers.Linear`, `project`, or a GCN, GraphSAGE or GAT layer, whose products skip the zeros.
     """
+    check_graph_first(graph)
     check_option("on", on, get_args(Item))
     check_rate(rate)
     ids, sharding = jnp.arange(len(x)), None

@@ -7,5 +7,6 @@ from jgraph.sharding.layouts.grid import Grid
 from jgraph.sharding.layouts.halo import Halo
 from jgraph.sharding.layouts.sequence import Sequence
 from jgraph.sharding.layouts.single import Single
+from jgraph.sharding.shard import replicate
 
-__all__ = ["Batch", "Grid", "Halo", "Layout", "Sequence", "Single", "bytes_sent"]
+__all__ = ["Batch", "Grid", "Halo", "Layout", "Sequence", "Single", "bytes_sent", "replicate"]

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from jgraph.data.hetero import MOST_SEPARATE_RELATIONS, HeteroGraph, Relation, spelled
 from jgraph.errors import InputError
-from jgraph.graph import Graph, Kernel, Merge, Tiling
+from jgraph.graph import Graph, Kernel, Merge, Tiling, check_graph_first
 from jgraph.rows import rows_for
 from jgraph.sharding.layout import Edges, Layout, fill_blocks, groups
 from jgraph.sharding.layouts.single import Single
@@ -136,6 +136,12 @@ class NodeSetTiling(Tiling):
 
     def over_tiles(self, kernel: Kernel, merge: Merge, *arrays: PyTree) -> Any:  # type: ignore[override]
         raise InputError("graph[type] has no edges; take graph[source, relation, target]")
+
+
+def check_typed(graph: Any) -> None:
+    check_graph_first(graph)
+    if not isinstance(graph, ShardedHeteroGraph):
+        raise InputError(f"this model takes a HeteroGraph from jgraph.shard, not {graph!r:.60}")
 
 
 def _bare(graph: Graph) -> Graph:

@@ -5,13 +5,15 @@ from typing import Any, TypeAlias, overload
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 from jraph import GraphsTuple
 
 from jgraph.data.checks import check_ids
 from jgraph.data.hetero import HeteroGraph
-from jgraph.distributed.arrays import to_devices
+from jgraph.distributed.arrays import to_devices, to_local
 from jgraph.errors import InputError
-from jgraph.graph import Graph
+from jgraph.graph import Graph, check_graph_first
 from jgraph.rows import check_mesh_context, is_traced
 from jgraph.sharding import hetero
 from jgraph.sharding.hetero import ShardedHeteroGraph
@@ -79,6 +81,24 @@ def shard(
     )
 
 
+def replicate(graph: Graph | ShardedHeteroGraph, values: PyTree) -> PyTree:
+    """Copy a model, its optimiser or any other tree of arrays to each of a graph's devices.
+
+    Call it after restoring a checkpoint in a loop of your own. New parameters follow the graph to
+    its devices, but Orbax ties restored ones to a device, and JAX then reports "incompatible
+    devices". With several processes, all of them must call it.
+
+    Args:
+        graph: the result of `jgraph.shard`, on any layout.
+        values: a pytree, such as `(model, optimizer)`. The result has the same structure.
+    """
+    if isinstance(graph, ShardedHeteroGraph):
+        graph = graph[graph.node_types[0]]
+    if (rows := as_graph(graph).tiling.node_sharding) is None:
+        return to_local(values)
+    return to_devices(values, NamedSharding(rows.mesh, PartitionSpec()))
+
+
 def _shard_typed(typed: HeteroGraph, layout: Layout) -> ShardedHeteroGraph:
     graph = hetero.on_host(typed, layout)._map(lambda _, own: on_devices(own))
     return graph.replace(
@@ -137,6 +157,7 @@ def as_graph(graph: AnyGraph, node_values: Any = None) -> Graph:
             "this graph is typed. Give an operation or a layer one relation, as graph[relation], "
             "or take layers.HeteroConv or a typed model, such as RGCN"
         )
+    check_graph_first(graph)
     if not isinstance(graph, GraphsTuple):
         raise TypeError(f"expected a jgraph.Graph or jraph.GraphsTuple, not {type(graph).__name__}")
     return in_place(graph, padded=False, node_values=node_values)

@@ -1,9 +1,10 @@
 """Training any model on any loader."""
 
+import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import optax
 from flax import nnx
 
 from jgraph.data import Dataset
+from jgraph.data.dataset import has_weights
 from jgraph.data.handmade import check_dataset
 from jgraph.distributed import coordination
 from jgraph.distributed.devices import connected_mesh
@@ -21,7 +23,7 @@ from jgraph.loaders import FullBatchLoader, GraphLoader, Loader
 from jgraph.sharding import Layout, Single
 from jgraph.training.hooks import Hook
 from jgraph.training.identity import TASK, check_same_code, identity_of, placement
-from jgraph.training.loop import Loop
+from jgraph.training.loop import DivergedError, Loop
 from jgraph.training.losses import ClassWeights
 from jgraph.training.objective import Metrics, Mode, Monitor, OutputLoss, make_objective
 from jgraph.training.optimizer import make_optimizer
@@ -102,6 +104,7 @@ def fit(
         )
     monitors: list[Monitor] = []
 
+    @_naming_negative_weights(loader.dataset)
     def run_one(seed: int, out: str | os.PathLike[str] | RunFolder | None) -> Run:
         module = model if isinstance(model, nnx.Module) else _made(model, seed)
         trainer = make_trainer(
@@ -208,6 +211,20 @@ def _validates(trainer: LoaderTrainer) -> bool:
     if any(trainer.monitor.metric in hook.metrics for hook in trainer.hooks):
         return True
     return any("val" in masks for _, masks in trainer.loader.evaluation())
+
+
+@contextlib.contextmanager
+def _naming_negative_weights(dataset: Dataset) -> Iterator[None]:
+    """Readers refuse them, but a Dataset of the user's own may have them for a signed model."""
+    try:
+        yield
+    except DivergedError as error:
+        if has_weights(dataset) and (dataset.graph.edges < 0).any():
+            raise DivergedError(
+                f"{error} The graph also has negative edge weights, which give NaN in a GCN's "
+                "propagation and in attention."
+            ) from None
+        raise
 
 
 def _exiting_on_sigterm(train: Callable[[], dict[str, Any]]) -> dict[str, Any]:
