@@ -59,19 +59,37 @@ def GraphNetwork(
     *,
     edge_chunk: int | None = None,
 ) -> Callable[[Either], Either]:
-    """`jraph.GraphNetwork`: update the edges, then the nodes, then the globals.
+    """`jraph.GraphNetwork` on a layout, which updates the edges, the nodes and then the globals.
+
+    It is from "Relational inductive biases, deep learning, and graph networks" (Battaglia et al.,
+    2018). For each edge e = u → v, node v and graph's globals g, with Σ for the chosen aggregation,
+
+        edges[e] ← update_edge_fn(edges[e], nodes[u], nodes[v], g)
+        nodes[v] ← update_node_fn(nodes[v], Σ its out-edges, Σ its in-edges, g)
+        g ← update_global_fn(Σ the graph's nodes, Σ its edges, g)
+
+    If both attention functions are given, they weigh the edges before the nodes are updated. The
+    result maps a `Graph` to a `Graph`, or a GraphsTuple to a GraphsTuple. Features are pytrees of
+    [nodes, ...], [edges, ...] and [graphs, ...].
 
     Args:
-        update_edge_fn: (edges, senders' nodes, receivers' nodes, globals) -> edges.
-        update_node_fn: (nodes, sent edges, received edges, globals) -> nodes.
-        update_global_fn: (nodes, edges, globals) -> globals.
-        aggregate_edges_for_nodes_fn: `jraph.segment_sum` or `jraph.segment_mean`.
-        aggregate_nodes_for_globals_fn: any segment function, as is the one for edges.
-        attention_logit_fn: takes what `update_edge_fn` does, with the updated edges.
-        attention_normalize_fn: `jraph.segment_softmax`, over each node's in-edges.
-        attention_reduce_fn: (edges, weights) -> edges.
-        edge_chunk: run `update_edge_fn` on so many of a device's edges at a time, and again for
-            the gradient, which then keeps none of its activations. It must be a pure function.
+        update_edge_fn: maps (edges, senders' nodes, receivers' nodes, globals) to new edges. None
+            keeps them.
+        update_node_fn: maps (nodes, sent edges, received edges, globals) to new nodes. None keeps
+            them.
+        update_global_fn: maps (nodes, edges, globals), each with a row for a graph, to new globals.
+            None keeps them.
+        aggregate_edges_for_nodes_fn: reduces a node's edges. It is `jraph.segment_sum` or
+            `jraph.segment_mean`, where jraph takes any function.
+        aggregate_nodes_for_globals_fn: any segment function, which reduces each graph's nodes.
+        aggregate_edges_for_globals_fn: any segment function, which reduces each graph's edges.
+        attention_logit_fn: maps (new edges, senders' nodes, receivers' nodes, globals) to a logit
+            for each edge.
+        attention_normalize_fn: must be `jraph.segment_softmax`, which is taken over each node's
+            in-edges.
+        attention_reduce_fn: maps (edges, their attention weights) to new edges.
+        edge_chunk: run `update_edge_fn` on so many of a device's edges at a time, and again for the
+            gradient, which then keeps none of its activations. It must be a pure function.
     """
     reduce = _reduction("aggregate_edges_for_nodes_fn", aggregate_edges_for_nodes_fn, "sum", "mean")
     if (attention_logit_fn is None) != (attention_reduce_fn is None):
@@ -112,18 +130,28 @@ def InteractionNetwork(
     *,
     edge_chunk: int | None = None,
 ) -> Callable[[Either], Either]:
-    """`jraph.InteractionNetwork`: a `GraphNetwork` without globals.
+    """`jraph.InteractionNetwork` on a layout, which updates the edges and then the nodes.
 
-    On a bipartite graph, such as a typed graph's relation, the senders' nodes are those of
-    `graph.source`, and only the edges and the receivers are updated.
+    It is from "Interaction Networks for Learning about Objects, Relations and Physics" (Battaglia
+    et al., 2016). For each edge e = u → v and node v, with Σ for the chosen aggregation,
+
+        edges[e] ← update_edge_fn(edges[e], nodes[u], nodes[v])
+        nodes[v] ← update_node_fn(nodes[v], Σ its in-edges)
+
+    The result maps a `Graph` to a `Graph`, or a GraphsTuple to a GraphsTuple. Features are pytrees
+    of [nodes, ...] and [edges, ...]. On a bipartite graph, such as a typed graph's relation, the
+    senders' nodes are those of `graph.source`, and only the edges and the receivers are updated.
 
     Args:
-        update_edge_fn: (edges, senders' nodes, receivers' nodes) -> edges.
-        update_node_fn: (nodes, received edges) -> nodes, or (nodes, sent, received) -> nodes.
-        aggregate_edges_for_nodes_fn: `jraph.segment_sum` or `segment_mean`; without sent messages
-            also `segment_max`.
-        include_sent_messages_in_node_update: whether `update_node_fn` takes the sent edges.
-        edge_chunk: as for `GraphNetwork`.
+        update_edge_fn: maps (edges, senders' nodes, receivers' nodes) to new edges.
+        update_node_fn: maps (nodes, received edges) to new nodes, or (nodes, sent edges, received
+            edges) if it takes the sent ones.
+        aggregate_edges_for_nodes_fn: reduces a node's edges. It is `jraph.segment_sum` or
+            `jraph.segment_mean`, or without sent messages also `jraph.segment_max`.
+        include_sent_messages_in_node_update: whether `update_node_fn` also takes the aggregate of a
+            node's out-edges.
+        edge_chunk: run `update_edge_fn` on so many of a device's edges at a time, and again for the
+            gradient, which then keeps none of its activations. It must be a pure function.
     """
     ends: list[End] = ["receivers"]
     reductions = ["sum", "mean", "max"]
@@ -147,7 +175,21 @@ def GraphMapFeatures(
     embed_node_fn: Function | None = None,
     embed_global_fn: Function | None = None,
 ) -> Callable[[Either], Either]:
-    """`jraph.GraphMapFeatures`: apply a function to each kind of feature, or None to keep it."""
+    """`jraph.GraphMapFeatures` on a layout, which applies a function to each kind of feature.
+
+    No message crosses an edge, so it serves as an encoder or a decoder:
+
+        edges ← embed_edge_fn(edges)
+        nodes ← embed_node_fn(nodes)
+        globals ← embed_global_fn(globals)
+
+    The result maps a `Graph` to a `Graph`, or a GraphsTuple to a GraphsTuple.
+
+    Args:
+        embed_edge_fn: maps a pytree of [edges, ...] to another. None keeps the edges.
+        embed_node_fn: maps a pytree of [nodes, ...] to another. None keeps the nodes.
+        embed_global_fn: maps a pytree of [graphs, ...] to another. None keeps the globals.
+    """
 
     def apply(graph: Graph) -> Graph:
         nodes, edges, globals_ = graph.nodes, graph.edges, graph.globals
@@ -166,6 +208,27 @@ def GraphConvolution(
     add_self_edges: bool = False,
     symmetric_normalization: bool = True,
 ) -> Callable[[Either], Either]:
+    """`jraph.GraphConvolution` on a layout, which updates the nodes and then aggregates them.
+
+    It is from "Semi-Supervised Classification with Graph Convolutional Networks" (Kipf and Welling,
+    2017). With Σ for the chosen aggregation over the in-edges u → v,
+
+        h = update_node_fn(nodes)
+        nodes[v] ← Σ h[u] / √(out_degree[u] × in_degree[v])
+
+    No activation follows, and the edges' features are not read. Unlike jraph's, it holds no row for
+    an edge. The result maps a `Graph` to a `Graph`, or a GraphsTuple to a GraphsTuple. The graph
+    cannot be bipartite.
+
+    Args:
+        update_node_fn: maps the nodes' features to a pytree of [nodes, width], which are also the
+            shapes of the result's nodes.
+        aggregate_nodes_fn: `jraph.segment_sum`, `jraph.segment_mean` or `jraph.segment_max`, where
+            jraph takes any function.
+        add_self_edges: whether each node gets a self-loop, which counts in its degrees. As in
+            jraph, and unlike in `GCNLayer`, a node also keeps the loops that it has.
+        symmetric_normalization: whether to divide by the degrees.
+    """
     reduce = _reduction("aggregate_nodes_fn", aggregate_nodes_fn, "sum", "mean", "max")
 
     def reduced(graph: Graph, x: Array) -> Array:
@@ -198,6 +261,28 @@ def GAT(
     attention_logit_fn: Function,
     node_update_fn: Function | None = None,
 ) -> Callable[[Either], Either]:
+    """`jraph.GAT` on a layout, which averages each node's in-neighbours under your own scores.
+
+    It is from "Graph Attention Networks" (Veličković et al., 2018). With a softmax and a sum over
+    the in-edges e = u → v,
+
+        q = attention_query_fn(nodes)
+        logits[e] = attention_logit_fn(q[u], q[v], edges[e])
+        nodes[v] ← node_update_fn(Σ softmax(logits)[e] q[u])
+
+    As in jraph, and unlike in the paper, no self-loops are added. It holds a row for each edge,
+    which `layers.GATLayer` does not. The result maps a `Graph` to a `Graph`, or a GraphsTuple to a
+    GraphsTuple. The graph cannot be bipartite.
+
+    Args:
+        attention_query_fn: maps the nodes' features to an array of [nodes, width] or
+            [nodes, heads, width].
+        attention_logit_fn: maps (senders' queries, receivers' queries, edges) to logits of
+            [edges, 1] or [edges, heads, 1].
+        node_update_fn: maps the averaged queries to new nodes. By default it applies a LeakyReLU
+            and puts the heads side by side, which gives [nodes, heads × width].
+    """
+
     def heads_side_by_side(x: Array) -> Array:
         return jax.nn.leaky_relu(x).reshape(len(x), -1)
 
@@ -224,6 +309,36 @@ def GraphNetGAT(
     aggregate_nodes_for_globals_fn: Function = jraph.segment_sum,
     aggregate_edges_for_globals_fn: Function = jraph.segment_sum,
 ) -> Callable[[Either], Either]:
+    """`jraph.GraphNetGAT` on a layout, which is a graph network with attention over the edges.
+
+    It follows "Relational inductive biases, deep learning, and graph networks" (Battaglia et al.,
+    2018). For each edge e = u → v, node v and graph's globals g, with Σ for the chosen aggregation
+    and a softmax over the in-edges of v,
+
+        edges[e] ← update_edge_fn(edges[e], nodes[u], nodes[v], g)
+        logits[e] = attention_logit_fn(edges[e], nodes[u], nodes[v], g)
+        edges[e] ← attention_reduce_fn(edges[e], softmax(logits)[e])
+        nodes[v] ← update_node_fn(nodes[v], Σ its out-edges, Σ its in-edges, g)
+        g ← update_global_fn(Σ the graph's nodes, Σ its edges, g)
+
+    The result maps a `Graph` to a `Graph`, or a GraphsTuple to a GraphsTuple. Features are pytrees
+    of [nodes, ...], [edges, ...] and [graphs, ...].
+
+    Args:
+        update_edge_fn: maps (edges, senders' nodes, receivers' nodes, globals) to new edges. None
+            keeps them.
+        update_node_fn: maps (nodes, sent edges, received edges, globals) to new nodes. None keeps
+            them.
+        attention_logit_fn: maps (new edges, senders' nodes, receivers' nodes, globals) to a logit
+            for each edge.
+        attention_reduce_fn: maps (edges, their attention weights) to new edges.
+        update_global_fn: maps (nodes, edges, globals), each with a row for a graph, to new globals.
+            None keeps them.
+        aggregate_edges_for_nodes_fn: reduces a node's edges. It is `jraph.segment_sum` or
+            `jraph.segment_mean`, where jraph takes any function.
+        aggregate_nodes_for_globals_fn: any segment function, which reduces each graph's nodes.
+        aggregate_edges_for_globals_fn: any segment function, which reduces each graph's edges.
+    """
     return GraphNetwork(
         update_edge_fn,
         update_node_fn,
@@ -241,6 +356,22 @@ def RelationNetwork(
     update_global_fn: Function,
     aggregate_edges_for_globals_fn: Function = jraph.segment_sum,
 ) -> Callable[[Either], Either]:
+    """`jraph.RelationNetwork` on a layout, which makes each graph's globals from its linked pairs.
+
+    It is from "A simple neural network module for relational reasoning" (Santoro et al., 2017). For
+    each edge e = u → v, with Σ for the chosen aggregation,
+
+        edges[e] ← update_edge_fn(nodes[u], nodes[v])
+        globals ← update_global_fn(Σ the graph's edges)
+
+    The result maps a `Graph` to a `Graph`, or a GraphsTuple to a GraphsTuple. Features are pytrees
+    of [nodes, ...], [edges, ...] and [graphs, ...].
+
+    Args:
+        update_edge_fn: maps (senders' nodes, receivers' nodes) to new edges.
+        update_global_fn: maps the aggregated edges, with a row for each graph, to new globals.
+        aggregate_edges_for_globals_fn: any segment function, which reduces each graph's edges.
+    """
     return GraphNetwork(
         lambda _edges, senders, receivers, _globals: update_edge_fn(senders, receivers),
         None,
@@ -254,6 +385,22 @@ def DeepSets(
     update_global_fn: Function,
     aggregate_nodes_for_globals_fn: Function = jraph.segment_sum,
 ) -> Callable[[Either], Either]:
+    """`jraph.DeepSets` on a layout, which treats each graph as a set of nodes without edges.
+
+    It is from "Deep Sets" (Zaheer et al., 2017). For each node v and its graph's globals g, with Σ
+    for the chosen aggregation,
+
+        nodes[v] ← update_node_fn(nodes[v], g)
+        g ← update_global_fn(Σ the graph's nodes)
+
+    The result maps a `Graph` to a `Graph`, or a GraphsTuple to a GraphsTuple. Features are pytrees
+    of [nodes, ...] and [graphs, ...].
+
+    Args:
+        update_node_fn: maps (nodes, globals), each with a row for a node, to new nodes.
+        update_global_fn: maps the aggregated nodes, with a row for each graph, to new globals.
+        aggregate_nodes_for_globals_fn: any segment function, which reduces each graph's nodes.
+    """
     return GraphNetwork(
         None,
         lambda nodes, _sent, _received, globals_: update_node_fn(nodes, globals_),

@@ -1,4 +1,8 @@
-"""Flax NNX layers. Each is called with a graph and that graph's node rows."""
+"""Flax NNX layers. Each is called with a graph and that graph's node rows.
+
+In the shapes that they describe, `nodes` and `edges` count the layout's rows, with its padding.
+`graph.put` and `graph.put_edges` lay arrays out so, and `graph.get` brings a result back.
+"""
 
 from jgraph.layers.batch_norm import BatchNorm
 from jgraph.layers.dense import Linear, project

@@ -16,10 +16,26 @@ from jgraph.sharding.shard import AnyGraph
 
 
 class BatchNorm(nnx.Module):
-    """Normalise each column by its mean and biased variance over the nodes, ignoring padding.
+    """Batch normalisation over the real nodes of all devices, which ignores padding.
 
-    After `model.eval()` it uses running averages of both, which keep `momentum` of their value
-    at each training call.
+    It is from "Batch Normalization: Accelerating Deep Network Training by Reducing Internal
+    Covariate Shift" (Ioffe and Szegedy, 2015). For each column,
+
+        y = scale (x − mean) / √(variance + epsilon) + bias
+
+    In training, the mean and the variance are those of the rows. After `model.eval()` they are
+    running averages. Unlike in PyG's `BatchNorm`, the running variance is the biased one, and
+    `momentum` is the share that is kept, so 0.9 here is 0.1 there.
+
+    Call it as `norm(graph, x)`, where `x` is [nodes, width], or [edges, width] with `on="edges"`.
+    It returns the same shape, with zeros in the padding.
+
+    Args:
+        width: the number of columns.
+        momentum: the share of their value that the running averages keep at each training call.
+        epsilon: what is added to the variance, so that a constant column stays finite.
+        use_running_average: whether it starts in evaluation mode.
+        rngs: accepted as by every NNX layer, and not used. The scale starts at 1 and the bias at 0.
     """
 
     def __init__(
@@ -31,7 +47,6 @@ class BatchNorm(nnx.Module):
         use_running_average: bool = False,
         rngs: nnx.Rngs | None = None,
     ) -> None:
-        """`rngs` is taken as by every NNX layer; scale and bias start at 1 and 0 without it."""
         self.scale = nnx.Param(jnp.ones(width, jnp.float32))
         self.bias = nnx.Param(jnp.zeros(width, jnp.float32))
         self.mean = nnx.BatchStat(jnp.zeros(width, jnp.float32))

@@ -24,10 +24,23 @@ _DENSEST_MASK = 0.5
 
 
 class Linear(nnx.Linear):
-    """`x W + bias`. It takes the arguments of `nnx.Linear`, and is called as `layer(graph, x)`.
+    """A dense layer on a graph's rows, which computes `y = x W + bias`.
 
-    `x` is [rows, in_features]. It may be `SparseRows`, or the result of a `lazy` dropout, whose
-    zeros then cost nothing. On a CPU, many dense rows take jgraph's own products.
+    It is an `nnx.Linear`, and takes all of that class's arguments, of which the main ones are
+    below. It also takes `SparseRows`, or the result of a `lazy` dropout, whose zeros then cost
+    nothing. On a CPU, many dense rows take jgraph's own products.
+
+    Call it as `layer(graph, x)`, where `x` is [nodes, in_features]. It returns
+    [nodes, out_features].
+
+    Args:
+        in_features: the number of columns in the input.
+        out_features: the number of columns in the output.
+        use_bias: whether to add a learned bias.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        kernel_init: the initialiser of W, by default LeCun's normal one.
+        bias_init: the initialiser of the bias, by default zeros.
+        rngs: the random streams for the initial weights.
     """
 
     def __call__(self, graph: AnyGraph, x: Float[Array, "nodes in"]) -> Float[Array, "nodes out"]:  # type: ignore[override]
@@ -38,9 +51,15 @@ class Linear(nnx.Linear):
 def project(
     graph: AnyGraph, x: Float[Array, "nodes in"], *layers: nnx.Linear
 ) -> tuple[Float[Array, "nodes out"], ...]:
-    """Apply each of several `Linear` layers to `x`, such as a query's, a key's and a value's.
+    """Apply each of several dense layers to `x`, such as a query's, a key's and a value's.
 
-    On a CPU, up to four are one product, which reads `x` once and makes its gradient once.
+    It returns a tuple with `x W + bias`, of [nodes, out_features], for each layer. On a CPU, up to
+    four layers are one product, which reads `x` once and makes its gradient once.
+
+    Args:
+        graph: the graph whose rows `x` has.
+        x: [nodes, in_features], which may be `SparseRows` or the result of a `lazy` dropout.
+        layers: instances of `Linear` or `nnx.Linear` that all take `in_features` columns.
     """
     check_graph_first(graph)
     if len(layers) > 1 and _can_join(graph, [x], layers):

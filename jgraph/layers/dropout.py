@@ -9,7 +9,23 @@ from jgraph.sharding.shard import AnyGraph
 
 
 class Dropout(nnx.Module):
-    """Dropout with a new key at each call, the same on every layout. `model.eval()` stops it."""
+    """Dropout that zeroes the same values on every layout and on any number of devices.
+
+    It is the dropout of Srivastava et al. (2014). In training, each value becomes
+
+        y = 0 with probability rate, and otherwise x / (1 − rate)
+
+    Each call takes a new key. The draw depends only on that key, the node's or edge's original id
+    and the column, where `nnx.Dropout` goes by a row's position. After `model.eval()` nothing is
+    dropped.
+
+    Call it as `dropout(graph, x)`, where `x` is [nodes, ...], or [edges, ...] with `on="edges"`. It
+    returns the same shape.
+
+    Args:
+        rate: the share of values that is dropped, at least 0 and below 1.
+        rngs: the random streams, of which it forks `dropout`.
+    """
 
     def __init__(self, rate: float, *, rngs: nnx.Rngs) -> None:
         check_rate(rate)

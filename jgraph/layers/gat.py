@@ -19,14 +19,35 @@ from jgraph.sharding.shard import AnyGraph
 
 
 class GATLayer(nnx.Module):
-    """`attend_additive(x W) + bias`, with one self-loop at each node and Glorot weights.
+    """The graph attention layer, like PyG's `GATConv`.
 
-    The heads, each `head_width` wide, are concatenated, or averaged if not `concat`. An edge of
-    weight w counts as w parallel edges.
+    It is from "Graph Attention Networks" (Veličković et al., 2018). Each head has its own W and
+    vectors a₁, a₂ and a₃. With z = x W, and a softmax and a sum over the in-edges e = u → v,
 
-    On a bipartite graph it takes `(x_src, x_dst)` and adds no loops. If `in_width` is a pair of
-    their widths, each end has weights of its own. With `edge_width`, it takes `edges` of so many
-    features, and a linear function of those joins each score before the LeakyReLU.
+        score[e] = LeakyReLU(a₁ · z[u] + a₂ · z[v] + a₃ · edges[e]) + log weights[e]
+        y[v] = Σ softmax(score)[e] z[u] + bias
+
+    The LeakyReLU has the slope 0.2, and W and the vectors have Glorot's initialisation. Each node
+    gets exactly one self-loop in place of any that it has. That loop has no edge features, where
+    `GATConv` gives it the mean of the node's. An edge of weight w counts as w parallel edges. A
+    negative weight is refused, except under `jax.jit`, where it gives NaN.
+
+    Call it as `layer(graph, x, weights=None, *, edges=None)`, where `x` is [nodes, in_width],
+    `weights` is [edges] and `edges` is [edges, edge_width]. It returns [nodes, heads × head_width],
+    or [nodes, head_width] if the heads are averaged. On a bipartite graph it takes
+    `(x_src, x_dst)`, and adds no self-loops.
+
+    Args:
+        in_width: the number of columns in the input. With a pair for `x_src` and `x_dst`, each end
+            has its own W.
+        head_width: the number of columns in each head's output.
+        heads: the number of attention heads.
+        concat: whether the heads' outputs stand side by side. Otherwise they are averaged.
+        edge_width: the number of columns in `edges`. With None, the layer takes no edge features.
+        attention_dropout: the share of the attention weights that is dropped in training.
+        use_bias: whether to add a learned bias.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(

@@ -33,11 +33,25 @@ def gcn_propagate(
     self_loops: bool = True,
     sender_degree: SenderDegree = "out",
 ) -> Float[Array, "nodes width"]:
-    """Sum messages divided by √(the sender's out-degree × the receiver's in-degree).
+    """Sum each node's messages with the symmetric normalisation of a GCN, and no parameters.
 
-    With `sender_degree="in"` both are in-degrees, as in PyG. Degrees are sums of `weights`, which
-    must not be negative. Scaling rows on both sides spares a weight for each edge. A bipartite
-    graph gets no loops, and its senders have only out-degrees.
+    This is the product with the matrix Â of "Semi-Supervised Classification with Graph
+    Convolutional Networks" (Kipf and Welling, 2017). With a sum over the in-edges e = u → v,
+
+        y[v] = Σ weights[e] x[u] / √(degree[u] × in_degree[v])
+
+    Degrees are sums of `weights`, and a degree of 0 gives a factor of 0. A negative degree is
+    refused, except under `jax.jit`, where it gives NaN. A bipartite graph gets no self-loops, and
+    its senders' degrees are always out-degrees. The result is [nodes, width].
+
+    Args:
+        graph: a `Graph`, or a bare GraphsTuple on one device.
+        x: [nodes, width], laid out by `graph.put`. In a bipartite graph these are the senders.
+        weights: [edges], laid out by `graph.put_edges`. By default every edge has the weight 1.
+        self_loops: whether each node gets exactly one self-loop of weight 1, in place of any that
+            it has.
+        sender_degree: which degree of the sender divides a message: its `out`-degree, as in jraph,
+            or its `in`-degree, as in PyG. The two agree on an undirected graph.
     """
     graph, x = as_graph(graph, x), floating(x)
     check_rows(graph.source_rows, x, "nodes", "x")
@@ -99,11 +113,34 @@ def _known_degrees(graph: Graph, weights: Array | None) -> list[Degrees] | None:
 
 
 class GCNLayer(nnx.Module):
-    """`gcn_propagate(x) W + bias`, with Glorot weights.
+    """The graph convolution of a GCN, like PyG's `GCNConv`.
 
-    `order` is `aggregate_first`, `transform_first`, or `auto` for whichever sends narrower rows.
-    `dtype` is that of the computation; parameters are float32. Of `(x_src, x_dst)`, it reads only
-    the first.
+    It is from "Semi-Supervised Classification with Graph Convolutional Networks" (Kipf and Welling,
+    2017). With a sum over the in-edges e = u → v,
+
+        y[v] = Σ weights[e] x[u] W / √(degree[u] × in_degree[v]) + bias
+
+    Degrees are sums of `weights`, and W has Glorot's initialisation. Unlike `GCNConv`, it divides
+    by the sender's out-degree by default, and gives an existing self-loop the weight 1. A negative
+    degree is refused, except under `jax.jit`, where it gives NaN.
+
+    Call it as `layer(graph, x, weights=None)`, where `x` is [nodes, in_width] and `weights` is
+    [edges], by default all ones. It returns [nodes, out_width]. On a bipartite graph it takes
+    `(x_src, x_dst)`, reads only the first, and adds no self-loops.
+
+    Args:
+        in_width: the number of columns in the input.
+        out_width: the number of columns in the output.
+        self_loops: whether each node gets exactly one self-loop of weight 1, in place of any that
+            it has.
+        sender_degree: which degree of the sender divides a message: its `out`-degree, as in jraph,
+            or its `in`-degree, as in PyG. The two agree on an undirected graph.
+        order: whether the dense product comes before the sum (`transform_first`) or after it
+            (`aggregate_first`). This changes the cost, and the result only by rounding. `auto`
+            mostly chooses the order that sums the narrower rows.
+        use_bias: whether to add a learned bias.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights.
     """
 
     def __init__(

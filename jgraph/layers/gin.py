@@ -19,10 +19,30 @@ from jgraph.sharding.shard import AnyGraph
 
 
 class GINLayer(nnx.Module):
-    """Dense, BN, ReLU, Dense, BN, ReLU, BN, ReLU on a node's row plus its in-neighbours' sum.
+    """The graph isomorphism layer, with a fixed network of two dense layers.
 
-    The dense layers have no bias, which the BatchNorm after them would cancel. On a bipartite
-    graph it takes `(x_src, x_dst)`, both `in_width` wide.
+    It is from "How Powerful are Graph Neural Networks?" (Xu et al., 2019), with ε = 0. With a sum
+    over the in-edges e = u → v, and BN for a `BatchNorm`,
+
+        h[v] = x[v] + Σ weights[e] x[u]
+        y = ReLU(BN(ReLU(BN(ReLU(BN(h W₁)) W₂))))
+
+    The dense layers have no bias, which the BatchNorm after them would cancel. PyG's `GINConv`
+    instead wraps any network and can learn ε. For that, apply your network to
+    `(1 + ε) * x + jgraph.aggregate(graph, x)`.
+
+    Call it as `layer(graph, x, weights=None)`, where `x` is [nodes, in_width] and `weights` is
+    [edges], by default all ones. It returns [nodes, out_width]. On a bipartite graph it takes
+    `(x_src, x_dst)`, which are both `in_width` wide.
+
+    Args:
+        in_width: the number of columns in the input.
+        out_width: the number of columns after each of the two dense layers.
+        order: whether the dense product comes before the sum (`transform_first`) or after it
+            (`aggregate_first`). This changes the cost, and the result only by rounding. `auto`
+            mostly chooses the order that sums the narrower rows.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights.
     """
 
     def __init__(

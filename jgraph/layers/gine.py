@@ -17,16 +17,28 @@ from jgraph.sharding.shard import AnyGraph, as_graph
 
 
 class GINELayer(nnx.Module):
-    """GINE, of "Strategies for Pre-training Graph Neural Networks" (Hu et al., 2020), with ε = 0.
+    """The graph isomorphism layer with edge features, and a fixed network of two dense layers.
 
-    Node v gets Dense(ReLU(Dense(x[v] + Σ ReLU(x[u] + edges[e])))), where the sum is over its
-    in-edges e = u → v. On a bipartite graph it takes `(x_src, x_dst)`.
+    It is from "Strategies for Pre-training Graph Neural Networks" (Hu et al., 2020), with ε = 0.
+    With a sum over the in-edges e = u → v,
+
+        h[v] = x[v] + Σ weights[e] ReLU(x[u] + edges[e])
+        y = Dense(ReLU(Dense(h)))
+
+    PyG's `GINEConv` instead wraps any network, can learn ε, and can map the edge features to the
+    nodes' width.
+
+    Call it as `layer(graph, x, weights=None, *, edges=None)`, where `x` is [nodes, in_width],
+    `weights` is [edges] and `edges` is [edges, in_width]. It returns [nodes, out_width]. On a
+    bipartite graph it takes `(x_src, x_dst)`, which are both `in_width` wide.
 
     Args:
-        in_width: the width of the nodes' rows and of the edges'.
-        out_width: the width of both dense layers' outputs.
-        use_bias: whether the second dense layer has a bias, which a BatchNorm would cancel.
-        dtype: the type of the activations. Parameters stay float32.
+        in_width: the number of columns in the nodes' rows and in the edges'.
+        out_width: the number of columns after each of the two dense layers.
+        use_bias: whether the second dense layer has a bias, which a BatchNorm after it would
+            cancel.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights.
     """
 
     def __init__(

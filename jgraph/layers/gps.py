@@ -14,18 +14,28 @@ from jgraph.sharding.shard import AnyGraph, as_graph
 
 
 class GPSLayer(nnx.Module):
-    """Of "Recipe for a General, Powerful, Scalable Graph Transformer" (Rampášek et al., 2022).
+    """Message passing beside multi-head attention, like PyG's `GPSConv` around a `GINEConv`.
 
-    With h = BN(x + drop(GINE(x, edges))) + BN(x + drop(Attention x)), the result is
-    BN(h + drop(Dense(drop(ReLU(Dense h))))), twice as wide inside. The biases that a BatchNorm
-    would cancel are left out.
+    It is from "Recipe for a General, Powerful, Scalable Graph Transformer" (Rampášek et al., 2022).
+    With BN for a `BatchNorm` and GINE for a `GINELayer`,
+
+        h = BN(x + drop(GINE(x, edges))) + BN(x + drop(Attention(x)))
+        y = BN(h + drop(Dense(drop(ReLU(Dense(h))))))
+
+    The feed-forward network is twice as wide inside. Unlike `GPSConv`, it has no choice of
+    convolution or norm, and leaves out the biases that a BatchNorm would cancel.
+
+    Call it as `layer(graph, x, weights=None, *, edges=None, attention="full")`, where `x` is
+    [nodes, width], `weights` is [edges] and `edges` is [edges, width]. It returns [nodes, width].
 
     Args:
-        width: the width of the nodes' rows, of the edges' and of the result.
-        heads: the attention heads, which share the width. None leaves the attention's term out.
-        dropout: the share of values that each `drop` drops.
-        attention_dropout: the share of the weights of dense attention that is dropped.
-        dtype: the type of the activations. Parameters stay float32.
+        width: the number of columns in the nodes' rows, in the edges' and in the result.
+        heads: the number of attention heads, which must divide `width`. None leaves the attention's
+            term out.
+        dropout: the share of values that each `drop` zeroes in training.
+        attention_dropout: the share of the weights of `full` or `flash` attention that is dropped.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(
@@ -70,10 +80,12 @@ class GPSLayer(nnx.Module):
         attention: Attention = "full",
         longest: int | None = None,
     ) -> Float[Array, "nodes width"]:
-        """`weights` and `edges` are as for `GINELayer`, and `longest` as for `attend_dense`.
+        """`weights` multiply the messages. Both they and `edges` are laid out by `put_edges`.
 
         `full` and `flash` attention take all pairs of a graph, so they need Single, Sequence or
-        Batch. `sparse` attention takes each node and its in-neighbours, on any layout.
+        Batch. For a batch they cost less with `longest`, which is at least the number of nodes in
+        its largest graph. `sparse` attention takes each node and its in-neighbours, on any layout,
+        and counts an edge of weight w as w edges.
         """
         graph = as_graph(graph, x)
         local = self.local(graph, x, weights, edges=edges)

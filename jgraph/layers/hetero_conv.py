@@ -15,13 +15,20 @@ Joining = Literal["sum", "mean", "max"]
 
 
 class HeteroConv(nnx.Module):
-    """Applies a layer to each relation, and joins the results that reach one type.
+    """Apply a layer to each relation of a typed graph, like PyG's `HeteroConv`.
 
-    It maps a dict of each type's rows to another, which lacks the types that receive nothing.
+    The results of all relations r that end at a type t are joined:
+
+        y[t] = reduce(layers[r](graph[r], x) for those r)
+
+    Call it as `layer(graph, x)` on a typed graph from `jgraph.shard`, where `x` is a dict from each
+    node type to [nodes, its width]. It returns a dict of [nodes, the layers' output width], which
+    lacks the types that receive nothing. Unlike PyG's class, it cannot concatenate the results or
+    take their minimum.
 
     Args:
-        layers: for each relation, a layer that is called as `layer(graph[relation], x)`. Between
-            two types, `x` is `(x_src, x_dst)`.
+        layers: a dict from each relation `(source, name, target)` to its layer. Between two types,
+            that layer gets `(x_src, x_dst)`. Layers with one target must have one output width.
         reduce: how the results of several relations are joined: `sum`, `mean` or `max`.
     """
 

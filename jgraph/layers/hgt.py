@@ -17,17 +17,30 @@ from jgraph.sharding.hetero import ShardedHeteroGraph
 
 
 class HGTLayer(nnx.Module):
-    """Attention over all of a node's in-edges, with weights by type and by relation.
+    """Attention with weights for each node type and each relation, like PyG's `HGTConv`.
 
-    It computes what PyG's `HGTConv` does. Each type has its own queries, keys and values. Each
-    relation maps every head's keys and values by a matrix, and scales its scores. The result is a
-    learned mix of the node's row and Dense(GELU(the attention's mean)). It maps a dict of each
-    type's rows to another, in which a type that receives nothing is unchanged.
+    It is from "Heterogeneous Graph Transformer" (Hu et al., 2020). Each type has its own dense
+    layers Query, Key, Value and Output, and a learned share s between 0 and 1. For each head, a
+    relation r has matrices A and M and a factor μ. With a softmax and a sum over the in-edges e =
+    u → v of all relations together,
+
+        score[e] = μ[r] Query(x[v]) · (Key(x[u]) A[r]) / √(width / heads)
+        h[v] = Σ softmax(score)[e] Value(x[u]) M[r]
+        y[v] = s Output(GELU(h[v])) + (1 − s) x[v]
+
+    The heads' h stand side by side. Like `HGTConv`, it lacks the paper's encoding of time. Unlike
+    that class, it keeps the width, and returns the rows of a type that receives nothing unchanged.
+
+    Call it as `layer(graph, x)` on a typed graph from `jgraph.shard`, where `x` is a dict from each
+    node type to [nodes, width]. It returns a dict of the same shapes.
 
     Args:
-        metadata: the graph's types and relations, of which there may be 64.
-        width: that of the inputs and the outputs, which the `heads` share.
-        dtype: the type of the activations. Parameters stay float32.
+        metadata: the graph's node types and relations, from `dataset.metadata` or
+            `graph.metadata(target)`. There may be up to 64 relations.
+        width: the number of columns in the inputs and in the outputs.
+        heads: the number of attention heads, which must divide `width`.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights.
     """
 
     def __init__(

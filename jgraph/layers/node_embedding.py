@@ -11,10 +11,20 @@ from jgraph.sharding.hetero import ShardedHeteroGraph, check_typed
 
 
 class NodeEmbedding(nnx.Module):
-    """A table of [nodes, width], which `embedding(graph)` gives as the rows of `node_type`.
+    """A learned row for each node of one type, which stands in for features that it lacks.
+
+    Call it as `embedding(graph)` on a typed graph from `jgraph.shard`. It returns [nodes, width] in
+    the layout's order, where y[v] = table[v]. Unlike PyTorch's `Embedding`, it takes no ids, and
+    its values start normal with the variance 1/width.
 
     The table starts on the host. `fit` shards it by row as it does features, with its gradient and
     its optimiser state, and stores and returns it in the nodes' own order.
+
+    Args:
+        node_type: the name of the type.
+        nodes: the number of nodes of that type.
+        width: the number of columns in a row.
+        rngs: the random streams for the initial weights.
     """
 
     def __init__(self, node_type: str, nodes: int, width: int, *, rngs: nnx.Rngs) -> None:

@@ -17,15 +17,29 @@ from jgraph.sharding.hetero import ShardedHeteroGraph, check_typed
 
 
 class RGCNLayer(nnx.Module):
-    """`x W + bias + Σ mean(in-neighbours' x in relation r) W_r`, as PyG's `RGCNConv`.
+    """The relational graph convolution, like PyG's `RGCNConv` with the mean aggregator.
 
-    It maps a dict of each type's rows to another.
+    It is from "Modeling Relational Data with Graph Convolutional Networks" (Schlichtkrull et al.,
+    2018). With a sum over the relations r that end at the type of v,
+
+        y[v] = x[v] W + bias + Σ mean(x[u] over the in-edges u → v of r) W[r]
+
+    All node types share W and the bias. `RGCNConv` takes one array of nodes and a type for each
+    edge, and also has the paper's block-diagonal weights, which this layer lacks.
+
+    Call it as `layer(graph, x)` on a typed graph from `jgraph.shard`, where `x` is a dict from each
+    node type to [nodes, in_width]. It returns a dict of [nodes, out_width].
 
     Args:
-        metadata: the graph's types and relations.
-        bases: make each W_r a learned mix of so many shared matrices. More than 64 relations need
-            that, and then take one aggregation for each pair of types.
-        dtype: the type of the activations. Parameters stay float32.
+        metadata: the graph's node types and relations, from `dataset.metadata` or
+            `graph.metadata(target)`.
+        in_width: the number of columns in the input.
+        out_width: the number of columns in the output.
+        bases: the number of shared matrices that each W[r] is a learned mix of. With None, each
+            relation has its own. More than 64 relations need bases, and then take one aggregation
+            for each pair of types.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights.
     """
 
     def __init__(

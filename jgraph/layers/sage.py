@@ -20,10 +20,30 @@ from jgraph.sharding.shard import AnyGraph
 
 
 class SAGELayer(nnx.Module):
-    """`x W₁ + mean(in-neighbours' x) W₂ + bias`, all starting from U(±1/√in_width).
+    """The GraphSAGE layer with the mean aggregator, like PyG's `SAGEConv`.
 
-    `order` and `dtype` are as in `GCNLayer`. On a bipartite graph it takes `(x_src, x_dst)`, and
-    `in_width` may be a pair of their widths.
+    It is from "Inductive Representation Learning on Large Graphs" (Hamilton et al., 2017). With a
+    sum over the in-edges e = u → v,
+
+        y[v] = x[v] W₁ + (Σ weights[e] x[u] / the number of in-edges) W₂ + bias
+
+    The mean of no edges is zero, and no self-loop is added. All parameters start uniform within
+    ±1/√in_width. Unlike the paper, it does not scale the result to length 1. Unlike `SAGEConv`, it
+    takes edge weights, and has no other aggregator.
+
+    Call it as `layer(graph, x, weights=None)`, where `x` is [nodes, in_width] and `weights` is
+    [edges], by default all ones. It returns [nodes, out_width]. On a bipartite graph it takes
+    `(x_src, x_dst)`.
+
+    Args:
+        in_width: the number of columns in the input, or a pair for `x_src` and `x_dst`.
+        out_width: the number of columns in the output.
+        order: whether the dense product comes before the sum (`transform_first`) or after it
+            (`aggregate_first`). This changes the cost, and the result only by rounding. `auto`
+            mostly chooses the order that sums the narrower rows.
+        use_bias: whether to add a learned bias.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights.
     """
 
     def __init__(

@@ -15,9 +15,32 @@ TELEPORT = 0.1
 
 
 class APPNP(Diffusion):
-    """A dense layer gives h⁰. Then `hops` times h ← 0.9 Âh + 0.1 h⁰, and a dense layer.
+    """Propagation by personalised PageRank, between two dense layers.
 
-    `dropout` applies to both dense layers' inputs, and to the entries of Â at each hop.
+    It is from "Predict then Propagate: Graph Neural Networks meet Personalized PageRank" (Gasteiger
+    et al., 2019). Let Â be the adjacency with one self-loop at each node, in which an edge's weight
+    is divided by √(the sender's out-degree × the receiver's in-degree). Then
+
+        h₀ = ReLU(Dense(drop(x)))
+        hₖ = 0.9 drop(Â) hₖ₋₁ + 0.1 h₀, for k from 1 to hops
+        y = Dense(drop(the last h))
+
+    The paper applies both dense layers first and propagates the predictions, where this model
+    propagates the hidden rows. PyG's `APPNP` is the propagation alone, with a choice of the
+    teleport probability, which is 0.1 here.
+
+    Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, in_width], by default
+    `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width].
+
+    Args:
+        in_width: the number of features of a node.
+        hidden: the number of columns between the two dense layers.
+        out_width: the number of outputs of a node, such as one for each class.
+        hops: the number of products with Â, which is how many edges the model reaches over.
+        dropout: the share of both dense layers' inputs, and of the entries of Â at each hop, that
+            is dropped in training.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __call__(

@@ -13,7 +13,30 @@ from jgraph.sharding.shard import AnyGraph, as_graph
 
 
 class DAGNN(Diffusion):
-    """Two dense layers give z₀, and z_j = Âz_{j−1}. The output is Σ σ(z_j · s) z_j, s learned."""
+    """A deep adaptive graph network, in which each node weighs the predictions of every hop.
+
+    It is from "Towards Deeper Graph Neural Networks" (Liu et al., 2020). Let Â be the adjacency
+    with one self-loop at each node, in which an edge's weight is divided by √(the sender's
+    out-degree × the receiver's in-degree). With a learned vector s,
+
+        z₀ = Dense(drop(ReLU(Dense(drop(x)))))
+        zₖ = Â zₖ₋₁
+        y[v] = Σ sigmoid(zₖ[v] · s) zₖ[v], for k from 0 to hops
+
+    It gives logits, without the paper's final softmax.
+
+    Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, in_width], by default
+    `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width].
+
+    Args:
+        in_width: the number of features of a node.
+        hidden: the number of columns between the two dense layers.
+        out_width: the number of outputs of a node, such as one for each class.
+        hops: the number of products with Â, which is how many edges the model reaches over.
+        dropout: the share of both dense layers' inputs that is dropped in training.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
+    """
 
     def __init__(
         self,

@@ -16,12 +16,47 @@ from jgraph.sharding.layouts.halo_cache import overlapped
 
 
 class GAT(Stack):
-    """`layers` of `GATLayer`. The output layer has one head.
+    """A graph attention network, which is a stack of `GATLayer`.
 
-    The others' `heads` share the width `hidden`, or with `average_heads` each has all of it.
-    Without `input_dropout`, `dropout` applies to the inputs of dense layers only.
-    `residual` is as in `GCN`, and its output layer is dense. With `edge_width`, the scores also
-    read so many real features from `graph.edges`, after a BatchNorm that removes their units.
+    It is from "Graph Attention Networks" (Veličković et al., 2018). With a softmax and a sum over
+    the in-edges e = u → v and one self-loop, each head of a layer computes
+
+        z = drop(h) W
+        score[e] = LeakyReLU(a₁ · z[u] + a₂ · z[v]) + log weights[e]
+        y[v] = Σ softmax(score)[e] z[u]
+
+    The heads are joined, and a bias, the norm and the activation follow. The output layer has one
+    head, and no norm or activation. The paper's network for Cora has `heads=8`, `hidden=64` and
+    `activation="elu"`. Unlike in PyG's `GAT`, dropout also applies to the features, and the
+    attention weights have a rate of their own.
+
+    Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, in_width], by default
+    `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width].
+
+    Args:
+        in_width: the number of features of a node.
+        hidden: the number of columns in the hidden layers.
+        out_width: the number of outputs of a node, such as one for each class.
+        layers: the number of layers, including the `dense_layers`.
+        heads: the number of heads in a hidden layer. They stand side by side, so it must divide
+            `hidden`, unless they are averaged.
+        average_heads: whether each head has all `hidden` columns, and the heads are averaged.
+        edge_width: the number of real features in `graph.edges`, of [edges, edge_width]. After a
+            BatchNorm, which removes their units, a linear function of them joins each score before
+            the LeakyReLU. None ignores them.
+        dense_layers: how many of the last layers are dense ones that ignore the edges. It must be
+            below `layers`.
+        dropout: the share of each layer's inputs that is dropped in training.
+        input_dropout: if False, `dropout` applies only to the inputs of dense layers.
+        attention_dropout: the share of the attention weights that is dropped in training.
+        activation: the function after each hidden layer: `relu` or `elu`.
+        norm: the normalisation after each hidden layer: `none`, `layer` or `batch`.
+        residual: whether each layer computes `layer(h) + h W` before its norm, as in "Classic GNNs
+            are Strong Baselines" (Luo et al., 2024). All `layers` are then hidden ones, between a
+            further dense input layer and a dense output layer, and the features are not dropped.
+        use_bias: whether the layers have biases. One that a batch norm follows never has.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(

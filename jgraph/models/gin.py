@@ -16,7 +16,34 @@ from jgraph.sharding.shard import AnyGraph, as_graph
 
 
 class GIN(nnx.Module):
-    """`layers` - 1 of `GINLayer`. The output sums a dense readout of the input and of each one."""
+    """A graph isomorphism network with an output for each node, which is a stack of `GINLayer`.
+
+    It is from "How Powerful are Graph Neural Networks?" (Xu et al., 2019), with ε = 0. From h₀ = x,
+    with a sum over the in-edges e = u → v,
+
+        hₖ[v] = MLP(hₖ₋₁[v] + Σ weights[e] hₖ₋₁[u])
+        y = drop(Dense(h₀)) + drop(Dense(h₁)) + ...
+
+    Each MLP has two dense layers, with BatchNorms and ReLUs. The paper sums the rows of each graph
+    before the readouts; here `jgraph.pool(graph, y)` gives a row for each graph. PyG's `GIN` by
+    default reads only its last layer.
+
+    Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, in_width], by default
+    `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width].
+
+    Args:
+        in_width: the number of features of a node.
+        hidden: the number of columns in the hidden layers.
+        out_width: the number of outputs of a node, such as one for each class.
+        layers: the number of terms in the output. The input counts as one, so it is at least 2, and
+            the model reaches over `layers` − 1 edges.
+        dropout: the share of each readout's outputs that is dropped in training.
+        order: whether the dense product comes before the sum (`transform_first`) or after it
+            (`aggregate_first`). This changes the cost, and the result only by rounding. `auto`
+            mostly chooses the order that sums the narrower rows.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
+    """
 
     def __init__(
         self,

@@ -106,26 +106,45 @@ class GINEStack(TokenModel):
 
 
 class GINE(GINEStack):
-    """GINE (Hu et al., 2020), strengthened as in GNN+ (Luo et al., 2025).
+    """A network of GINE layers for graphs with edge features, such as molecules.
 
-    A layer is h = BN(x + drop(GINELayer(x, edges))), then BN(h + FFN h): a `GPSLayer` without
-    attention. The outputs, [nodes, out_width] or [graphs, out_width], are read from the encoded
-    inputs and all layers' rows, as in jumping knowledge networks.
+    The convolution is from "Strategies for Pre-training Graph Neural Networks" (Hu et al., 2020).
+    The residual sums, norms and feed-forward networks are those of GNN+, from "Can Classic GNNs Be
+    Strong Baselines for Graph-level Tasks?" (Luo et al., 2025). The nodes' and the edges' features
+    are first encoded to `hidden` columns. With a sum over the in-edges e = u → v, and BN for a
+    `BatchNorm`, a layer computes
+
+        m[v] = h[v] + Σ weights[e] ReLU(h[u] + edges[e])
+        h ← BN(h + drop(Dense(ReLU(Dense(m)))))
+        h ← BN(h + drop(Dense(drop(ReLU(Dense(h))))))
+
+    The readout standardises the encoded features and each layer's rows, and puts them side by side.
+    It pools them if `level` is `graphs`, and applies a small residual network. Both papers read
+    only the last layer.
+
+    Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, features], by default
+    `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width] or
+    [graphs, out_width]. With `random_walk`, pass the GraphsTuple through `model.prepare` before
+    `jgraph.shard`; `fit` does so itself.
 
     Args:
-        in_width: the columns of the real features, or each integer column's categories. Those are
-            embedded and summed, as by OGB's atom encoder.
-        hidden: the width of the layers.
-        out_width: the outputs of a node or graph.
-        layers: how many layers there are.
-        level: whether the `nodes` or the `graphs` get outputs.
-        pool: how a graph's rows become one: their `mean`, `sum`, `max` or `sqrt`, as for `pool`.
-        edge_width: as `in_width`, for `graph.edges` of [edges, columns]. None ignores them.
-        random_walk: for how many steps `prepare` adds a walk's chance of being back at its start.
-        virtual_node: give each graph a row that sums its nodes' rows before each layer, and that
-            is added to them before the next.
-        dropout: the share of values that is dropped in the layers.
-        dtype: the type of the activations. Parameters stay float32.
+        in_width: the number of real features of a node. For integer features, a tuple of each
+            column's number of categories; the columns are then embedded and summed.
+        hidden: the number of columns in the layers.
+        out_width: the number of outputs of a node or a graph.
+        layers: the number of layers.
+        level: whether each of the `nodes` or each of the `graphs` gets a row of outputs.
+        pool: how a graph's rows become one: their `mean`, `sum` or `max`, or with `sqrt` their sum
+            over the root of their number.
+        edge_width: the number of real features in `graph.edges`, of [edges, columns], or a tuple of
+            each integer column's number of categories. None ignores the edges' features.
+        random_walk: for how many steps `prepare` adds the chance that a random walk is back at its
+            start. These chances are encoded and added to the node's row.
+        virtual_node: whether each graph has a further row, which reads the sum of its nodes' rows
+            before each layer and is added to them before the next. It needs at least 2 layers.
+        dropout: the share of values that each `drop` zeroes in training.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(

@@ -24,18 +24,53 @@ from jgraph.ops.pool import pool
 
 
 class Graphormer(Transformer):
-    """Pre-norm transformer layers, then LN and a dense layer on each node or the global token.
+    """A transformer on a graph's nodes, with a global token and biases from shortest paths.
 
-    `prepare` puts that token before each graph's nodes. A node-level model also runs without it.
+    It is from "Do Transformers Really Perform Badly for Graph Representation?" (Ying et al., 2021),
+    in the form that TorchGT runs. The features are first encoded to `hidden` columns. With LN for a
+    LayerNorm, a layer computes
+
+        h ← h + drop(Attention(LN(h)))
+        h ← h + drop(Dense(GELU(Dense(LN(h)))))
+
+    A head's score is q · k / √(hidden / heads), plus the path bias. A LayerNorm and a dense layer
+    then read each node, or each graph's global token. The defaults differ from the paper, whose
+    model has `level="graphs"`, `attention="full"` and `path_bias="multi_hop"`.
+
+    Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, features], by default
+    `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width] or
+    [graphs, out_width]. Only sparse attention reads `weights`. Pass the GraphsTuple through
+    `model.prepare` before `jgraph.shard`; `fit` does so itself. That puts the global token before
+    each graph's nodes, so each graph has one row more. A model for nodes without a path bias also
+    runs without the token.
 
     Args:
-        level: `nodes` or `graphs`. The latter adds embeddings of degrees up to `max_degree`.
-        ffn_width: the inner width of the feed-forward networks; by default `hidden`.
-        path_bias: what is added to the scores: `none`; a vector for each `distance`; that and the
-            direct `edge`; or that and the `multi_hop` mean over a shortest path's first 20 edges.
-        edge_width: as `in_width`, for the edge features that the last two read.
-        max_distance: with a path bias, nodes this far apart do not attend to each other.
-        remat: compute each layer again for the gradient; by default if that spares over 5 GB.
+        in_width: the number of real features of a node. For integer features, a tuple of each
+            column's number of categories; the columns are then embedded and summed.
+        hidden: the number of columns in the layers.
+        out_width: the number of outputs of a node or a graph.
+        layers: the number of layers.
+        heads: the number of attention heads, which must divide `hidden`.
+        ffn_width: the inner width of the feed-forward networks, by default `hidden`.
+        level: whether each of the `nodes` or each of the `graphs` gets a row of outputs. Only for
+            graphs are embeddings of the in- and out-degrees added to the features.
+        attention: `sparse` attends to a node's in-neighbours and itself, on any layout, with scores
+            clipped to ±5. `full` attends to its whole graph, on Single, Sequence or Batch. `flash`
+            does that without an array of nodes × nodes.
+        max_degree: the largest degree that has its own embedding. Larger ones share it.
+        path_bias: what is added to the scores: `none`; a learned value for each head and
+            `distance`; that and a term for the direct `edge`; or that and the `multi_hop` mean over
+            a shortest path's first 20 edges. `flash` attention takes none.
+        edge_width: the number of real features in `graph.edges`, of [edges, columns], or a tuple of
+            each integer column's number of categories. The biases `edge` and `multi_hop` need it.
+        max_distance: with a path bias, nodes at least this far apart do not attend to each other.
+        dropout: the share of values that each `drop` zeroes in training.
+        embedding_dropout: the share of the first layer's inputs that is dropped in training.
+        attention_dropout: the share of the weights of `full` or `flash` attention that is dropped.
+        remat: whether each layer is computed again for the gradient, to save memory. By default it
+            is if that saves over 5 GB.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(

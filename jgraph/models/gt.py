@@ -30,17 +30,52 @@ from jgraph.ops.pool import pool
 
 
 class GT(Transformer):
-    """Post-norm layers, twice as wide inside, then a ReLU network that halves the width twice.
+    """A graph transformer that normalises after each residual sum, with positional encodings.
+
+    It is from "A Generalization of Transformer Networks to Graphs" (Dwivedi and Bresson, 2020), in
+    the form that TorchGT runs. The features are first encoded to `hidden` columns. With LN for a
+    LayerNorm, a layer computes
+
+        h ← LN(h + Dense(drop(the attention heads' outputs)))
+        h ← LN(h + Dense(drop(ReLU(Dense(h)))))
+
+    A head's score is q · k / √(hidden / heads), and the feed-forward network is twice as wide
+    inside. Three dense layers, with ReLUs between them, halve the width twice and give the outputs
+    of each node, or of each graph's mean row. Unlike the paper, the layers do not update the edges'
+    features, and have no BatchNorm in place of LN.
+
+    Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, features], by default
+    `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width] or
+    [graphs, out_width]. Only sparse attention reads `weights`. With `laplacian` or `random_walk`,
+    pass the GraphsTuple through `model.prepare` before `jgraph.shard`; `fit` does so itself.
 
     Args:
-        level: whether that network reads each of the `nodes`, or the mean of each of the `graphs`.
-        edge_width: as `in_width`, for `graph.edges` of [edges, columns]. None ignores them. In
-            each layer, an edge's score is then Σ q · (1 + Dense(its encoding)) · k / √(a head's
-            width). Only sparse attention has edges.
-        laplacian: how many eigenvectors `prepare` adds. In training their signs are flipped at
-            random, graph by graph.
-        random_walk: for how many steps `prepare` adds a walk's chance of being back at its start.
-        remat: compute each layer again for the gradient; by default if that spares over 5 GB.
+        in_width: the number of real features of a node. For integer features, a tuple of each
+            column's number of categories; the columns are then embedded and summed.
+        hidden: the number of columns in the layers.
+        out_width: the number of outputs of a node or a graph.
+        layers: the number of layers.
+        heads: the number of attention heads, which must divide `hidden`.
+        level: whether each of the `nodes` or each of the `graphs` gets a row of outputs.
+        attention: `sparse` attends to a node's in-neighbours and itself, on any layout, with scores
+            clipped to ±5. `full` attends to its whole graph, on Single, Sequence or Batch. `flash`
+            does that without an array of nodes × nodes.
+        edge_width: the number of real features in `graph.edges`, of [edges, columns], or a tuple of
+            each integer column's number of categories. Each term of an edge's q · k is then
+            multiplied by 1 + Dense(its encoded features), which needs sparse attention. None
+            ignores the edges' features.
+        laplacian: how many eigenvectors of the normalised Laplacian `prepare` adds. They are
+            encoded and added to the node's row. In training their signs are flipped at random,
+            graph by graph.
+        random_walk: for how many steps `prepare` adds the chance that a random walk is back at its
+            start. These chances are encoded and added to the node's row.
+        dropout: the share of values that each `drop` zeroes in training.
+        embedding_dropout: the share of the first layer's inputs that is dropped in training.
+        attention_dropout: the share of the weights of `full` or `flash` attention that is dropped.
+        remat: whether each layer is computed again for the gradient, to save memory. By default it
+            is if that saves over 5 GB.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(

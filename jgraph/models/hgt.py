@@ -13,9 +13,36 @@ from jgraph.sharding.hetero import ShardedHeteroGraph
 
 
 class HGT(nnx.Module):
-    """HGT (Hu et al., 2020): inputs and ReLU, `layers` of `HGTLayer`, and a dense layer.
+    """A heterogeneous graph transformer, which is a stack of `HGTLayer`.
 
-    The `heads` share the width `hidden`. The other arguments and the outputs are those of `RGCN`.
+    It is from "Heterogeneous Graph Transformer" (Hu et al., 2020). Each type's features first pass
+    through a dense layer, and a type without any has a `NodeEmbedding`. A ReLU follows. In a layer,
+    each type has its own dense layers and a learned share s, and each head of a relation r has
+    matrices A and M and a factor μ. With a softmax and a sum over the in-edges e = u → v of all
+    relations together,
+
+        d = drop(h)
+        score[e] = μ[r] Query(d[v]) · (Key(d[u]) A[r]) / √(hidden / heads)
+        m[v] = Σ softmax(score)[e] Value(d[u]) M[r]
+        h[v] ← norm(s Output(GELU(m[v])) + (1 − s) d[v])
+
+    Dropout and a dense layer give the outputs. The paper's encoding of time is left out. The graph
+    may have up to 64 relations.
+
+    Call it as `model(graph)` on a typed graph from `jgraph.shard`, whose types have features of
+    [nodes, their width] or none. It returns [nodes, out_width] for the type `metadata.target`.
+
+    Args:
+        metadata: the graph's node types and relations and the target type, from `dataset.metadata`
+            or `graph.metadata(target)`.
+        hidden: the number of columns in the layers.
+        out_width: the number of outputs of a node of the target type.
+        layers: the number of layers.
+        heads: the number of attention heads, which must divide `hidden`.
+        dropout: the share of each layer's inputs that is dropped in training.
+        norm: `layer` puts a LayerNorm for each node type after every layer, and `none` nothing.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(

@@ -18,9 +18,33 @@ from jgraph.sharding.shard import AnyGraph, as_graph
 
 
 class JKNet(nnx.Module):
-    """`layers` of GCN, ReLU and dropout, side by side, summed over each node and its neighbours.
+    """A jumping knowledge network, which reads the outputs of all its GCN layers.
 
-    A dense layer gives the output.
+    It is from "Representation Learning on Graphs with Jumping Knowledge Networks" (Xu et al.,
+    2018). Let Â be the adjacency with one self-loop at each node, in which an edge's weight is
+    divided by √(the sender's out-degree × the receiver's in-degree). From h₀ = x, with a sum over
+    the in-edges e = u → v and one self-loop,
+
+        hₖ = drop(ReLU(Â hₖ₋₁ Wₖ + biasₖ))
+        y[v] = Σ weights[e] concatenate(h₁[u], h₂[u], ...) W + bias
+
+    The paper has no such last sum. It and PyG's `JumpingKnowledge` can also join the layers by a
+    maximum or an LSTM, where this model always concatenates them.
+
+    Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, in_width], by default
+    `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width].
+
+    Args:
+        in_width: the number of features of a node.
+        hidden: the number of columns in the hidden layers.
+        out_width: the number of outputs of a node, such as one for each class.
+        layers: the number of GCN layers. The model reaches over one edge more.
+        dropout: the share of each GCN layer's outputs that is dropped in training.
+        order: whether the dense product comes before the sum (`transform_first`) or after it
+            (`aggregate_first`). This changes the cost, and the result only by rounding. `auto`
+            mostly chooses the order that sums the narrower rows.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(

@@ -15,20 +15,32 @@ _BASES_OF_MANY_RELATIONS = 16
 
 
 class RGCN(nnx.Module):
-    """R-GCN (Schlichtkrull et al., 2018): `layers` of `RGCNLayer` and ReLU, and a dense layer.
+    """A relational graph convolutional network, which is a stack of `RGCNLayer`.
 
-    `model(graph)` gives a row for each node of the type `metadata.target`. Each type's features
-    first pass through a dense layer, and a type without any has a `NodeEmbedding`.
+    It is from "Modeling Relational Data with Graph Convolutional Networks" (Schlichtkrull et al.,
+    2018). Each type's features first pass through a dense layer, and a type without any has a
+    `NodeEmbedding`. With a sum over the relations r that end at the type of v, a layer computes
+
+        d = drop(h)
+        h[v] ← ReLU(norm(d[v] W + bias + Σ mean(d[u] over the in-edges u → v of r) W[r]))
+
+    Dropout and a dense layer give the outputs. The paper has no dense layers at either end.
+
+    Call it as `model(graph)` on a typed graph from `jgraph.shard`, whose types have features of
+    [nodes, their width] or none. It returns [nodes, out_width] for the type `metadata.target`.
 
     Args:
-        metadata: `dataset.metadata`, or `graph.metadata(target)`.
-        hidden: the width of the layers.
-        out_width: the outputs of a node.
-        bases: how many matrices all relations' weights are mixed from. By default each relation
-            has its own, but more than 64 relations share 16.
-        dropout: the share of each layer's inputs that is dropped.
-        norm: "layer" puts a LayerNorm for each type after every layer.
-        dtype: the type of the activations. Parameters stay float32.
+        metadata: the graph's node types and relations and the target type, from `dataset.metadata`
+            or `graph.metadata(target)`.
+        hidden: the number of columns in the layers.
+        out_width: the number of outputs of a node of the target type.
+        layers: the number of layers.
+        bases: the number of shared matrices that each W[r] is a learned mix of. By default each
+            relation has its own, but more than 64 relations share 16.
+        dropout: the share of each layer's inputs that is dropped in training.
+        norm: `layer` puts a LayerNorm for each node type after every layer, and `none` nothing.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(

@@ -23,22 +23,35 @@ _MOST_METAPATHS = 128
 
 
 class SeHGNN(nnx.Module):
-    """SeHGNN (Yang et al., 2023): means along metapaths, which attention then fuses.
+    """SeHGNN, which averages features along metapaths and fuses the means by attention.
 
-    Each metapath into the target type gives one channel: the mean of the features at its start,
-    through a network of two layers. A mean commutes with the first of those, so that is applied
-    first, and the wide, dense means are never held. A node's channels attend to each other, and a
-    network of two layers reads them side by side.
+    It is from "Simple and Efficient Heterogeneous Graph Neural Network" (Yang et al., 2023). A
+    metapath is a sequence of node types that ends at the target type, and each gives a node one
+    channel. With a learned number β, which starts at 0,
+
+        c[path] = MLP(the features at the path's start, averaged over the edges of each step)
+        c ← c + β Attention(among the node's own channels)
+        y = MLP(the channels side by side)
+
+    Each MLP has two dense layers. All relations between two types count as one, and a type without
+    features has a `NodeEmbedding`. The paper computes the means once, before training. A mean
+    commutes with the first dense layer, so this model applies that layer first in every step, and
+    never holds the wide, dense means.
+
+    Call it as `model(graph)` on a typed graph from `jgraph.shard`, whose types have features of
+    [nodes, their width] or none. It returns [nodes, out_width] for the type `metadata.target`.
 
     Args:
-        metadata: `dataset.metadata`, or `graph.metadata(target)`.
-        hidden: the width of a channel.
-        out_width: the outputs of a node of the target type.
-        layers: the most edges in a metapath.
-        labels: what `jgraph.data.propagate_labels` gives, as further channels. The model keeps
-            them, and so is tied to this graph's nodes.
-        dropout: the share of the features and of the hidden values that is dropped.
-        dtype: the type of the activations. Parameters stay float32.
+        metadata: the graph's node types and relations and the target type, from `dataset.metadata`
+            or `graph.metadata(target)`.
+        hidden: the number of columns in a channel.
+        out_width: the number of outputs of a node of the target type.
+        layers: the most edges in a metapath. There may be up to 128 metapaths.
+        labels: further channels of [nodes, paths, classes], from `jgraph.data.propagate_labels`.
+            The model keeps them, and so is tied to this graph's nodes.
+        dropout: the share of the features and of the hidden values that is dropped in training.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(

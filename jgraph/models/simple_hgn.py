@@ -15,12 +15,36 @@ from jgraph.sharding.hetero import ShardedHeteroGraph
 
 
 class SimpleHGN(nnx.Module):
-    """Simple-HGN (Lv et al., 2021): a GAT that knows each edge's relation.
+    """Simple-HGN, a graph attention network whose scores know each edge's relation.
 
-    A layer is ELU(x + attention(x)), and its attention weights take a twentieth from the layer
-    before. The last rows are scaled to length 1, and a dense layer reads them. The `heads` share
-    the width `hidden`, and `attention_dropout` is the share of their weights that is dropped. The
-    other arguments and the outputs are those of `RGCN`.
+    It is from "Are we really making much progress? Revisiting, benchmarking, and refining
+    heterogeneous graph neural networks" (Lv et al., 2021). Each type's features first pass through
+    a dense layer, and a type without any has a `NodeEmbedding`. With a softmax and a sum over the
+    in-edges e = u → v of all relations r and one self-loop, each head of a layer computes
+
+        d = drop(h)
+        score[e] = LeakyReLU(a₁ · d[u] + a₂ · d[v] + b[r])
+        α = 0.95 softmax(score) + 0.05 α of the layer before
+        h[v] ← ELU(d[v] + Σ α[e] d[u] W)
+
+    The first layer's α is the softmax alone, the LeakyReLU has the slope 0.05, and the heads' sums
+    stand side by side. The last rows are scaled to length 1, and a dense layer reads them. The
+    paper makes b[r] from an embedding of the relation, where this model learns it directly.
+
+    Call it as `model(graph)` on a typed graph from `jgraph.shard`, whose types have features of
+    [nodes, their width] or none. It returns [nodes, out_width] for the type `metadata.target`.
+
+    Args:
+        metadata: the graph's node types and relations and the target type, from `dataset.metadata`
+            or `graph.metadata(target)`.
+        hidden: the number of columns in the layers.
+        out_width: the number of outputs of a node of the target type.
+        layers: the number of layers.
+        heads: the number of attention heads, which must divide `hidden`.
+        dropout: the share of each layer's inputs that is dropped in training.
+        attention_dropout: the share of the attention weights that is dropped in training.
+        dtype: the type of the activations, such as `jnp.bfloat16`. The parameters stay float32.
+        rngs: the random streams for the initial weights and for dropout.
     """
 
     def __init__(
