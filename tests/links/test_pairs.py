@@ -165,7 +165,9 @@ def test_the_command_takes_ncn_and_gives_its_best_candidates(tmp_path, capsys):
     data, out = save_table(tmp_path / "edges.csv"), tmp_path / "run"
     flags = f"--time-column when --edge-columns a b --hidden 8 --hits-at 5 --devices 1 --out {out}"
     assert main(f"links --edges {data} {flags} --epochs 2".split()) == 0
-    result = json.loads(capsys.readouterr().out)
+    printed, said = capsys.readouterr()
+    assert "linked pairs" in said and "--label" not in said
+    result = json.loads(printed)
     assert json.loads((out / "settings.json").read_text())["settings"]["model"] == "ncn"
     assert [*result["heuristics"]] == ["common_neighbours", "adamic_adar", "resource_allocation"]
     shared = result["heuristics"]["resource_allocation"]
