@@ -9,19 +9,26 @@ from jaxtyping import Array
 
 from jgraph.data.hetero import Relation
 from jgraph.errors import check_option
-from jgraph.sharding.hetero import ShardedHeteroGraph
+from jgraph.sharding.hetero import ShardedHeteroGraph, check_typed
 
 Joining = Literal["sum", "mean", "max"]
 
 
 class HeteroConv(nnx.Module):
-    """Applies a layer to each relation, and joins the results that reach one type.
+    """Apply a layer to each relation of a typed graph, like PyG's `HeteroConv`.
 
-    It maps a dict of each type's rows to another, which lacks the types that receive nothing.
+    The results of all relations r that end at a type t are joined:
+
+        y[t] = reduce(layers[r](graph[r], x) for those r)
+
+    Call it as `layer(graph, x)` on a typed graph from `jgraph.shard`, where `x` is a dict from each
+    node type to [nodes, its width]. It returns a dict of [nodes, the layers' output width], which
+    lacks the types that receive nothing. Unlike PyG's class, it cannot concatenate the results or
+    take their minimum.
 
     Args:
-        layers: for each relation, a layer that is called as `layer(graph[relation], x)`. Between
-            two types, `x` is `(x_src, x_dst)`.
+        layers: a dict from each relation `(source, name, target)` to its layer. Between two types,
+            that layer gets `(x_src, x_dst)`. Layers with one target must have one output width.
         reduce: how the results of several relations are joined: `sum`, `mean` or `max`.
     """
 
@@ -38,6 +45,7 @@ class HeteroConv(nnx.Module):
         **by_relation: Mapping[Relation, Any],
     ) -> dict[str, Array]:
         """Each further argument, such as `weights` or `edges`, is a dict by relation."""
+        check_typed(graph)
         arriving: dict[str, list[Array]] = {}
         for relation, layer in zip(self.relations, self.layers, strict=True):
             source, _, target = relation
