@@ -141,6 +141,13 @@ def test_help_starts_with_an_example_and_the_common_flags(capsys):
     assert text.count("\n  --seed N") == 1
 
 
+def test_only_a_command_that_needs_labels_advises_them(tmp_path, capsys):
+    (edges := tmp_path / "edges.csv").write_text("source,target\na,b\nb,c\nc,d\n")
+    assert "give --labels" in refusal(capsys, "--edges", edges, "--out", tmp_path / "run")
+    assert main(f"partition --edges {edges} --devices 2 --out {tmp_path / 'parts'}".split()) == 0
+    assert "--label" not in capsys.readouterr().err
+
+
 def test_the_version(capsys):
     assert main(["--version"]) == 0
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]

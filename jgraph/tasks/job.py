@@ -108,7 +108,7 @@ def finished(folder: RunFolder, duration: Duration, shown: bool) -> dict[str, An
     if stored:
         agreed(lambda: folder.write_records(is_training=False))
         if shown:
-            print(f"{folder.path} is finished already. Its result:", file=sys.stderr)
+            print(f"{folder.path} is finished already, so nothing is trained", file=sys.stderr)
     return stored
 
 

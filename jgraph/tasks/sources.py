@@ -13,7 +13,7 @@ from jgraph.config.cluster import join_processes
 from jgraph.config.data import FileSettings, SourceSettings
 from jgraph.config.fields import flag
 from jgraph.config.parallel import Placed, PlacementSettings
-from jgraph.data import Dataset, transforms
+from jgraph.data import Dataset, HeteroDataset, transforms
 from jgraph.data.dataset import Level, has_weights
 from jgraph.data.images import Images
 from jgraph.data.io import typed_parts
@@ -85,6 +85,12 @@ def with_split(dataset: Labelled, settings: SourceSettings, seed: int, out: Path
         dataset = replace(dataset, splits=splits)
     if not dataset.splits["train"].any():
         why: list[str] = [note for note in map(str, dataset.notes) if note.startswith("labels")]
+        if "labels: none" in why:
+            why.append(
+                "name their column with --label-column, as type.column"
+                if isinstance(dataset, HeteroDataset)
+                else "give --labels, or name their column with --label-column"
+            )
         raise InputError("; ".join([f"{settings.data} has no training {dataset.level}", *why]))
     if dataset.splits["val"].any() or (settings.split and not settings.split[1]) or _is_older(out):
         return dataset

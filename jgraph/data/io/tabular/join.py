@@ -159,7 +159,7 @@ def with_labels(
         labels = labels._replace(values=spread(labelled, labels.values, nodes, np.nan, listing))
         notes.append(about_labels(labelled, label, labels))
     else:
-        notes.append("labels: none. Give --labels, or name their column with --label-column")
+        notes.append("labels: none")
     return found._replace(
         labels=labels.values if array is None else array,
         splits=read_splits(tables, nodes, labels.values, listing, notes),

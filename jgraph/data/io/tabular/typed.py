@@ -134,8 +134,7 @@ def joined(
             labels=values, splits=splits, target=labels.target, class_names=labels.class_names
         )
     else:
-        advice = ". Name their column with --label-column, as type.column" * (stored is None)
-        notes.append(f"labels: none{advice}")
+        notes.append("labels: none")
     every = [one.sheet for one in links.values()]
     every += [sheet for own in sheets.values() for sheet in own.values()]
     ids_by_type = {name: own.to_pylist() for name, own in names.items()}
