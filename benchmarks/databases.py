@@ -122,7 +122,9 @@ def with_lightgbm(folder: Path, task: str, seed: int) -> Scores:
     ]
     sign = 1 if own.metric == "mae" else -1
     best = min(models, key=lambda model: sign * model.best_score["valid_0"][metric])
-    return _scores(folder, task, lambda rows, until: np.asarray(best.predict(features(rows, until))))
+    return _scores(
+        folder, task, lambda rows, until: np.asarray(best.predict(features(rows, until)))
+    )
 
 
 def roc_auc(labels: np.ndarray, scores: np.ndarray) -> float:

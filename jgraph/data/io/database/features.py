@@ -90,7 +90,7 @@ def encode(
         seconds = np.full((1, seconds.shape[1]), np.nan)
     if sparse.is_sparse(features):
         return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr"), seconds
-    return np.hstack(blocks), seconds
+    return np.hstack(blocks) + 0, seconds  # SQLite has no -0.
 
 
 def _without_words(sheet: Sheet, name: str) -> Sheet:

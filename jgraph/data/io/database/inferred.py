@@ -98,13 +98,15 @@ def _foreign_keys(
     values: Mapping[str, pa.Array],
     notes: list[str],
 ) -> Iterator[ForeignKey]:
+    taken: set[str] = set()
     for parent, key in primary.items():
         is_there = len(key) > 1 and parent != table and set(key) <= set(sheet.names)
         if is_there and key == primary[table]:
             is_there = _comes_first(parent, table, values)
         if is_there and _share_in(_distinct(sheet, key), values[parent]) >= 0.9:
             yield ForeignKey(key, parent, key)
-    for column in sheet.names:
+            taken |= set(key)
+    for column in (name for name in sheet.names if name not in taken):
         is_own_key = primary[table] == (column,)
         parents = {
             name: key[0]
