@@ -34,6 +34,8 @@ nav:
   - concepts.md
   - Data:
       - tables.md
+      - databases.md
+      - molecules.md
       - data.md
   - Tasks:
       - nodes.md

@@ -46,7 +46,7 @@ class FullBatchLoader(Loader):
         if timeline_of(dataset):
             raise InputError(
                 f"the labels of {dataset.name} have times, and the whole graph would show each its "
-                "future. Take NeighborLoader(dataset, fanout=(1, 16, 16))"
+                "future. Take NeighborLoader(dataset, fanout=(1, 8, 8))"
             )
         super().__init__(dataset)
         self._graphs: Sequence[Dataset] = [dataset]

@@ -220,7 +220,7 @@ def _split(source: Dataset, config: Config) -> Dataset:
 def _check_for_times(config: Config) -> None:
     """Refuse what would let a prediction depend on later rows."""
     if not config.fanout:
-        raise InputError("labels with times are trained on with --fanout, as in 1 16 16")
+        raise InputError("labels with times are trained on with --fanout, as in 1 8 8")
     if takes(config.model, "labels"):
         raise InputError(f"--model {config.model} sums over rows of all times; take rgcn or hgt")
     reasons = dict.fromkeys(["rescale", "unit_rows", "node_inputs"], "cannot go with times")

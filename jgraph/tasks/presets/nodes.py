@@ -47,8 +47,9 @@ SAMPLED = {"epochs": 20}
 """What --fanout changes in the default preset. An epoch is then many steps."""
 TYPED_MODEL = "sehgnn"
 """What a typed graph gets without --model."""
-OF_DATABASES: dict[str, Any] = {"model": "rgcn", "rescale": False, "dropout": 0.1}
-OF_LABEL_TABLES: dict[str, Any] = {"fanout": (1, 16, 16), "batch_size": 256, "epochs": 10}
+OF_DATABASES: dict[str, Any] = {"model": "rgcn", "rescale": False}
+OF_LABEL_TABLES: dict[str, Any] = {"fanout": (1, 8, 8), "batch_size": 256, "dropout": 0.1}
+OF_LABEL_TABLES |= {"epochs": 10, "schedule": "cosine"}
 """What a database changes in the default preset, and what its --labels change besides."""
 
 PRESETS: dict[str, Preset] = {
