@@ -63,8 +63,8 @@ def main(
         scores = [functions[method](data / "f1", TASKS[name], rows, seed) for seed in range(count)]
         (val, test), deviation = np.mean(scores, 0), np.std(scores, 0)[1]
         print(
-            f"{name}, {history}, {method}: validation {val:.4f}, test {test:.4f} ± {deviation:.4f}; "
-            f"{(time.perf_counter() - start) / count:.0f} s a seed",
+            f"{name}, {history}, {method}: validation {val:.4f}, test {test:.4f} "
+            f"± {deviation:.4f}; {(time.perf_counter() - start) / count:.0f} s a seed",
             flush=True,
         )
 

@@ -24,7 +24,8 @@ def main(
     data: Path,
     sets: tuple[str, ...] = tuple(SETS),
     methods: tuple[str, ...] = ("lightgbm", "jgraph", "jgraph-on-ogb"),
-    seeds: int = 3,
+    seeds: int = 5,
+    model: str | None = None,
 ) -> None:
     """Print the scores on the scaffold split: RMSE for ESOL and ROC-AUC for BBBP.
 
@@ -33,7 +34,9 @@ def main(
         sets: those to run.
         methods: those to compare. lightgbm needs the `peers` extra.
         seeds: how many seeds, from 0.
+        model: in place of the default one.
     """
+    chosen = {} if model is None else {"model": model}
     warnings.filterwarnings("ignore", ".* invalid SMILES")
     for name in sets:
         path, label = data / "smiles" / SETS[name][0], SETS[name][1]
@@ -42,10 +45,11 @@ def main(
             if method == "lightgbm":
                 scores = [with_lightgbm(path, label, seed) for seed in range(seeds)]
             elif method == "jgraph":
-                given = {"data": path, "label_column": label}
+                given = {"data": path, "label_column": label} | chosen
                 scores = [with_jgraph("default", seed=seed, **given) for seed in range(seeds)]
             else:
-                scores = [with_jgraph("molecules", data=published, seed=s) for s in range(seeds)]
+                given = {"data": published} | chosen
+                scores = [with_jgraph("molecules", seed=seed, **given) for seed in range(seeds)]
             (val, test), deviation = np.mean(scores, 0), np.std(scores, 0)[1]
             print(
                 f"{name}, {method}: validation {val:.4f}, test {test:.4f} ± {deviation:.4f}; "

@@ -26,8 +26,8 @@ from jgraph.layers.path_bias import HOPS, BiasKind
 from jgraph.ops.pool import Pooling
 from jgraph.tasks import sources, supervised
 from jgraph.tasks.job import Job, Task, make_optimizer, over_seeds
-from jgraph.tasks.presets.choosing import from_preset
-from jgraph.tasks.presets.graphs import GRAPH_PRESETS
+from jgraph.tasks.presets.choosing import DEFAULT, from_preset
+from jgraph.tasks.presets.graphs import GRAPH_PRESETS, MOLECULES
 from jgraph.tasks.task_model import new_model
 from jgraph.training import metrics
 from jgraph.training.optimizer import Optimizer
@@ -92,7 +92,9 @@ class FoldsResult(Result):
 
 
 def preset(name: str, /, **settings: Any) -> Config:
-    """A preset's settings, overridden by those given."""
+    """A preset's settings, overridden by those given. A table of SMILES has a default of its own."""
+    if name == DEFAULT and are_molecules(settings.get("data", "")):
+        name = MOLECULES
     return from_preset(Config, without_effect, GRAPH_PRESETS, name, settings)
 
 

@@ -15,18 +15,22 @@ def _torchgt_graphs(**settings: Any) -> Preset:
 
 _SHORT = {"epochs": 40, "lr": 3e-3, "schedule": "polynomial", "warmup": 50}
 _MALNET_TRANSFORMER = {"layers": 3, "heads": 2, "node_inputs": "profile"}
+_MOLESOL: Preset = {
+    "*": _SHORT | {"epochs": 60, "warmup": 100, "dropout": 0.0},
+    "graphormer": {"heads": 4, "lr": 1e-3, "path_bias": "edge"},
+    "gt": {"heads": 4, "lr": 1e-3, "random_walk": 16},
+    "gine": {"layers": 2, "pool": "sqrt", "dropout": 0.1, "lr": 1e-3, "epochs": 100},
+}
+MOLECULES = "molecules"
+"""The preset that a table of SMILES takes in place of the default one."""
 
 GRAPH_PRESETS: dict[str, Preset] = {
     "default": {"*": {}},
     "proteins": {"*": _SHORT | {"pool": "sum"}},
     "nci1": {"*": _SHORT},
     "molbace": {"*": _SHORT},
-    "molesol": {
-        "*": _SHORT | {"epochs": 60, "warmup": 100, "dropout": 0.0},
-        "graphormer": {"heads": 4, "lr": 1e-3, "path_bias": "edge"},
-        "gt": {"heads": 4, "lr": 1e-3, "random_walk": 16},
-        "gine": {"layers": 2, "pool": "sqrt", "dropout": 0.1, "lr": 1e-3, "epochs": 100},
-    },
+    "molesol": _MOLESOL,
+    MOLECULES: _MOLESOL | {"*": _MOLESOL["*"] | {"model": "gine"}},
     "malnet-tiny": {
         "*": _SHORT | {"epochs": 8, "batch_size": 8, "hidden": 32, "dropout": 0.0},
         "graphormer": _MALNET_TRANSFORMER,

@@ -103,7 +103,7 @@ def _foreign_keys(
         is_there = len(key) > 1 and parent != table and set(key) <= set(sheet.names)
         if is_there and key == primary[table]:
             is_there = _comes_first(parent, table, values)
-        if is_there and _share_in(_distinct(sheet, key), values[parent]) >= 0.9:
+        if is_there and _share_in(_distinct(sheet, key), values[parent]) >= 0.99:
             yield ForeignKey(key, parent, key)
             taken |= set(key)
     for column in (name for name in sheet.names if name not in taken):
