@@ -110,7 +110,7 @@ def with_lightgbm(folder: Path, task: Task, rows: pd.DataFrame, seed: int) -> Sc
     settings |= {"feature_fraction": 0.5, "bagging_fraction": 0.8, "bagging_freq": 1, "verbose": -1}
     found = []
     for leaves in 4, 12, 31:
-        stop = [lightgbm.early_stopping(100, verbose=False)]
+        stop: Any = [lightgbm.early_stopping(100, verbose=False)]
         model = lightgbm.train(
             settings | {"num_leaves": leaves}, train, 2000, [val], callbacks=stop
         )

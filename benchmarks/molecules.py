@@ -36,7 +36,7 @@ def main(
         seeds: how many seeds, from 0.
         model: in place of the default one.
     """
-    chosen = {} if model is None else {"model": model}
+    chosen: dict[str, Any] = {} if model is None else {"model": model}
     warnings.filterwarnings("ignore", ".* invalid SMILES")
     for name in sets:
         path, label = data / "smiles" / SETS[name][0], SETS[name][1]
@@ -75,7 +75,7 @@ def with_lightgbm(path: Path, label: str, seed: int) -> Any:
     inputs, labels = {}, {}
     for split, mask in dataset.splits.items():
         molecules = map(Chem.MolFromSmiles, np.array(dataset.ids)[mask])
-        inputs[split] = np.float32([morgan.GetCountFingerprintAsNumPy(one) for one in molecules])
+        inputs[split] = np.array(list(map(morgan.GetCountFingerprintAsNumPy, molecules)), float)
         labels[split] = dataset.labels[mask].ravel()
     is_value = dataset.target == "values"
     objective, metric = ("l2", "rmse") if is_value else ("binary", "auc")
@@ -83,7 +83,7 @@ def with_lightgbm(path: Path, label: str, seed: int) -> Any:
     settings |= {"feature_fraction": 0.5, "bagging_fraction": 0.8, "bagging_freq": 1}
     settings |= {"min_data_in_leaf": 5, "verbose": -1}
     train, val = (lightgbm.Dataset(inputs[split], labels[split]) for split in ("train", "val"))
-    stop = [lightgbm.early_stopping(100, verbose=False)]
+    stop: Any = [lightgbm.early_stopping(100, verbose=False)]
     models = [
         lightgbm.train(settings | {"num_leaves": leaves}, train, 3000, [val], callbacks=stop)
         for leaves in (4, 12, 31)

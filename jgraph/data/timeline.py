@@ -4,7 +4,7 @@ Times are seconds since 1970 in UTC, as float64 with NaN for none.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,5 +42,5 @@ def seen_at(dates: np.ndarray, now: np.ndarray) -> np.ndarray:
 
 def spelled(seconds: np.ndarray) -> np.ndarray:
     """In ISO 8601, and without the time of day if all are at midnight."""
-    unit = "D" if not (seconds % DAY).any() else "s" if not (seconds % 1).any() else "ms"
+    unit: Any = "D" if not (seconds % DAY).any() else "s" if not (seconds % 1).any() else "ms"
     return np.datetime_as_string(np.round(seconds * 1000).astype("datetime64[ms]"), unit)

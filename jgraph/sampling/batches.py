@@ -93,7 +93,8 @@ class SampleOnHost:
         own = places[places >= 0]
         nodes, now = self._sample.drawn.nodes[own], sampler.ranked_times[self._sample.times[own]]
         ages = timeline.seen_at(sampler.timeline.dates[name][nodes], now)
-        taken = sparse.dense(self._whole.features[name][nodes])
+        features: Any = self._whole.features[name]
+        taken = sparse.dense(features[nodes])
         taken[:, -ages.shape[1] :] = ages
         rows = np.zeros((len(places), taken.shape[1]), np.float32)
         rows[places >= 0] = taken

@@ -92,7 +92,7 @@ class FoldsResult(Result):
 
 
 def preset(name: str, /, **settings: Any) -> Config:
-    """A preset's settings, overridden by those given. A table of SMILES has a default of its own."""
+    """A preset's settings, overridden by those given. SMILES have a default of their own."""
     if name == DEFAULT and are_molecules(settings.get("data", "")):
         name = MOLECULES
     return from_preset(Config, without_effect, GRAPH_PRESETS, name, settings)

@@ -53,7 +53,8 @@ class Sheet:
                         f"it has the sheets {usual.listed(list(tables))}. Save the one that is "
                         "meant by itself"
                     )
-                return cls.of_cells(path, *tables.values(), options, has_header=None)
+                (table,) = tables.values()
+                return cls.of_cells(path, table, options, has_header=None)
             if path.suffix.lower() in _UNREAD:
                 raise InputError("that format is not read. Save it as CSV, Parquet or .npz")
             table, separator, above, comments, had_bare_na = read_cells(path, content)
