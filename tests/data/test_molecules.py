@@ -6,6 +6,8 @@ import pytest
 
 import jgraph
 from jgraph.__main__ import main
+from jgraph.data.io.sources import read_source
+from jgraph.data.io.tabular.options import TableOptions
 
 pytest.importorskip("rdkit")
 
@@ -77,13 +79,28 @@ def test_several_targets_train_and_an_invalid_smiles_keeps_an_empty_row(tmp_path
     assert json.loads(capsys.readouterr().out)["metric"] == "roc_auc"
 
     new = tmp_path / "new.smi"
-    new.write_text("OCC1CCSC1 first\nC(C second\nCCC1CCSC1 third\nO[U] fourth\n")
+    new.write_text("OCC1CCSC1 first\nC(C second\nCCC1CCSC1 the third\nO[U]\n")
     assert main(["predict", "--run", str(out), "--data", str(new), "--devices", "2"]) == 0
-    assert "line 2 'C(C'" in capsys.readouterr().err
+    assert "'C(C'" in capsys.readouterr().err
     found = pd.read_csv(out / "predictions.csv")
     assert list(found) == ["id", "p_oh", "p_long"] and found.id[1] == "C(C"
     assert found.p_oh.isna().tolist() == [False, True, False, False]
     assert found.p_oh[0] > found.p_oh[2]
+
+
+def test_flags_may_be_words_and_an_invalid_first_smiles_is_no_header(tmp_path):
+    rows = table()
+    expected = jgraph.load(saved(rows, tmp_path / "a.csv"), smiles_column="smiles")
+    words = rows.assign(OH=rows.OH > 0, long=rows.long.map({1: "Yes", 0: "no"}))
+    assert (
+        jgraph.load(saved(words, tmp_path / "b.csv"), smiles_column="2").digest()
+        == expected.digest()
+    )
+    for name in "new.smi", "new.csv":
+        (tmp_path / name).write_text("CCO.Na\nCCO\nCCN\n")
+        with pytest.warns(UserWarning, match="1 invalid SMILES"):
+            new = read_source(tmp_path / name, TableOptions(), encodings=expected.encodings)
+        assert new.graph.n_node.tolist() == [0, 3, 3]
 
 
 def test_files_as_people_save_them_give_the_same_set(tmp_path):

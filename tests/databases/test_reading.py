@@ -3,7 +3,9 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,8 @@ import pytest
 
 import jgraph
 from jgraph import InputError
+from jgraph.data.io.sources import read_source
+from jgraph.data.io.tabular.options import TableOptions
 from jgraph.data.sparse import dense
 from tests.databases import shop
 from tests.databases.shop import save, saved
@@ -242,6 +246,13 @@ def test_wrong_labels_are_refused_and_those_from_the_future_are_warned_of(tmp_pa
     ]:
         with pytest.raises(InputError, match=message):
             jgraph.load(folder, labels=saved(labels.assign(**changes), tmp_path / "y.csv"))
+    for wrong, message in [
+        (labels.assign(at="2023-04"), "the column at holds no dates"),
+        (labels.drop(columns="at"), "a customer_id repeats, but there are no dates"),
+        (labels[:0], "it has no rows to predict"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            jgraph.load(folder, labels=saved(wrong, tmp_path / "y.csv"), label_column="happy")
     mixed = labels.assign(split=["train", "val", "test", "train"] * 80)
     with pytest.warns(UserWarning, match="rows are earlier than the last training row"):
         jgraph.load(folder, labels=saved(mixed, tmp_path / "y.csv"))
@@ -249,6 +260,80 @@ def test_wrong_labels_are_refused_and_those_from_the_future_are_warned_of(tmp_pa
     assert jgraph.load(folder, labels=renamed, id_column="customers.who").ids[0] == "5"
     with pytest.raises(InputError, match="--time-column is for tables of your own"):
         jgraph.load("synthetic", time_column="at")
+
+
+def timed(tmp_path, own, **how):
+    labels = saved(shop.labels(own), tmp_path / "y.csv")
+    return jgraph.load(
+        save(own, Path(tempfile.mkdtemp(dir=tmp_path)) / "csv"), labels=labels, **how
+    )
+
+
+def test_a_time_column_is_read_or_refused_and_never_overlooked(tmp_path):
+    own = shop.tables()
+    own["customers"]["created_at"], own["products"]["last_update"] = "2020-05-01", "2030-01-01"
+    orders = own["orders"].drop(columns=["shipped", "placed_at"])
+    days = own["orders"].placed_at.dt.floor("D")
+
+    def with_dates(cells, **how):
+        return timed(tmp_path, own | {"orders": orders.assign(order_date=cells)}, **how)
+
+    expected = with_dates(days)
+    assert "products" not in expected.timeline.known_from
+    assert with_dates(days.dt.strftime("%Y%m%d")).digest() == expected.digest()
+    assert keys_of(with_dates(days.mask(days.index % 4 == 0)))["orders"]["time"] == "order_date"
+    with pytest.warns(UserWarning, match="most rows have no order_date"):
+        with_dates(days.mask(days.index % 4 > 0))
+    for spelling in "%m/%d/%y", "%Y-%m":
+        with pytest.raises(InputError, match="order_date seems to be its rows' time"):
+            with_dates(days.dt.strftime(spelling))
+
+
+def test_a_key_to_a_later_row_hides_no_customer_and_can_be_ignored(tmp_path):
+    own = shop.tables()
+    last = own["orders"].sort_values("placed_at").groupby("customer_id").order_id.last()
+    own["customers"]["last_order_id"] = last.to_numpy()
+    own["customers"]["employee_id"] = [1, None] * 20
+    own["employees"] = pd.DataFrame({"id": [1], "hire_date": "2020-05-01"})
+    linked = timed(tmp_path, own)
+    assert linked.timeline.known_from["customers"].max() < shop.START.timestamp()
+    assert ("customers", "last_order_id", "orders") in linked.graph.edges
+    ignoring = timed(tmp_path, own, ignore_columns="customers.last_order_id")
+    assert not any("last_order_id" in name for _, name, _ in ignoring.graph.edges)
+    own["employees"]["hire_date"] = "2031-01-01"
+    with pytest.warns(UserWarning, match="160 of its 320 rows are about a row of customers"):
+        timed(tmp_path, own)
+
+
+def test_counts_copies_and_large_or_repeated_keys(tmp_path):
+    own = shop.tables()
+    own["customers"]["num_orders"] = np.arange(40) % 7 + 1
+    own["customers"]["city_code"] = own["customers"].city
+    own["cities"] = pd.DataFrame({"city_code": ["Oslo", "Rome", "Kyiv"], "size": [1, 2, 3]})
+    for name in "customers", "orders", "wishes":
+        own[name]["customer_id"] = (own[name].customer_id + 10**11).astype(float)
+    dataset = jgraph.load(save(own, tmp_path / "parquet"), label_column="customers.city")
+    assert "num_orders" in columns_of(dataset, "customers") and "cities" not in dataset.graph.nodes
+    assert dataset.ids[0] == "100000000005"
+    assert len(pairs(dataset, "orders", "customer_id", "customers")) == 895
+    own["customers"] = own["customers"].iloc[[0, *range(40)]]
+    with pytest.raises(InputError, match="'100000000005' is there twice"):
+        jgraph.load(save(own, tmp_path / "csv"), **SEGMENT)
+
+
+def test_new_data_that_cannot_be_read_is_refused(tmp_path):
+    own = shop.tables()
+    stored = timed(tmp_path, own).encodings
+    for name, cells in {"placed_at": "01/31/24", "rating": "12 kr"}.items():
+        new = save(own | {"orders": own["orders"].assign(**{name: cells})}, tmp_path / name)
+        with pytest.raises(InputError, match=f"the column {name} must hold"):
+            read_source(new, TableOptions(), encodings=stored)
+
+
+def test_a_graphs_column_with_a_dot_names_no_table(tmp_path):
+    pd.DataFrame({"source": [1, 2], "target": [2, 3]}).to_csv(tmp_path / "edges.csv", index=False)
+    saved(pd.DataFrame({"id": [1, 2, 3], "node.type": list("aba")}), tmp_path / "node.csv")
+    assert jgraph.load(tmp_path, label_column="node.type").labels.tolist() == [0, 1, 0]
 
 
 def test_formula_1_is_read_as_it_is(real_data):

@@ -105,6 +105,15 @@ def test_a_column_is_predicted_from_linked_rows_and_for_new_ones(tmp_path):
     assert (table.prediction == own["customers"].segment).mean() > 0.85
 
 
+def test_a_table_whose_only_key_is_predicted_trains_by_itself(tmp_path):
+    own = shop.tables()
+    orders = own["orders"].assign(customer_id=np.where(own["orders"].rating > 2.5, 5, 8))
+    data = save({"customers": own["customers"], "orders": orders}, tmp_path / "csv")
+    given = {"label_column": "orders.customer_id", "layers": 1, "epochs": 30, "lr": 0.03}
+    config = nodes.preset("default", data=data, out=tmp_path / "run", devices=1, **given)
+    assert nodes.run(config).test_score > 0.9
+
+
 def test_fit_takes_times_only_through_samples_and_predicts_from_its_folder(tmp_path):
     own = shop.tables()
     own = {name: own[name] for name in ("customers", "orders")}

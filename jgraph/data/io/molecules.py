@@ -6,11 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from jgraph.data.checks import reading
 from jgraph.data.collate import starts
 from jgraph.data.dataset import MOLECULES, Dataset, Target, labelled
 from jgraph.data.graph_sets import DEFAULT_SHARES, GraphArrays, assemble_graphs
 from jgraph.data.io import smiles
+from jgraph.data.io.archives import plain_suffix, read_unpacked
 from jgraph.data.io.tabular import join, splits
 from jgraph.data.io.tabular import labels as label_column
 from jgraph.data.io.tabular import names as usual
@@ -22,7 +26,8 @@ from jgraph.errors import InputError
 
 _TAKEN = "smiles_column", "label_column", "ignore_columns", "header", "decimal", "missing_values"
 _SMILES_NAME = re.compile(r".*smiles?.*|smi|structure|mol|molecule")
-_TOP_ROWS, _MOST_NAMED = 50, 20
+_FLAGS = {"": np.nan, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_TOP_ROWS, _MOST_NAMED, _FEW = 50, 20, 20
 
 
 def read(
@@ -38,7 +43,7 @@ def read(
     if not path.is_file():
         raise InputError(f"{path} is a folder; give the table that has the SMILES")
     given = getattr(options, "smiles_column", None)
-    sheet = _with_header(Sheet.read(path, options), options.header, given)
+    sheet = _read_sheet(path, options, given or (stored[0]["name"] if stored else None))
     column = sheet.named(given, "--smiles-column") if given else _smiles_column(sheet, stored)
     texts = sheet.strings(column).to_pylist()
     molecules = [smiles.molecule(text, with_scaffold=stored is None) for text in texts]
@@ -97,14 +102,24 @@ def _share_valid(sheet: Sheet, name: str) -> float:
     return float(np.mean([bool(smiles.parse(one)) * min(len(one), 2) / 2 for one in cells]))
 
 
-def _with_header(sheet: Sheet, told: str, given: str | None) -> Sheet:
-    """There is one if the column of SMILES starts with a name."""
-    if told == "auto" and sheet.has_header is None:
+def _read_sheet(path: Path, options: TableOptions, name: str | None) -> Sheet:
+    """There is a header if the column of SMILES starts with its `name`, or with some other word."""
+    if is_list := plain_suffix(path) == ".smi":  # Any name follows the first space.
+        with reading(path):
+            lines = map(str.split, read_unpacked(path).decode("utf-8-sig").splitlines())
+            if not (texts := [words[0] for words in lines if words and words[0][0] != "#"]):
+                raise InputError("it is empty")
+        sheet = Sheet.of_cells(path, pa.table({"0": texts}), options, has_header=None)
+    else:
+        sheet = Sheet.read(path, options)
+    if (told := options.header) == "auto" and sheet.has_header is None:
         column = max(sheet.names, key=lambda name: _share_valid(sheet, name))
         first = sheet.strings(column)[0].as_py()
-        is_named = _SMILES_NAME.fullmatch(usual.tidy(first)) or first == given
-        is_smiles = smiles.parse(first) or re.search(r"[=#@\[]|[Cc]\d|[Cc]\(", first)
-        told = "yes" if is_named or not is_smiles else "no"
+        is_named = _SMILES_NAME.fullmatch(usual.tidy(first)) or usual.tidy(first) == usual.tidy(
+            name or ""
+        )
+        is_word = not (is_list or smiles.parse(first) or re.search(r"[=#@\[.]|[Cc][\d(C]", first))
+        told = "yes" if is_named or is_word else "no"
     return sheet.settled(lambda cell, row: False, told)
 
 
@@ -145,13 +160,23 @@ def _label_columns(sheet: Sheet, options: TableOptions, taken: list[str]) -> lis
     names = [name for name in sheet.names if not (name in ignored or usual.ANY_ID.fullmatch(name))]
     if len(found := usual.matching(usual.LABEL, names) or names) == 1:
         return found
-    numbers = {name: own for name in names if (own := sheet.numbers(name)) is not None}
-    if len(numbers) == 1 or (numbers and all(map(_are_flags, numbers.values()))):
-        return list(numbers)
+    numbers = {name: own for name in names if (own := _numbers(sheet, name)) is not None}
+    classes = [n for n in names if n not in numbers and 1 < len(sheet.words(n).unique()) <= _FEW]
+    are_flags = numbers and all(map(_are_flags, numbers.values()))
+    if are_flags or len(found := [*numbers, *classes]) == 1:
+        return list(numbers) or classes
     raise sheet.error(
-        f"the labels may be any of the columns {usual.listed(list(numbers) or sheet.names)}. Pass "
+        f"the labels may be any of the columns {usual.listed(found or sheet.names)}. Pass "
         "--label-column, with commas between several"
     )
+
+
+def _numbers(sheet: Sheet, name: str) -> np.ndarray | None:
+    """True and false count as 1 and 0."""
+    words = pc.utf8_lower(sheet.words(name)).to_pylist()
+    if set(words) <= _FLAGS.keys():
+        return np.array([_FLAGS[word] for word in words])
+    return sheet.numbers(name)
 
 
 def _are_flags(values: np.ndarray) -> bool:
@@ -164,5 +189,9 @@ def _labels(sheet: Sheet, names: list[str], target: Target | None) -> Labels:
         return labels._replace(values=labels.values.astype(np.float64))
     if target == "classes":
         raise InputError("several columns of labels are multilabel or values, and not classes")
-    values = np.column_stack([label_column.read(sheet, name, "values").values for name in names])
+    columns = {name: _numbers(sheet, name) for name in names}
+    for name in (name for name, own in columns.items() if own is None):
+        message = f"each of several labels must be a number, or true or false, unlike {name}"
+        raise sheet.error(message, sheet.first_word(name))
+    values = np.column_stack([own for own in columns.values() if own is not None])
     return Labels(values, target or ("multilabel" if _are_flags(values) else "values"), None)

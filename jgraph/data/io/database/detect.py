@@ -24,13 +24,13 @@ def is_database(path: Path, options: TableOptions) -> bool:
     tables = files.tables_in(path)
     if not tables or any(files.relation_of(one.name) for one in tables):
         return False
+    roles = files.in_folder(path)
     table, is_dotted, _ = (options.label_column or "").partition(".")
-    names_a_table = is_dotted and usual.tidy(table) in map(table_of, tables)
+    names_a_table = is_dotted and usual.tidy(table) in map(table_of, set(roles[""]) & set(tables))
     if options.schema or options.time_column or names_a_table:
         return True
-    roles = files.in_folder(path)
     has_only_tables = sum(map(len, roles.values())) == len(tables) > 1
-    return has_only_tables and not roles["edges"] and not files.of_splits(path)
+    return has_only_tables and not roles["edges"]
 
 
 def table_of(path: Path) -> str:
@@ -54,7 +54,7 @@ def _start(path: Path) -> bytes:
 
 
 def _has_several_sheets(path: Path) -> bool:
-    from jgraph.data.io.tabular.workbook import read_workbook  # It loads pandas.
+    from jgraph.data.io.tabular.workbook import read_workbook, sheet_names  # It loads pandas.
 
     with reading(path):
-        return len(read_workbook(path)) > 1
+        return len(sheet_names(path)) > 1 and len(read_workbook(path)) > 1

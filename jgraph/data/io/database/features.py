@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from jgraph.data import sparse, timeline
-from jgraph.data.io.database import inferred, rows
+from jgraph.data.io.database import inferred
+from jgraph.data.io.database.keys import is_filled
+from jgraph.data.io.database.times import seconds_of
 from jgraph.data.io.tabular import columns, dates
 from jgraph.data.io.tabular import names as usual
 from jgraph.data.io.tabular.columns import Encoding
@@ -33,13 +35,13 @@ def choose(
         elif name in categorical:
             outcome = columns.choose(sheet, name, True, None)
         elif name in with_dates:
-            order = dates.read(sheet, name, or_unix=True).day_first
+            order = dates.read(sheet, name, or_numbers=True).day_first
             outcome = {"name": name, "kind": AGES, "day_first": order}
         elif usual.ANY_ID.fullmatch(name):
             outcome = "an id"
         else:
             if sheet.stray_word(name) is not None:
-                sheet = _without_words(sheet, name)
+                sheet = _without_words(sheet, name, "numbers")
             with warnings.catch_warnings(record=True) as doubts:  # A database has many columns.
                 warnings.simplefilter("always")
                 outcome = columns.choose(sheet, name, False, None)
@@ -65,15 +67,17 @@ def encode(
     columns.check_present(sheet, encodings)
     plain = [one for one in encodings if one["kind"] != AGES]
     for one in plain:
-        if one["kind"] == "numbers":
-            sheet = _without_words(sheet, one["name"])
+        if one["kind"] in ("numbers", "times"):
+            sheet = _without_words(sheet, one["name"], one["kind"])
     own = [
-        rows.seconds_of(sheet, one["name"], one["day_first"])
-        for one in encodings
-        if one["kind"] == AGES
+        seconds_of(sheet, one["name"], one["day_first"]) for one in encodings if one["kind"] == AGES
     ]
     seconds = np.column_stack(
-        [np.zeros((len(sheet), 0)), *own, *([] if times is None else [times])]
+        [
+            np.zeros((len(sheet), 0)),
+            *own,
+            *([] if times is None else [np.where(np.isinf(times), np.nan, times)]),
+        ]
     )
     notes: list[str] = []
     with warnings.catch_warnings():
@@ -93,12 +97,17 @@ def encode(
     return np.hstack(blocks) + 0, seconds  # SQLite has no -0.
 
 
-def _without_words(sheet: Sheet, name: str) -> Sheet:
-    """A database is not the user's to mend, so a word among numbers counts as a missing one."""
-    if sheet.table[name].type != pa.string() or not (is_word := sheet.are_words(name)).any():
+def _without_words(sheet: Sheet, name: str, kind: str) -> Sheet:
+    """A database is not the user's to mend, so a few words among numbers count as missing."""
+    if sheet.table[name].type != pa.string() or not len(sheet):
         return sheet
-    cells = sheet.strings(name)
+    cells, is_given = sheet.strings(name), is_filled(sheet, [name])
+    is_word = sheet.are_words(name) if kind == "numbers" else np.isnan(dates.clock_times(cells))
+    if not (is_word := is_word & is_given).any():
+        return sheet
+    if 2 * is_word.sum() > is_given.sum():
+        raise sheet.error(f"the column {name} must hold {kind}", int(is_word.argmax()))
     words = usual.listed(sorted(cells.filter(is_word).unique().to_pylist()))
-    sheet.notes.append(f"{sheet.path.name}: {words} among the numbers of {name} counts as no value")
+    sheet.notes.append(f"{sheet.path.name}: {words} among the {kind} of {name} counts as no value")
     cells = pc.if_else(is_word, "", cells)
     return replace(sheet, table=sheet.table.set_column(sheet.names.index(name), name, cells))

@@ -17,7 +17,10 @@ _SURELY_A_KEY = re.compile(r"(.*_)?(id|uuid|guid|key|sk|fk)")
 _TO_ITS_OWN_TABLE = re.compile(
     r"(.*_)?(parent|manager|boss|supervisor|reports_?to|(in_?)?reply_?to|referr\w+|prev\w*|next)(_.*)?"
 )
-_BIRTH = re.compile(r"dob|.*(birth|born).*")
+_NO_EVENT = re.compile(r"dob|.*(birth|born|death|update|modif|expir|cancel|delet).*|last_?[a-z].*")
+_A_DATE = re.compile(
+    r".*(?<!candi)(?<!vali)(?<!man)date|date_.*|.*_at|(.*_)?(timestamp|datetime)|month"
+)
 _MAIN_TIME = re.compile(r"date|time|date_?time|timestamp|ts|(date_?)?creat(ed|ion).*")
 _LONGEST_KEY = 3
 
@@ -46,21 +49,28 @@ def references_of(sheet: Sheet, sheets: Mapping[str, Sheet], keys: Keys) -> list
     return list(_foreign_keys("", sheet, primary, values, []))
 
 
-def time_of(sheet: Sheet) -> str | None:
-    """The column of dates that is named for the row's own time, or else the first full one."""
-    found = [
-        name
-        for name in date_columns(sheet)
-        if not _BIRTH.fullmatch(name) and is_filled(sheet, [name]).mean() >= 0.9
-    ]
-    return next(iter([*usual.matching(_MAIN_TIME, found), *found]), None)
+def with_times(keys: Keys, sheets: Mapping[str, Sheet]) -> Keys:
+    return {name: own._replace(time=_time_of(sheets[name])) for name, own in keys.items()}
+
+
+def _time_of(sheet: Sheet) -> str | None:
+    """The column of dates that is named for the row's own time, or else the first, if full."""
+    names = [name for name in date_columns(sheet) if not _NO_EVENT.fullmatch(name)]
+    names = [*usual.matching(_MAIN_TIME, names), *names]
+    filled = {name: is_filled(sheet, [name]).mean() for name in names}
+    return next((name for share in (0.9, 0.5) for name in names if filled[name] >= share), None)
+
+
+def event_columns(sheet: Sheet) -> list[str]:
+    """Those that are named as if they said when a row came about."""
+    return [name for name in usual.matching(_A_DATE, sheet.names) if not _NO_EVENT.fullmatch(name)]
 
 
 def date_columns(sheet: Sheet) -> list[str]:
     return [
         name
         for name in sheet.names
-        if dates.are_dates(sheet.words(name)) or dates.are_unix_times(sheet, name)
+        if dates.are_dates(sheet.words(name)) or dates.are_counted(sheet, name)
     ]
 
 
@@ -86,7 +96,9 @@ def _primary_key(table: str, sheet: Sheet) -> tuple[str, ...]:
     leading = [tuple(names[:count]) for count in range(1, min(_LONGEST_KEY, len(names)) + 1)]
     for key in [*((name,) for name in named), *leading]:
         cells = cells_of(sheet, key)
-        if len(cells.unique()) == len(cells) and pc.index(cells, "").as_py() < 0:
+        # A few repeats in a column that is named as the key are refused once it is referred to.
+        needed = 0.9 if key[0] in named and len(key) == 1 else 1
+        if len(cells.unique()) >= needed * len(cells) and pc.index(cells, "").as_py() < 0:
             return key
     return ()
 
@@ -117,12 +129,10 @@ def _foreign_keys(
         if not named and is_own_key:
             continue
         cells = _distinct(sheet, [column])
-        shares = {name: _share_in(cells, values[name]) for name in named or parents}
         if named:
-            needed = 0.5 if _KEY_ENDING.search(column) else 0.9
-            fitting = [name for name in named if shares[name] >= needed or not len(cells)][:1]
+            fitting = [one for one in named if _fits(column, cells, one, values[one])][:1]
         else:
-            fitting = [name for name in parents if shares[name] >= 0.99]
+            fitting = [name for name in parents if _share_in(cells, values[name]) >= 0.99]
             if table in fitting and _TO_ITS_OWN_TABLE.fullmatch(column):
                 fitting = [table]
             elif not _may_refer(column, cells):
@@ -135,6 +145,16 @@ def _foreign_keys(
                 f"{table}.{column} may refer to {' or '.join(fitting or named)}, but {cause}. To "
                 "link it, add it to the schema file"
             )
+
+
+def _fits(column: str, cells: pa.Array, parent: str, keys: pa.Array) -> bool:
+    """For a column that is named for `parent`. It may be a count, as num_orders is."""
+    if _KEY_ENDING.search(column):
+        return _share_in(cells, keys) >= 0.5 or not len(cells)
+    if _share_in(cells, keys) < 0.9:
+        return False
+    is_plural = column.endswith("s") and not _is_named_for(column, parent, exactly=True)
+    return ids.plain_integers(cells) is None or (2 * len(cells) >= len(keys) and not is_plural)
 
 
 def _named_parents(

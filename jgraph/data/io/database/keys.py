@@ -1,5 +1,6 @@
 """A database's keys and time columns, and the schema file that lists them."""
 
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,12 +42,18 @@ Keys = dict[str, TableKeys]
 
 def cells_of(sheet: Sheet, columns: Sequence[str]) -> pa.Array:
     """Each row's key as one string, which is blank if any part is. 7.0 is 7, but 007 is not."""
-    parts = [
-        pc.replace_substring_regex(sheet.strings(name), r"^(-?\d+)\.0+$", r"\1") for name in columns
-    ]
+    parts = [_spelled(sheet, name) for name in columns]
     is_whole = np.all([np.asarray(pc.not_equal(part, "")) for part in parts], 0)
     joined = pc.binary_join_element_wise(*parts, BETWEEN_PARTS).combine_chunks()
     return pc.if_else(pa.array(is_whole, pa.bool_()), joined, "")
+
+
+def _spelled(sheet: Sheet, name: str) -> pa.ChunkedArray:
+    """pandas keeps whole numbers as floats if any is missing."""
+    if pa.types.is_floating((column := sheet.table[name]).type):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return pc.fill_null(pc.cast(pc.cast(column, pa.int64()), pa.string()), "")
+    return pc.replace_substring_regex(sheet.strings(name), r"^(-?\d+)\.0+$", r"\1")
 
 
 def is_filled(sheet: Sheet, columns: Sequence[str]) -> np.ndarray:
@@ -90,9 +97,12 @@ def read_file(path: Path, sheets: Mapping[str, Sheet]) -> Keys:
         except json.JSONDecodeError as error:
             raise InputError(f"it is not JSON: {error}") from None
         _check_entries(record, "the file", {"tables"}, {"format"})
-        if record.get("format", FORMAT) > FORMAT:
-            raise InputError(f"it has format {record['format']}, from a newer jgraph")
-        return from_record(record["tables"], sheets)
+        try:
+            if record.get("format", FORMAT) > FORMAT:
+                raise InputError(f"it has format {record['format']}, from a newer jgraph")
+            return from_record(record["tables"], sheets)
+        except (AttributeError, TypeError):
+            raise InputError("its format must be a number, and all names text in quotes") from None
 
 
 def from_record(tables: Mapping[str, Any], sheets: Mapping[str, Sheet]) -> Keys:

@@ -1,21 +1,17 @@
-"""Following a database's foreign keys to rows, and finding from when each row is known."""
-
-from collections.abc import Mapping
+"""Following a database's foreign keys to rows."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jgraph.data import timeline
 from jgraph.data.io.database.keys import (
     BETWEEN_PARTS,
     ForeignKey,
-    Keys,
     TableKeys,
     cells_of,
     is_filled,
 )
-from jgraph.data.io.tabular import dates, ids
+from jgraph.data.io.tabular import ids
 from jgraph.data.io.tabular.sheet import Sheet
 
 NO_KEY, DANGLING = -1, -2
@@ -63,47 +59,3 @@ def follow(sheet: Sheet, key: ForeignKey, parent: Sheet) -> np.ndarray:
             f"such as {lost[0].as_py().replace(BETWEEN_PARTS, '|')!r}, and so have no such link"
         )
     return places
-
-
-def seconds_of(sheet: Sheet, name: str, day_first: bool | None) -> np.ndarray:
-    """A date without a time of day counts as that day's last second, when all of it is known."""
-    seconds = dates.read(sheet, name, day_first, or_unix=True).seconds
-    return np.where(seconds % timeline.DAY == 0, seconds + timeline.DAY - 1, seconds)
-
-
-def known_from(
-    sheets: Mapping[str, Sheet], keys: Keys, references: References, own: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    """For the tables that have times of their `own`, or that refer to one that has times.
-
-    In the second kind, a row takes the latest time of the rows that it refers to. A row whose time
-    cannot be told is never known, and gets infinity.
-    """
-    times = {name: np.nan_to_num(values, nan=np.inf) for name, values in own.items()}
-    while heirs := [
-        name
-        for name in keys
-        if name not in times and any(one.table in times for one in keys[name].foreign_keys)
-    ]:
-        times |= {name: np.full(len(sheets[name]), -np.inf) for name in heirs}
-    inherited = {
-        (name, key): places
-        for (name, key), places in references.items()
-        if name not in own and key.table in times
-    }
-
-    def hand_down() -> None:
-        has_changed = True
-        while has_changed:
-            has_changed = False
-            for (name, key), places in inherited.items():
-                # The two that are appended are those of DANGLING and of NO_KEY.
-                of_parents = np.append(times[key.table], [np.inf, -np.inf])[places]
-                has_changed |= bool(np.any(of_parents > times[name]))
-                times[name] = np.maximum(times[name], of_parents)
-
-    hand_down()
-    for values in times.values():
-        values[np.isneginf(values)] = np.inf
-    hand_down()
-    return times

@@ -65,6 +65,10 @@ def with_header(sheet: Sheet, options: TableOptions) -> Sheet:
 
 def _typed(path: Path, table: pa.Table, options: TableOptions) -> Sheet:
     notes: list[str] = []
+    for place, column in enumerate(table.columns):
+        if pa.types.is_binary(column.type):
+            spelled = pa.array([(one or b"").hex() for one in column.to_pylist()], pa.string())
+            table = table.set_column(place, table.column_names[place], spelled)
     sheet = Sheet.of_cells(
         path, parquet.plain_columns(path, parquet.Rows(table, 0), notes), options
     )
@@ -94,6 +98,7 @@ def _sqlite(path: Path) -> tuple[dict[str, pa.Table], dict[str, Any]]:
     tables, declared = {}, {}
     try:
         with contextlib.closing(sqlite3.connect(address, _SECONDS_FOR_A_LOCK, uri=True)) as engine:
+            engine.text_factory = lambda text: text.decode(errors="backslashreplace")
             engine.execute("BEGIN")  # All tables are then read as they were at one moment.
             listed = engine.execute(
                 "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table' "

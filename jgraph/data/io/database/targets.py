@@ -1,5 +1,6 @@
 """What is predicted from a database: a column of a table, or the rows of a table of labels."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from jgraph.data.assemble import DEFAULT_SHARES, Arrays
 from jgraph.data.dataset import SPLITS, Target
 from jgraph.data.hetero_dataset import of_labels
 from jgraph.data.io.database import inferred
-from jgraph.data.io.database.keys import ForeignKey, Keys, column_named, table_named
+from jgraph.data.io.database.keys import ForeignKey, Keys, cells_of, column_named, table_named
 from jgraph.data.io.tabular import dates, splits
 from jgraph.data.io.tabular import labels as label_column
 from jgraph.data.io.tabular import names as usual
@@ -22,6 +23,7 @@ from jgraph.errors import InputError
 LABELS = "(labels)"
 """The type whose nodes are the rows of a table of labels. No table's name is like it."""
 _HELD_OUT = 0.2
+_OF_A_TIME = re.compile(r"(.*_)?(date|(date)?time(stamp)?|at|day|week|month|quarter|year|period)")
 
 
 class Targets(NamedTuple):
@@ -34,6 +36,8 @@ class Targets(NamedTuple):
     """With a table of labels, its columns that refer to that table."""
     time: str | None = None
     day_first: bool | None = None
+    target: Target | None = None
+    """What the labels are, if their values need not tell."""
 
     @property
     def node_type(self) -> str:
@@ -52,7 +56,9 @@ def of_column(given: str | None, sheets: Mapping[str, Sheet], keys: Keys) -> Tar
         choices = " or ".join(f"{table}.{name}" for table, name in found)
         cause = f"is in several tables. Give {choices}" if found else "is its table's own key"
         raise InputError(f"--label-column {given} {cause}")
-    return Targets(*found[0])
+    ((table, label),) = found
+    is_key = any(label in one.columns for one in keys[table].foreign_keys)
+    return Targets(table, label, target="classes" if is_key else None)
 
 
 def of_table(
@@ -81,10 +87,21 @@ def of_table(
                 "--label-column"
             )
         label = found[0]
+    if time is None:
+        _check_timeless(sheet, entity, label)
     if unused := [name for name in others if name != label]:
         sheet.notes.append(f"{sheet.path.name}: unused: {usual.listed(unused)}")
-    order = dates.read(sheet, time, or_unix=True).day_first if time else None
+    order = dates.read(sheet, time, or_numbers=True).day_first if time else None
     return Targets(table, label, entity, time, order)
+
+
+def _check_timeless(sheet: Sheet, entity: tuple[str, ...], label: str) -> None:
+    """Labels whose times went unnoticed would be trained with their future in sight."""
+    names = [one for one in sheet.names if one != label and _OF_A_TIME.fullmatch(one)]
+    if names or len(cells_of(sheet, entity).unique()) < len(sheet):
+        cause = f"the column {names[0]} holds" if names else f"a {entity[0]} repeats, but there are"
+        raise sheet.error(f"{cause} no dates such as 2024-01-31. Give each label's time so")
+    sheet.notes.append("labels: they have no times, so all rows of the database are seen")
 
 
 def _entity(
@@ -112,7 +129,7 @@ def _entity(
 def times_of(sheet: Sheet, targets: Targets) -> np.ndarray:
     """A date without a time of day is that day's start."""
     assert targets.time is not None
-    seconds = dates.read(sheet, targets.time, targets.day_first, or_unix=True).seconds
+    seconds = dates.read(sheet, targets.time, targets.day_first, or_numbers=True).seconds
     if np.isnan(seconds).any():
         raise sheet.error(
             f"the time in the column {targets.time} is no date such as 2024-01-31 18:30",
@@ -121,11 +138,17 @@ def times_of(sheet: Sheet, targets: Targets) -> np.ndarray:
     return seconds
 
 
-def for_all_rows(parent: Sheet, targets: Targets, key: ForeignKey, latest: float) -> Sheet:
-    """A table of labels that asks for every row of `parent`, just after the `latest` time."""
+def for_all_rows(
+    parent: Sheet, targets: Targets, key: ForeignKey, times: Mapping[str, np.ndarray]
+) -> Sheet:
+    """A table of labels that asks for every row of `parent`, just after the latest of all times."""
     table = {name: parent.table[to] for name, to in zip(key.columns, key.to, strict=True)}
     if targets.time is not None:
-        table[targets.time] = pa.array([timeline.spelled(np.array([latest + 1]))[0]] * len(parent))
+        every = np.concatenate(list(times.values()))
+        if not len(every := every[np.isfinite(every)]):
+            raise InputError("no row of the database has a time, so give the times in --labels")
+        (now,) = timeline.spelled(every.max(keepdims=True) + 1)
+        table[targets.time] = pa.array([str(now)] * len(parent), pa.string())
     return Sheet(parent.path, pa.table(table), None, "point", parent.missing_words, True)
 
 

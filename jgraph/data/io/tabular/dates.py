@@ -19,6 +19,7 @@ _NO_DATE = "^(000[01]|9999)"
 """What databases put for a date that is not known, or has not come."""
 _CLOCK = r"^\d{1,3}:[0-5]\d(:[0-5]\d)?(\.\d+)?$"
 _UNIX = r"^([1-9]\d{8,9}|[1-9]\d{11,12})(\.\d+)?$|^\d(\.\d+)?e\+(0?[89]|1[12])$"
+_COMPACT = r"^(19\d\d|20\d\d)([01]\d)([0-3]\d)(?:\.0)?$"
 _OF_A_TIME = re.compile(r".*(time|date|stamp|_at|_on|_ts)|ts|created|updated")
 _SAMPLE = 200
 
@@ -37,18 +38,27 @@ def are_dates(cells: Any) -> bool:
     return len(filled) > 0 and all(pc.mean(_like_dates(part)).as_py() >= 0.9 for part in parts)
 
 
-def are_unix_times(sheet: Sheet, name: str) -> bool:
-    """Whether a column that is named for a time has seconds or milliseconds since 1970."""
+def are_placeholders(cells: Any) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, _NO_DATE))
+
+
+def are_counted(sheet: Sheet, name: str) -> bool:
+    """Whether a column that is named for a time has Unix times, or numbers like 20240131."""
     if not _OF_A_TIME.fullmatch(name):
         return False
     cells = sheet.words(name)
     filled = cells.filter(pc.not_equal(cells, ""))
-    return len(filled) > 0 and pc.mean(pc.match_substring_regex(filled, _UNIX)).as_py() >= 0.9
+    return (
+        len(filled) > 0
+        and pc.mean(pc.match_substring_regex(filled, f"{_UNIX}|{_COMPACT}")).as_py() >= 0.9
+    )
 
 
-def read(sheet: Sheet, name: str, day_first: bool | None = None, or_unix: bool = False) -> Dates:
-    """`day_first` settles the order if no date shows it. With `or_unix`, numbers are dates too."""
+def read(sheet: Sheet, name: str, day_first: bool | None = None, or_numbers: bool = False) -> Dates:
+    """`day_first` settles the order if no date shows it. `or_numbers` reads those too."""
     cells = sheet.words(name)
+    if or_numbers:
+        cells = pc.replace_substring_regex(cells, _COMPACT, r"\1-\2-\3")
     distinct = cells.unique()
     distinct = distinct.filter(_like_dates(distinct))
     distinct = distinct.filter(pc.invert(pc.match_substring_regex(distinct, _NO_DATE)))
@@ -63,7 +73,7 @@ def read(sheet: Sheet, name: str, day_first: bool | None = None, or_unix: bool =
         seconds[rows] = _seconds(pd.to_datetime(texts[rows], utc=True, **how))
     places = np.asarray(pc.fill_null(pc.index_in(cells, distinct), -1))
     seconds = np.append(seconds, np.nan)[places]
-    if or_unix and (is_unix := np.asarray(pc.match_substring_regex(cells, _UNIX))).any():
+    if or_numbers and (is_unix := np.asarray(pc.match_substring_regex(cells, _UNIX))).any():
         counts = pc.cast(cells.filter(is_unix), pa.float64()).to_numpy()
         seconds[is_unix] = np.where(counts < 1e11, counts, counts / 1000)
     if len(unread := cells.filter(np.isnan(seconds) & np.asarray(pc.not_equal(cells, "")))):

@@ -18,7 +18,8 @@ _TEXTS = ".csv", ".tsv", ".tab", ".txt", ".dat", ".edges", ".edgelist", ".el"
 _TABLES = *_TEXTS, ".parquet", ".pq", *_WORKBOOKS
 _NAMING_RELATIONS = "For a typed graph, name each relation's file like user__rates__item.csv"
 _NO_DATA = re.compile(
-    r"[._~]|readme|licen[cs]e|cit(ing|ation)\b|(meta\w*|config|info)\.json|.*predictions",
+    r"[._~]|readme|licen[cs]e(?!.*\.(csv|tsv|parquet|xlsx))|cit(ing|ation)\b"
+    r"|(meta\w*|config|info)\.json|.*predictions",
     re.IGNORECASE,
 )
 
@@ -117,4 +118,6 @@ def choose(source: Path, options: TableOptions, notes: list[str]) -> dict[str, P
     unused = {path.name for paths in free.values() for path in paths if path not in chosen.values()}
     if unused:
         notes.append(f"files not read: {usual.listed(sorted(unused))}")
+    if len(unused) > 1 and options.labels:
+        notes.append("to read all as a database, pass --time-column or --schema to nodes")
     return chosen

@@ -28,7 +28,8 @@ class TableOptions:
     """A table or an array of labels. They may also be a column of --features. For a database, a
     table with the key of a row, a time and a label."""
     id_column: str | None = _flag(None)
-    """The column with the nodes' ids. Any column may be given by its number, from 1."""
+    """The column with the nodes' ids. Any column may be given by its number, from 1. For a
+    database, its table and the column of --labels that refers to it, as in customers.buyer."""
     label_column: str | None = _flag(None)
     """The column with the labels: Table.Column in a database, and a,b for several of molecules."""
     edge_columns: tuple[str, ...] = _flag(())

@@ -9,6 +9,11 @@ from jgraph.data.checks import check_unpacked
 from jgraph.errors import InputError
 
 
+def sheet_names(path: Path) -> list[int | str]:
+    with pd.ExcelFile(path, engine="calamine") as book:
+        return book.sheet_names
+
+
 def read_workbook(path: Path) -> dict[str, pa.Table]:
     """The sheets that are not empty, without their empty rows and columns. Formulas are values."""
     check_unpacked(path.stat().st_size, in_memory=True)
