@@ -58,7 +58,7 @@ class RGCNLayer(nnx.Module):
         check_positive(in_width=in_width, out_width=out_width, bases=1 if bases is None else bases)
         glorot = nnx.initializers.glorot_uniform
         self.root = Linear(in_width, out_width, kernel_init=glorot(), dtype=dtype, rngs=rngs)
-        shape = bases or max(relations, 1), in_width, out_width
+        shape = bases or relations, in_width, out_width
         self.kernels = nnx.Param(glorot(batch_axis=0)(rngs.params(), shape, jnp.float32))
         mix = nnx.initializers.normal((bases or 1) ** -0.5)
         self.coefficients = (

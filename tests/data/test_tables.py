@@ -288,8 +288,8 @@ def test_parquet_with_an_index_and_lists_beside_an_array_of_labels(tmp_path):
     table.rename_axis("id").to_parquet(folder(tmp_path, edges_csv="0,1\n1,2\n") / "nodes.parquet")
     np.save(tmp_path / "y.npy", [1, 0, 1])
     dataset = jgraph.load(tmp_path, label_column="topic")
-    assert dataset.graph.nodes.tolist() == [[2, 1, 2], [0, 1, 2], [1, 1, 2]]
-    assert jgraph.load(tmp_path, ignore_columns=("e", "topic")).width == 1
+    assert dataset.graph.nodes.tolist() == [[2, 1, 2, 1], [0, 1, 2, 0], [1, 1, 2, 0]]
+    assert jgraph.load(tmp_path, ignore_columns=("e", "odd", "topic")).width == 1
 
 
 def test_json_features_are_joined_by_id(tmp_path):

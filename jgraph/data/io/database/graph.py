@@ -84,7 +84,9 @@ def read(
     )
     notes = [*notes, *(note for sheet in sheets.values() for note in sheet.notes), *arrays.notes]
     arrays = arrays._replace(ids=ids, encodings=stored, notes=list(dict.fromkeys(notes)))
-    graph = HeteroGraph(nodes, _edges(keys, references, decided.joins))
+    # Typed models need a relation, even if the table's only key is the one that is predicted.
+    loops = {(wanted.table, "self", wanted.table): [np.arange(len(labelled))] * 2}
+    graph = HeteroGraph(nodes, _edges(keys, references, decided.joins) or loops)
     return HeteroArrays(graph, wanted.node_type, arrays, False, {}, timeline if known else None)
 
 
