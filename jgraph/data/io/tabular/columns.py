@@ -44,10 +44,11 @@ def choose(
         return {"name": name, "kind": "numbers"} | _scaling(present)
     cells, kind = sheet.words(name), "categories"
     seen = cells if fit_on is None else cells.filter(fit_on)
-    separator: dict[str, str] = {}
     if not is_categorical:
         if (of_times := _of_times(sheet, name, seen, fit_on)) is not None:
             return of_times
+        if mark := _separator_of(seen.filter(pc.not_equal(seen, ""))):
+            return _vocabulary(seen, {"name": name, "kind": "lists", "separator": mark})
         if (row := sheet.stray_word(name, fit_on)) is not None:
             raise sheet.error(
                 f"the column {name} has {cells[row].as_py()!r} among its numbers. Mend it, give "
@@ -65,17 +66,19 @@ def choose(
                 f"--ignore-columns {name}",
                 stacklevel=1,
             )
-        if mark := _separator_of(filled):
-            kind, separator = "lists", {"separator": mark}
-        elif 2 * pc.count_distinct(filled).as_py() > len(filled):
+        if 2 * pc.count_distinct(filled).as_py() > len(filled):
             if pc.mean(pc.count_substring(filled, " ")).as_py() >= 0.5:
                 kind = "words"
             elif len(filled) > _FEW_ROWS:
                 return "not numbers, and mostly distinct"
-    encoding = {"name": name, "kind": kind} | separator
-    rows, tokens = _tokens(seen, encoding)
+    return _vocabulary(seen, {"name": name, "kind": kind})
+
+
+def _vocabulary(seen: Any, encoding: Encoding) -> Encoding:
+    """The `encoding` with the commonest values among the cells that are `seen`."""
+    (rows, tokens), kind = _tokens(seen, encoding), encoding["kind"]
     names, places = ids.number([tokens]) if len(tokens) else (tokens, rows)
-    counts = np.bincount(np.unique(places * np.int64(len(sheet)) + rows) // len(sheet))
+    counts = np.bincount(np.unique(places * np.int64(len(seen)) + rows) // len(seen))
     commonest = np.argsort(-counts, kind="stable")[: _MOST_VALUES[kind]]
     kept = np.sort(commonest[counts[commonest] > (kind == "words")])
     return encoding | {"values": names.take(kept).to_pylist()}
@@ -133,7 +136,7 @@ def _of_times(sheet: Sheet, name: str, seen: Any, fit_on: np.ndarray | None) -> 
 def _separator_of(filled: Any) -> str | None:
     """That of cells like a|b, whose parts recur."""
     for mark in "|;":
-        if pc.mean(pc.match_substring(filled, mark)).as_py() >= 0.01:
+        if len(filled) and pc.mean(pc.match_substring(filled, mark)).as_py() >= 0.01:
             _, tokens = _tokens(filled, {"kind": "lists", "separator": mark})
             if len(tokens.unique()) <= max(len(tokens) / 2, _FEW_ROWS * (mark == "|")):
                 return mark

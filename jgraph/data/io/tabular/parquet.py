@@ -69,7 +69,8 @@ def _columns(name: str, column: pa.ChunkedArray) -> dict[str, Any]:
         lengths = pc.unique(pc.list_value_length(column)).to_pylist()
         if len(lengths) != 1:
             joined = pc.binary_join(pc.cast(column, pa.list_(pa.string())), "|")
-            return {name: pc.fill_null(joined, "")}
+            # With a bar at its end, a list of one number is no number.
+            return {name: pc.replace_substring_regex(pc.fill_null(joined, ""), "(.)$", r"\1|")}
         (length,) = lengths
         values = pc.list_flatten(column).to_numpy().reshape(-1, length)
         return {f"{name}[{place}]": pa.array(own) for place, own in enumerate(values.T)}
