@@ -27,9 +27,9 @@ class GINLayer(nnx.Module):
         h[v] = x[v] + Σ weights[e] x[u]
         y = ReLU(BN(ReLU(BN(ReLU(BN(h W₁)) W₂))))
 
-    The dense layers have no bias, which the BatchNorm after them would cancel. PyG's `GINConv`
-    instead wraps any network and can learn ε. For that, apply your network to
-    `(1 + ε) * x + jgraph.aggregate(graph, x)`.
+    The authors' code lacks the last BN and ReLU. The dense layers have no bias, which the BatchNorm
+    after them would cancel. PyG's `GINConv` instead wraps any network and can learn ε. For that,
+    apply your network to `(1 + ε) * x + jgraph.aggregate(graph, x)`.
 
     Call it as `layer(graph, x, weights=None)`, where `x` is [nodes, in_width] and `weights` is
     [edges], by default all ones. It returns [nodes, out_width]. On a bipartite graph it takes

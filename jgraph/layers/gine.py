@@ -25,8 +25,8 @@ class GINELayer(nnx.Module):
         h[v] = x[v] + Σ weights[e] ReLU(x[u] + edges[e])
         y = Dense(ReLU(Dense(h)))
 
-    PyG's `GINEConv` instead wraps any network, can learn ε, and can map the edge features to the
-    nodes' width.
+    The ReLU on each message is that of PyG's `GINEConv`; the authors' code has none. `GINEConv`
+    wraps any network, can learn ε, and can map the edge features to the nodes' width.
 
     Call it as `layer(graph, x, weights=None, *, edges=None)`, where `x` is [nodes, in_width],
     `weights` is [edges] and `edges` is [edges, in_width]. It returns [nodes, out_width]. On a

@@ -23,10 +23,11 @@ class GPSLayer(nnx.Module):
         y = BN(h + drop(Dense(drop(ReLU(Dense(h))))))
 
     The feed-forward network is twice as wide inside. Unlike `GPSConv`, it has no choice of
-    convolution or norm, and leaves out the biases that a BatchNorm would cancel.
+    convolution or norm, and leaves out the biases that a BatchNorm or the softmax would cancel.
 
-    Call it as `layer(graph, x, weights=None, *, edges=None, attention="full")`, where `x` is
-    [nodes, width], `weights` is [edges] and `edges` is [edges, width]. It returns [nodes, width].
+    Call it as `layer(graph, x, weights=None, *, edges=None, attention="full", longest=None)`, where
+    `x` is [nodes, width], `weights` is [edges] and `edges` is [edges, width]. It returns
+    [nodes, width].
 
     Args:
         width: the number of columns in the nodes' rows, in the edges' and in the result.

@@ -119,8 +119,8 @@ class GINE(GINEStack):
         h ← BN(h + drop(Dense(drop(ReLU(Dense(h))))))
 
     The readout standardises the encoded features and each layer's rows, and puts them side by side.
-    It pools them if `level` is `graphs`, and applies a small residual network. Both papers read
-    only the last layer.
+    It pools them if `level` is `graphs`, and applies a small residual network. GNN+ reads only the
+    last layer, and has a further ReLU after each convolution.
 
     Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, features], by default
     `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width] or

@@ -33,9 +33,9 @@ class GPS(GINEStack):
 
     Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, features], by default
     `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width] or
-    [graphs, out_width]. With `random_walk`, pass the GraphsTuple through `model.prepare` before
-    `jgraph.shard`; `fit` does so itself. That also makes `full` and `flash` attention cheaper on a
-    batch of graphs.
+    [graphs, out_width]. Sparse attention also reads `weights`. With `random_walk`, pass the
+    GraphsTuple through `model.prepare` before `jgraph.shard`; `fit` does so itself. That also makes
+    `full` and `flash` attention cheaper on a batch of graphs.
 
     Args:
         in_width: the number of real features of a node. For integer features, a tuple of each

@@ -54,9 +54,9 @@ class Graphormer(Transformer):
         ffn_width: the inner width of the feed-forward networks, by default `hidden`.
         level: whether each of the `nodes` or each of the `graphs` gets a row of outputs. Only for
             graphs are embeddings of the in- and out-degrees added to the features.
-        attention: `sparse` attends to a node's in-neighbours and itself, on any layout, with scores
-            clipped to ±5. `full` attends to its whole graph, on Single, Sequence or Batch. `flash`
-            does that without an array of nodes × nodes.
+        attention: `sparse` attends to a node's in-neighbours, itself and the global token, on any
+            layout, with scores clipped to ±5. `full` attends to its whole graph, on Single,
+            Sequence or Batch. `flash` does that without an array of nodes × nodes.
         max_degree: the largest degree that has its own embedding. Larger ones share it.
         path_bias: what is added to the scores: `none`; a learned value for each head and
             `distance`; that and a term for the direct `edge`; or that and the `multi_hop` mean over
@@ -64,6 +64,7 @@ class Graphormer(Transformer):
         edge_width: the number of real features in `graph.edges`, of [edges, columns], or a tuple of
             each integer column's number of categories. The biases `edge` and `multi_hop` need it.
         max_distance: with a path bias, nodes at least this far apart do not attend to each other.
+            Nodes with no path between them still do.
         dropout: the share of values that each `drop` zeroes in training.
         embedding_dropout: the share of the first layer's inputs that is dropped in training.
         attention_dropout: the share of the weights of `full` or `flash` attention that is dropped.

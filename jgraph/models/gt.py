@@ -1,4 +1,4 @@
-"""The graph transformer of Dwivedi and Bresson, as TorchGT runs it."""
+"""The graph transformer of Dwivedi and Bresson."""
 
 from dataclasses import replace
 from functools import partial
@@ -32,17 +32,16 @@ from jgraph.ops.pool import pool
 class GT(Transformer):
     """A graph transformer that normalises after each residual sum, with positional encodings.
 
-    It is from "A Generalization of Transformer Networks to Graphs" (Dwivedi and Bresson, 2020), in
-    the form that TorchGT runs. The features are first encoded to `hidden` columns. With LN for a
-    LayerNorm, a layer computes
+    It is from "A Generalization of Transformer Networks to Graphs" (Dwivedi and Bresson, 2020). The
+    features are first encoded to `hidden` columns. With LN for a LayerNorm, a layer computes
 
         h ← LN(h + Dense(drop(the attention heads' outputs)))
         h ← LN(h + Dense(drop(ReLU(Dense(h)))))
 
     A head's score is q · k / √(hidden / heads), and the feed-forward network is twice as wide
     inside. Three dense layers, with ReLUs between them, halve the width twice and give the outputs
-    of each node, or of each graph's mean row. Unlike the paper, the layers do not update the edges'
-    features, and have no BatchNorm in place of LN.
+    of each node, or of each graph's mean row. The authors' layers also update the edges' features,
+    scale q · k by them without the added 1 (see `edge_width`), and can have BatchNorm for LN.
 
     Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, features], by default
     `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width] or

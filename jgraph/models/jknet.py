@@ -28,8 +28,8 @@ class JKNet(nnx.Module):
         hₖ = drop(ReLU(Â hₖ₋₁ Wₖ + biasₖ))
         y[v] = Σ weights[e] concatenate(h₁[u], h₂[u], ...) W + bias
 
-    The paper has no such last sum. It and PyG's `JumpingKnowledge` can also join the layers by a
-    maximum or an LSTM, where this model always concatenates them.
+    PyG's `JumpingKnowledge` has no such last sum. It can also join the layers by a maximum or an
+    LSTM, where this model always concatenates them.
 
     Call it as `model(graph, x=None, weights=None)`, where `x` is [nodes, in_width], by default
     `graph.nodes`, and `weights` is [edges], by default all ones. It returns [nodes, out_width].

@@ -24,7 +24,8 @@ class RGCN(nnx.Module):
         d = drop(h)
         h[v] ← ReLU(norm(d[v] W + bias + Σ mean(d[u] over the in-edges u → v of r) W[r]))
 
-    Dropout and a dense layer give the outputs. The paper has no dense layers at either end.
+    Dropout and a dense layer give the outputs. The authors' node classifier has no dense layers at
+    either end.
 
     Call it as `model(graph)` on a typed graph from `jgraph.shard`, whose types have features of
     [nodes, their width] or none. It returns [nodes, out_width] for the type `metadata.target`.

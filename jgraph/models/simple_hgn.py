@@ -29,7 +29,8 @@ class SimpleHGN(nnx.Module):
 
     The first layer's α is the softmax alone, the LeakyReLU has the slope 0.05, and the heads' sums
     stand side by side. The last rows are scaled to length 1, and a dense layer reads them. The
-    paper makes b[r] from an embedding of the relation, where this model learns it directly.
+    authors' node classifier instead ends in an attention layer and scales the logits. It also makes
+    b[r] from an embedding of the relation, where this model learns it directly.
 
     Call it as `model(graph)` on a typed graph from `jgraph.shard`, whose types have features of
     [nodes, their width] or none. It returns [nodes, out_width] for the type `metadata.target`.
