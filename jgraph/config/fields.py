@@ -10,6 +10,8 @@ from typing import Any, Literal, get_args, get_origin
 from jgraph.errors import InputError, check_option
 
 Free = bool | Literal["until finished"]
+NEVER = 10**9
+"""An interval that no run reaches."""
 
 
 def option(

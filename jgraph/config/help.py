@@ -13,7 +13,7 @@ import textwrap
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
-from jgraph.config.fields import flag
+from jgraph.config.fields import NEVER, flag
 from jgraph.data.io.tabular.options import TableOptions
 
 PRESET_HELP = "Named settings. Other flags override them."
@@ -84,7 +84,7 @@ def _default_in_words(common: Any, defaults: Mapping[str, Any], is_switch: bool)
             return "on" if value else "off"
         return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
-    parts = [] if common in (None, "", ()) else [spelled(common)]
+    parts = [] if common in (None, "", (), NEVER) else [spelled(common)]
     named: dict[str, list[str]] = {}
     for variant, value in defaults.items():
         if variant == "unnamed" and value != common:

@@ -12,23 +12,10 @@ from jgraph.layers.self_attention import Attention
 from jgraph.models.ncn import NCN
 from jgraph.models.stack import Activation, Norm
 
-ModelName = Literal[
-    "gcn",
-    "graphsage",
-    "gat",
-    "gin",
-    "gine",
-    "appnp",
-    "dagnn",
-    "jknet",
-    "graphormer",
-    "gt",
-    "gps",
-    "rgcn",
-    "hgt",
-    "simple-hgn",
-    "sehgnn",
+UntypedModelName = Literal[
+    "gcn", "graphsage", "gat", "gin", "gine", "appnp", "dagnn", "jknet", "graphormer", "gt", "gps"
 ]
+ModelName = Literal[UntypedModelName, "rgcn", "hgt", "simple-hgn", "sehgnn"]
 MODELS: dict[str, Any] = {name.lower(): getattr(models, name) for name in models.__all__}
 MODELS["simple-hgn"] = MODELS.pop("simplehgn")
 NETWORKS: dict[str, Any] = MODELS | {"ncn": NCN}

@@ -10,7 +10,7 @@ import numpy as np
 from jgraph.config import validate
 from jgraph.config.data import GraphDataSettings
 from jgraph.config.fields import changed, naming_flags, option, refuse
-from jgraph.config.model import POOLING, READING_EDGES, ModelName, taking
+from jgraph.config.model import POOLING, READING_EDGES, UntypedModelName, taking
 from jgraph.config.parallel import on_this_machine, use_kernels
 from jgraph.config.trainer import RunSettings
 from jgraph.config.validate import SupervisedSettings
@@ -43,7 +43,7 @@ EdgeInputs = Literal["auto", "none"]
 class Config(SupervisedSettings, GraphDataSettings, MoleculeOptions):
     """Train a model to predict classes, sets of labels or values for whole graphs."""
 
-    model: ModelName = "gin"
+    model: UntypedModelName = "gin"
     """The network."""
     layers: int = changed(SupervisedSettings, "layers", 4)
     """How many layers there are. gin counts its input as one. appnp and dagnn have --hops."""

@@ -15,8 +15,8 @@ from jgraph.config.fields import changed, flag, option
 from jgraph.config.model import (
     POOLING,
     TRANSFORMERS,
-    ModelName,
     ModelSettings,
+    UntypedModelName,
     takes,
     taking,
 )
@@ -33,7 +33,7 @@ from jgraph.models.stack import Norm
 from jgraph.ops.pool import Pooling
 from jgraph.sharding.clients import Loop
 
-_IMAGES, _GRAPHS = get_args(Family), get_args(ModelName)
+_IMAGES, _GRAPHS = get_args(Family), get_args(UntypedModelName)
 _CIFAR_NETS, _IMAGENET_NETS = get_args(CifarFamily), get_args(ImageNetFamily)
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "images": {"model": "wideresnet", "batch_size": 128, "mixup": 0.2},
@@ -163,7 +163,7 @@ class Config(
 
     data: str = option("", free=True)
     """A folder or table of images, CIFAR, or anything with classes that graphs or nodes takes."""
-    model: Literal[Family, ModelName] | None = None  # type: ignore[assignment]
+    model: Literal[Family, UntypedModelName] | None = None  # type: ignore[assignment]
     """By default resnet18 for image files, wideresnet for CIFAR, gin for a set of graphs, and gcn
     for one graph."""
     weights: str | None = option(None, model=_IMAGENET_NETS)

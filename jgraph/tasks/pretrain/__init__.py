@@ -12,7 +12,7 @@ import optax
 import pandas as pd
 from flax import nnx
 
-from jgraph.config.fields import naming_flags
+from jgraph.config.fields import NEVER, naming_flags
 from jgraph.config.parallel import (
     LayoutName,
     use_kernels,
@@ -33,7 +33,6 @@ from jgraph.tasks.job import Job, Task, learning_rate, over_seeds
 from jgraph.tasks.presets.choosing import DEFAULT, from_preset
 from jgraph.tasks.presets.pretrain import PRETRAIN_PRESETS
 from jgraph.tasks.pretrain.config import (
-    NEVER,
     Config,
     checked,
     decided,

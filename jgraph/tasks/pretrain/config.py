@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jgraph.config import fields
-from jgraph.config.fields import changed, option, refuse
+from jgraph.config.fields import NEVER, changed, option, refuse
 from jgraph.config.parallel import LayoutName, on_this_machine
 from jgraph.config.trainer import RunSettings
 from jgraph.data.io.parts import PartitionFolder
@@ -25,7 +25,6 @@ from jgraph.training.loggers import check_wandb
 from jgraph.training.optimizer import Optimizer, Schedule
 
 _EPOCHS = {"ego": 5, "whole": 200}
-NEVER = 10**9
 
 
 def _with_egos(default: Any, minimum: int | None = None) -> Any:
