@@ -67,9 +67,10 @@ def with_jgraph(preset: str, **settings: Any) -> Any:
 def with_lightgbm(path: Path, label: str, seed: int) -> Any:
     """Counts of radius 2 in 2,048 places. The size of tree is chosen on the validation rows."""
     import lightgbm
-    from rdkit import Chem
+    from rdkit import Chem, rdBase
     from rdkit.Chem import rdFingerprintGenerator
 
+    rdBase.DisableLog("rdApp.warning")
     dataset = jgraph.load(path, smiles_column="smiles", label_column=label)
     morgan = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=2048)
     inputs, labels = {}, {}

@@ -18,6 +18,7 @@ from jgraph.data import Dataset, HeteroDataset, HeteroGraph, sparse
 from jgraph.data.checks import check_ids, finite_floats
 from jgraph.data.dataset import DATABASE, SPLITS, was_read_from
 from jgraph.data.hetero_dataset import timeline_of
+from jgraph.data.io.tabular.frames import frames_as_files
 from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.errors import InputError
@@ -53,10 +54,22 @@ def predict(
         out: a file to write them to as well.
         model: for the folder of a run of `fit`, a model that is built as the trained one was. A
             copy of it is given the stored parameters.
-        settings: the command's other flags, such as `edges`, `features` and `top`. `layout` may be
-            a name, or a layout such as `Halo(mesh)`. A `Run` keeps its own by default. One on
-            samples, and the folder of a run of `fit`, take one device.
+        settings: the command's other flags, such as `top`, and `edges` and `features`, which may
+            also be pandas frames. `layout` may be a name, or a layout such as `Halo(mesh)`. By
+            default a `Run` keeps its own, unless it trained on samples. Then it takes one device,
+            as the folder of a run of `fit` does.
     """
+    with frames_as_files(settings) as given:
+        return _predict(run, data, out, model, given)
+
+
+def _predict(
+    run: Run | str | os.PathLike[str],
+    data: Dataset | GraphsTuple | HeteroGraph | str | os.PathLike[str] | None,
+    out: str | os.PathLike[str] | None,
+    model: nnx.Module | None,
+    settings: dict[str, Any],
+) -> "pd.DataFrame":
     # Importing jgraph stays quick without pandas.
     import pandas as pd
 
@@ -72,7 +85,7 @@ def predict(
     if not (is_path or isinstance(data, Dataset | GraphsTuple | HeteroGraph)):
         raise TypeError(
             f"`data` takes a Dataset, a GraphsTuple, a HeteroGraph or a path, "
-            f"not {type(data).__name__}"
+            f"not {type(data).__name__}. jgraph.data.from_pyg converts PyG's data"
         )
     path = os.fspath(data) if isinstance(data, str | os.PathLike) else ""
     folder = Path() if isinstance(run, Run) else Path(run)

@@ -9,11 +9,14 @@ import jraph
 import numpy as np
 import optax
 import orbax.checkpoint as ocp
+import pandas as pd
 import pytest
 from flax import nnx
 
 import jgraph
 from jgraph import InputError, layers, models
+from jgraph.__main__ import main
+from jgraph.tasks.nodes import Config
 from tests.support import adjacency, assert_close, layout, mesh, random_graph, random_graphs
 
 GRAPH = random_graph()
@@ -141,3 +144,73 @@ def test_replicate_follows_a_typed_graph(name, devices):
     elsewhere = jax.device_put(np.arange(3), mesh(2).devices[1])
     copied = jgraph.sharding.replicate(jgraph.shard(TYPED, layout(name)), elsewhere)
     assert copied.devices() == set(jax.devices()[:devices]) and copied.is_fully_replicated
+
+
+class WithFlaxLayers(nnx.Module):
+    def __init__(self, rngs):
+        self.norm = nnx.BatchNorm(5, rngs=rngs)
+        self.dropouts = nnx.List([nnx.Dropout(0.0), nnx.Dropout(0.5, rngs=rngs)])
+
+    def __call__(self, graph):
+        return self.dropouts[1](self.dropouts[0](self.norm(graph.nodes)))
+
+
+def splits_of(count):
+    return {name: np.arange(count) % 3 == at for at, name in enumerate(["train", "val", "test"])}
+
+
+def test_flax_layers_that_depend_on_the_layout_are_named():
+    data = jgraph.Dataset("graph", GRAPH, np.arange(23) % 5, splits_of(23))
+    jgraph.fit(WithFlaxLayers, data, epochs=1, progress=False)  # A warning would be an error.
+    with pytest.warns(UserWarning, match="take jgraph.layers") as caught:
+        jgraph.fit(WithFlaxLayers, data, layout=layout("halo2"), epochs=1, progress=False)
+    named = [str(one.message).split(",")[0] for one in caught if "nnx." in str(one.message)]
+    assert named == ["dropouts.1 is an nnx.Dropout", "norm is an nnx.BatchNorm"]
+
+
+def test_labels_that_no_relation_reaches_are_named():
+    def fit(data):
+        model = models.RGCN(data.metadata, 4, 2, layers=1, rngs=nnx.Rngs(0))
+        return jgraph.fit(model, data, epochs=1, progress=False)
+
+    data = jgraph.data.HeteroDataset("one", TYPED, np.arange(23) % 2, splits_of(23), node_type="a")
+    with pytest.warns(UserWarning, match="no relation ends at a"):
+        fit(data)
+    assert data.with_reverse_relations().metadata.relations == (RELATION, ("b", "rev_to", "a"))
+    with pytest.raises(InputError, match="at least one relation"):
+        fit(replace(data, graph=replace(TYPED, edges={})))
+
+
+def test_frames_stand_for_files_and_new_tables_replace_the_old(tmp_path):
+    ids = [f"n{number}" for number in range(23)]
+    edges = pd.DataFrame({"source": GRAPH.senders, "target": GRAPH.receivers}).map(ids.__getitem__)
+    nodes = pd.DataFrame({"size": GRAPH.nodes[:, 0], "label": [*"ab" * 11, None]})
+    nodes = nodes.set_index(pd.Index(ids, name="id"))
+    edges.to_csv(tmp_path / "e.csv", index=False)
+    nodes.to_csv(tmp_path / "n.csv")
+    data = jgraph.load(edges=edges, features=nodes)
+    assert data.digest() == jgraph.load(tmp_path / "e.csv", features=tmp_path / "n.csv").digest()
+    run = jgraph.fit(models.GCN(1, 4, 2, rngs=nnx.Rngs(0)), data, epochs=1, progress=False)
+    unlabelled = nodes.drop(columns="label")
+    assert jgraph.predict(run, edges=edges, features=unlabelled).equals(jgraph.predict(run))
+    with pytest.raises(InputError, match=r"^edges.parquet.*unknown node.*replace the run's own"):
+        jgraph.predict(run, edges=edges, features=unlabelled[5:])
+    with pytest.raises(TypeError, match="Give frames as `edges`"):
+        jgraph.load(edges)
+    with pytest.raises(InputError, match=r"frame `features` cannot be read.*size"):
+        jgraph.load(edges=edges, features=nodes.assign(size=[1, *"x" * 22]))
+    with pytest.raises(InputError, match="data must be a path or a name, not a Dataset"):
+        Config(data=data)
+
+
+def test_a_changed_flag_for_tables_is_named_when_a_run_is_not_resumed(tmp_path, capsys):
+    (tmp_path / "edges.csv").write_text("source,target\n0,1\n1,2\n")
+    rows = "".join(f"{n},{n / 7},{n % 4 / 3},{'ab'[n % 2]}\n" for n in range(20))
+    (tmp_path / "nodes.csv").write_text(f"id,u,v,label\n{rows}")
+    command = f"nodes --data {tmp_path} --out {tmp_path}/run --model gcn --epochs 1 --devices 1"
+    assert main(command.split()) == 0
+    assert main([*command.split(), "--ignore-columns", "v"]) == 2
+    assert "read with another --ignore-columns" in capsys.readouterr().err
+    (tmp_path / "nodes.csv").write_text(f"id,u,v,old\n{rows}")
+    assert main(f"predict --run {tmp_path}/run --devices 1".split()) == 0
+    assert "2 features, no labels\n" in capsys.readouterr().err

@@ -20,6 +20,11 @@ class FileSettings(TableOptions):
 
     def settle_files(self) -> None:
         self.tidy_table_options()
+        if not isinstance(self.data, str | os.PathLike | None):
+            raise InputError(
+                f"data must be a path or a name, not a {type(self.data).__name__}. Save it to "
+                "files first, or train on a Dataset with jgraph.fit"
+            )
         object.__setattr__(self, "data", os.fspath(self.data or self.edges or ""))
 
 

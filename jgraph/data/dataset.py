@@ -101,6 +101,8 @@ class Dataset:
         )
 
     def _labels_in_words(self) -> str:
+        if not (self.classes or any(mask.any() for mask in self.splits.values())):
+            return "no labels"
         sizes = "/".join(f"{self.splits[name].sum():,}" for name in SPLITS)
         words = {"classes": "classes", "multilabel": "labels", "values": "regression targets"}
         outputs = "relations" if self.level == "links" else words[self.target]

@@ -5,6 +5,7 @@ import json
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from typing import Self
 
 import jax
 import numpy as np
@@ -40,6 +41,10 @@ class HeteroDataset(Dataset):
     def width(self) -> int:
         """The number of features of the labelled type."""
         return next(one.width for one in self.metadata.node_types if one.name == self.node_type)
+
+    def with_reverse_relations(self) -> Self:
+        """With the reverses that `HeteroGraph.with_reverse_relations` adds."""
+        return replace(self, graph=self.graph.with_reverse_relations())
 
     def digest(self) -> str:
         """Identifies the content, wherever it was read from."""

@@ -155,8 +155,8 @@ class DataSchema:
             advice = ", and with another model than sehgnn" if signature.label_paths else advice
             advice = f"For new nodes, train on features{advice}"
             raise InputError(
-                f"the model learned a row for each of its nodes{whose}, and {dataset.name} has "
-                f"others. {remedy or advice}"
+                f"the model learned a row for each of its nodes{whose}, and the data "
+                f"{dataset.name} has others. {remedy or advice}"
             )
         rows = np.arange(count_rows(dataset), dtype=np.int32)
         return replace(

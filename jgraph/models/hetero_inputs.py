@@ -42,6 +42,8 @@ def target_of(metadata: Metadata) -> str:
             "a typed model takes `dataset.metadata`, or `graph.metadata(target)` with the type "
             f"that gets outputs, not {metadata!r:.60}"
         )
+    if not metadata.relations:
+        raise InputError("a typed model needs a graph with at least one relation")
     return metadata.target
 
 

@@ -36,7 +36,7 @@ class SeHGNN(nnx.Module):
     Each MLP has two dense layers. All relations between two types count as one, and a type without
     features has a `NodeEmbedding`. The paper computes the means once, before training. A mean
     commutes with the first dense layer, so this model applies that layer first, averages anew at
-    each call, and never holds the wide, dense means.
+    each call, and never holds the wide, dense means. It has ReLU in place of the paper's PReLU.
 
     Call it as `model(graph)` on a typed graph from `jgraph.shard`, whose types have features of
     [nodes, their width] or none. It returns [nodes, out_width] for the type `metadata.target`.

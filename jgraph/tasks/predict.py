@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jgraph.config import fields
@@ -71,6 +72,9 @@ class Config(PlacementSettings, FileSettings):
 
     def __post_init__(self) -> None:
         self.settle_files()
+        for name in "nodes", "queries":  # From Python, these may be an array or one value.
+            given = np.ravel(np.asarray(getattr(self, name), object))
+            object.__setattr__(self, name, tuple(map(str, given)))
         fields.check_values(self)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ import jax
 import optax
 from flax import nnx
 
-from jgraph.data import Dataset
+from jgraph.data import Dataset, HeteroDataset
 from jgraph.data.dataset import has_weights
 from jgraph.data.handmade import check_dataset
 from jgraph.distributed import coordination
@@ -179,6 +180,9 @@ def make_trainer(
         raise TypeError(f"`optimizer` takes one such as optax.adam(0.01), not {optimizer!r:.80}")
     if not jax.tree.leaves(nnx.state(model, nnx.Param)):
         raise InputError("`model` has no nnx.Param to train")
+    if not isinstance(layout, Single):
+        _warn_of_flax_layers(model)
+    _warn_of_unreached_labels(data.dataset)
     of_hooks = [name for hook in hooks for name in hook.metrics]
     chosen = make_objective(data.dataset, of_hooks=of_hooks, **objective)
     if (mesh := getattr(layout, "mesh", None)) is not None:
@@ -186,6 +190,30 @@ def make_trainer(
     check_same_kernels()
     data.setup(model, layout, seed)
     return LoaderTrainer(model, data, optimizer, chosen, hooks)
+
+
+def _warn_of_flax_layers(model: nnx.Module) -> None:
+    for path, module in nnx.iter_graph(model):
+        is_dropping = isinstance(module, nnx.Dropout) and module.rate > 0
+        if is_dropping or isinstance(module, nnx.BatchNorm):
+            name = "Dropout" if is_dropping else "BatchNorm"
+            warnings.warn(
+                f"{'.'.join(map(str, path))} is an nnx.{name}, whose results depend on the "
+                "layout's padding and row order. For the same numbers on every layout, take "
+                f"jgraph.layers.{name}",
+                stacklevel=1,
+            )
+
+
+def _warn_of_unreached_labels(dataset: Dataset) -> None:
+    if not isinstance(dataset, HeteroDataset) or dataset.level != "nodes":
+        return
+    if all(target != dataset.node_type for _, _, target in dataset.metadata.relations):
+        warnings.warn(
+            f"no relation ends at {dataset.node_type}, so no message reaches its nodes. In Python, "
+            "add the reverses by dataset.with_reverse_relations()",
+            stacklevel=1,
+        )
 
 
 def _check_type(name: str, value: object, kind: type, wanted: str) -> None:
@@ -196,7 +224,8 @@ def _check_type(name: str, value: object, kind: type, wanted: str) -> None:
 def _as_loader(data: Dataset | Loader) -> Loader:
     if isinstance(data, Loader):
         return data
-    _check_type("data", data, Dataset, "a Dataset, such as jgraph.load returns, or a Loader")
+    wanted = "a Dataset, such as jgraph.load or jgraph.data.from_pyg returns, or a Loader"
+    _check_type("data", data, Dataset, wanted)
     check_dataset(data)  # Before a loader reads it.
     return GraphLoader(data) if data.level == "graphs" else FullBatchLoader(data)
 

@@ -7,13 +7,14 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 from jgraph import kernels
 from jgraph.data.checks import reading
 from jgraph.data.dataset import DATABASE, was_read_from
+from jgraph.data.io.tabular.options import ROLES, AllOptions
 from jgraph.data.schema import DataSchema
 from jgraph.distributed import coordination
 from jgraph.errors import InputError, WriteError
@@ -26,6 +27,7 @@ PREPARATION = 2
 1 fitted a table's columns on all rows, and drew no validation split where the data had none.
 """
 _RECORD_KEYS = {"format", "task", "data_digest", "kernels", "settings"}
+_READING = [field.name for field in fields(AllOptions) if field.name not in ROLES]
 _NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
 
 Found = TypeVar("Found")
@@ -180,12 +182,15 @@ class RunFolder(StoredRun):
         with reading(self.settings):
             before = {**fixed, **stored["settings"]}
         changes = [_change(name, before[name], now[name]) for name in fixed]
+        data = before.get("data")
+        if flags := [f"`{name}`" for name in _READING if _differ(name, before, now)]:
+            data = f"{data}, read with another {' and '.join(flags)}"
         if stored["task"] != identity.task:
             changes = [f"the task {stored['task']}"]
         elif stored["data_digest"] != identity.data_digest:
-            changes.insert(0, f"other data ({before.get('data')})")
+            changes.insert(0, f"other data ({data})")
         elif difference := self._difference_in_data():
-            changes.insert(0, f"other data ({before.get('data')}, whose {difference} differ)")
+            changes.insert(0, f"other data ({data}, whose {difference} differ)")
         if listed := ", ".join(filter(None, changes)):
             raise InputError(f"{self.path} holds a run with {listed}; choose another `out`")
 
@@ -211,6 +216,10 @@ def summarising(folder: RunFolder, run_all: Callable[[], dict[str, Any]]) -> dic
 
 def as_stored(value: Any) -> Any:
     return json.loads(json.dumps(value, default=str))
+
+
+def _differ(name: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
+    return name in before and name in now and before[name] != now[name]
 
 
 def _change(name: str, before: Any, now: Any) -> str | None:

@@ -179,7 +179,7 @@ def test_the_command_takes_ncn_and_gives_its_best_candidates(tmp_path, capsys):
     linked = {frozenset(map(str, pair)) for pair in zip(edges.a, edges.b, strict=True)}
     listed = set(map(frozenset, zip(every.id, every.candidate, strict=True)))
     assert len(every) == 2 * len(listed) == 2 * (780 - 200) and not listed & linked
-    best = jgraph.predict(out, top=2, nodes=["7"], devices=4)
+    best = jgraph.predict(out, top=2, nodes=np.array([7, 7]), devices=4)
     expected = every[every.id == "7"].nlargest(2, "score")
     assert best.candidate.tolist() == expected.candidate.tolist()
     assert_close(best.score.to_numpy(), expected.score.to_numpy(), 1e-4)

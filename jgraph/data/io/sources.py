@@ -41,6 +41,7 @@ from jgraph.data.io.mapped import in_memory, open_mapped
 from jgraph.data.io.matrices import Archive
 from jgraph.data.io.parts import PartitionFolder
 from jgraph.data.io.tabular import files
+from jgraph.data.io.tabular.frames import frames_as_files
 from jgraph.data.io.tabular.names import FILES
 from jgraph.data.io.tabular.options import ROLES, AllOptions, DatabaseOptions, TableOptions
 from jgraph.data.io.unchecked import unchecked
@@ -125,18 +126,24 @@ def load(
         tables: `edges`, `features`, `labels`, `id_column`, `label_column`, `edge_columns`,
             `type_column`, `ignore_columns`, `categorical_columns`, `directed`, `header`, `decimal`,
             `missing_values`, `schema`, `time_column` and `smiles_column`, as the command's flags of
-            those names.
+            those names. The first three may also be pandas frames.
 
     Raises:
         InputError: naming the file and what is wrong with it.
     """
-    options = AllOptions(**tables)
-    options.tidy_table_options()
-    check_option("header", options.header, ("auto", "yes", "no"))
-    check_option("decimal", options.decimal, ("auto", "point", "comma"))
+    if not (source is None or isinstance(source, str | os.PathLike)):
+        raise TypeError(
+            f"`source` takes a path or a name, not a {type(source).__name__}. Give frames as "
+            "`edges`, `features` and `labels`"
+        )
     how: dict[str, Any] = {"keeps_sparse": sparse, "edge_features": edge_features, "typed": True}
     how |= {"texts": False, "mapped": True}
-    dataset = only_graphs(read_source(source, options, target, split_index, **how))
+    with frames_as_files(tables) as given:
+        options = AllOptions(**given)
+        options.tidy_table_options()
+        check_option("header", options.header, ("auto", "yes", "no"))
+        check_option("decimal", options.decimal, ("auto", "point", "comma"))
+        dataset = only_graphs(read_source(source, options, target, split_index, **how))
     is_one_graph = dataset.level != "graphs" and not isinstance(dataset, HeteroDataset)
     return with_compact_features(dataset) if sparse and is_one_graph else dataset
 

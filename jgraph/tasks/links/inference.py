@@ -205,7 +205,7 @@ def _ids_of_type(dataset: Any, name: str) -> np.ndarray:
 def _asked(ids: np.ndarray, given: Sequence[str], what: str) -> np.ndarray:
     if not len(given):
         return np.arange(len(ids))
-    names = [str(name) for name in dict.fromkeys([given] if isinstance(given, str) else given)]
+    names = list(dict.fromkeys(given))
     return _places(ids, names, f"--nodes {{}} is not {what}")
 
 
@@ -216,9 +216,8 @@ def _places(ids: np.ndarray, names: Sequence[str], complaint: str) -> np.ndarray
     return places
 
 
-def _asked_triples(given: Any, entities: np.ndarray, relations: np.ndarray) -> np.ndarray:
-    """As anchors and relations, from a file's name, or from triples, in a row or as a list."""
-    words = [str(word) for word in np.ravel(np.array(given, object))]
+def _asked_triples(words: Sequence[str], entities: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    """As anchors and relations, from a file's name, or from triples in a row."""
     if len(words) == 1:
         words = [word for one in read_queries(Path(words[0]).expanduser()) for word in one]
     if len(words) % 3:

@@ -32,7 +32,7 @@ class EdgeList:
     is_matrix: bool = False
     sheet: Sheet | None = None
 
-    def among(self, nodes: pa.Array, listing: str) -> np.ndarray:
+    def among(self, nodes: pa.Array, listing: str, advice: str = "") -> np.ndarray:
         """The ends as places among `nodes`, which the file `listing` gave."""
         if self.ids.equals(nodes):
             return self.ends
@@ -44,6 +44,7 @@ class EdgeList:
             message = (
                 f"an edge has the unknown node {node!r}, one of {np.count_nonzero(places < 0):,} "
                 f"that are not in {listing}. That has ids such as {overlap.example(nodes, node)!r}"
+                f"{advice}"
             )
             if self.sheet is None:
                 raise in_file(self.path, message)

@@ -27,6 +27,8 @@ from jgraph.data.io.tabular.sheet import Sheet
 from jgraph.data.sparse import is_sparse
 from jgraph.errors import InputError, in_file
 
+_WHOLE_GRAPH = ". New tables replace the run's own, so they need its nodes and edges too"
+
 
 class _Features(NamedTuple):
     ids: pa.Array
@@ -106,7 +108,8 @@ def read(
             overlap.check_joined(table.sheet, table.ids, listed.ids, listed.path.name)
     listing = paths["features"] or paths["labels"] or source
     is_array = plain_suffix(listing) in files.ARRAYS
-    places = listed.among(nodes, listing.name + ", whose rows are the nodes from 0" * is_array)
+    described = listing.name + ", whose rows are the nodes from 0" * is_array
+    places = listed.among(nodes, described, "" if stored is None else _WHOLE_GRAPH)
     directed = options.directed or listed.is_matrix
     weights = listed.weights
     if by_edge is None:
@@ -158,7 +161,7 @@ def with_labels(
         labels = read_labels(labelled, label, target, is_optional)
         labels = labels._replace(values=spread(labelled, labels.values, nodes, np.nan, listing))
         notes.append(about_labels(labelled, label, labels))
-    else:
+    elif not is_optional:
         notes.append("labels: none")
     return found._replace(
         labels=labels.values if array is None else array,

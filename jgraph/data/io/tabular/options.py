@@ -62,7 +62,10 @@ class TableOptions:
             if name.endswith(("_columns", "_values")):
                 value = tuple(map(str, [value] if isinstance(value, str | int) else value))
             elif name in ROLES and not isinstance(value, str | os.PathLike):
-                raise InputError(f"{name} must be a file's path, not a {type(value).__name__}")
+                raise InputError(
+                    f"{name} must be a file's path, not a {type(value).__name__}. "
+                    "Only jgraph.load and jgraph.predict take pandas frames"
+                )
             elif name.endswith("_column") or isinstance(value, os.PathLike):
                 value = str(value)
             object.__setattr__(self, name, value)
