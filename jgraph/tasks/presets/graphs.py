@@ -30,7 +30,7 @@ GRAPH_PRESETS: dict[str, Preset] = {
     "nci1": {"*": _SHORT},
     "molbace": {"*": _SHORT},
     "molesol": _MOLESOL,
-    MOLECULES: _MOLESOL | {"*": _MOLESOL["*"] | {"model": "gine", "warmup": 0}},
+    MOLECULES: _MOLESOL | {"*": _MOLESOL["*"] | {"model": "graphormer", "warmup": 0}},
     "malnet-tiny": {
         "*": _SHORT | {"epochs": 8, "batch_size": 8, "hidden": 32, "dropout": 0.0},
         "graphormer": _MALNET_TRANSFORMER,
