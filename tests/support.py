@@ -91,16 +91,11 @@ def layout(name):
     return Grid(devices, exchange=variant or "dense")
 
 
-def slow(*values):
-    """A case that only `pytest -m slow` runs."""
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 KINDS = ["single", "halo4", "grid3x2", "sequence4"]
-COMMON_LAYOUTS = ["single", "single-reordered", "halo3-random", "halo4", "grid2x2-metis"]
-COMMON_LAYOUTS += ["grid4x1-sparse", "sequence2-reordered", "batch2"]
-RARE_LAYOUTS = "halo1 halo2-cut halo8 grid1x1 grid1x2 grid3x1-none grid4x2 sequence8".split()
-ALL_LAYOUTS = [*COMMON_LAYOUTS, *map(slow, RARE_LAYOUTS)]
+ALL_LAYOUTS = """
+    single single-reordered halo1 halo2-cut halo3-random halo4 halo8 grid1x1 grid1x2 grid2x2-metis
+    grid3x1-none grid4x1-sparse grid4x2 sequence2-reordered sequence8 batch2
+""".split()
 
 
 def assert_close(actual, expected, tolerance=2e-5):

@@ -149,9 +149,8 @@ def test_every_command_has_flags_that_go_together(monkeypatch):
 
 def test_links_lead_to_a_file_and_a_heading():
     for page in PAGES.values():
-        for target, anchor in re.findall(
-            r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
-        ):
+        prose = re.sub(r"^    .*", "", page.read_text("utf-8"), flags=re.M)  # Without formulas.
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             path = page.parent / target if target else page
             assert path.exists(), (page.name, target)
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M) if anchor else [""]

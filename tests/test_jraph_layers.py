@@ -10,7 +10,7 @@ import pytest
 
 import jgraph
 from jgraph import InputError, jraph_layers
-from tests.support import assert_close, layout, normal, random_graph, random_graphs, slow
+from tests.support import assert_close, layout, normal, random_graph, random_graphs
 
 
 def mix(weights, *inputs):
@@ -66,12 +66,12 @@ def outputs_and_gradients(make, graph, get=lambda graph: graph[:2]):
 @pytest.mark.parametrize(
     ("model", "name", "chunk"),
     [
-        slow(network, "single", 7),
+        (network, "single", 7),
         (network, "halo4", None),
         (network, "batch2", 5),
-        slow(interactions, "halo3", 4),
+        (interactions, "halo3", 4),
         (interactions, "grid3x2", None),
-        slow(network, "grid2x2", 3),
+        (network, "grid2x2", 3),
     ],
 )
 def test_outputs_and_gradients_are_jraphs(model, name, chunk):
@@ -85,7 +85,7 @@ def test_outputs_and_gradients_are_jraphs(model, name, chunk):
     assert_close(((by_weights, graph.get(by_nodes)), outputs), expected, 5e-4)
 
 
-@pytest.mark.parametrize(("name", "chunk"), [slow("batch4", None), ("batch4", 8), ("grid3x2", 8)])
+@pytest.mark.parametrize(("name", "chunk"), [("batch4", None), ("batch4", 8), ("grid3x2", 8)])
 def test_a_second_step_is_jraphs_although_devices_tiles_and_graphs_are_empty(name, chunk):
     def loss(library, options, weights, graph):
         functions = (lambda *inputs, own=own: mix(own, *inputs[:3]) for own in weights[:3])

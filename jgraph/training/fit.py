@@ -208,7 +208,8 @@ def _warn_of_flax_layers(model: nnx.Module) -> None:
 def _warn_of_unreached_labels(dataset: Dataset) -> None:
     if not isinstance(dataset, HeteroDataset) or dataset.level != "nodes":
         return
-    if all(target != dataset.node_type for _, _, target in dataset.metadata.relations):
+    targets = {target for _, _, target in dataset.metadata.relations}
+    if targets and dataset.node_type not in targets:
         warnings.warn(
             f"no relation ends at {dataset.node_type}, so no message reaches its nodes. In Python, "
             "add the reverses by dataset.with_reverse_relations()",

@@ -148,5 +148,5 @@ def test_names_of_one_kind_of_node_pass(tmp_path, names):
 def test_the_real_movielens(real_data, tmp_path, capsys):
     file = real_data / "movielens" / "ml-latest-small" / "ratings.csv"
     flags = f"--edge-columns userId movieId --epochs 1 --hidden 4 --devices 1 --out {tmp_path}/run"
-    assert main(["links", "--edges", str(file), *flags.split()]) == 0
+    assert main(["links", "--model", "gcn", "--edges", str(file), *flags.split()]) == 0
     assert "movie_id suggest two kinds of node, but 523 ids" in capsys.readouterr().err

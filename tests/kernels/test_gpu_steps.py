@@ -17,7 +17,7 @@ from jgraph import models
 from jgraph.kernels import targets
 from jgraph.tasks import plan
 from jgraph.training import train_step
-from tests.support import layout, make_graph, normal, python, slow
+from tests.support import layout, make_graph, normal, python
 
 pytestmark = pytest.mark.skipif(
     not any(importlib.util.find_spec(f"jax_cuda{major}_plugin") for major in (12, 13)),
@@ -115,12 +115,12 @@ def edges_times_width(executable, graph):
     return {shape for shape in shapes if prod(map(int, shape.split(","))) >= limit}
 
 
-# Each model meets each layout on one of the GPUs, by turns, and on the other under `-m slow`.
 STEPS = [
-    (slow if (i + j + k) % 2 else pytest.param)(name, where, gpu)
-    for i, name in enumerate(one for one in models.__all__ if one not in ("GINE", "GPS", *TYPED))
-    for j, where in enumerate(LAYOUTS)
-    for k, gpu in enumerate(["t4", "h100"])
+    (name, where, gpu)
+    for name in models.__all__
+    if name not in ("GINE", "GPS", *TYPED)
+    for where in LAYOUTS
+    for gpu in ("t4", "h100")
 ]
 # These two are made of GIN's sums and GT's attention, so one layout each is enough.
 STEPS += [("GINE", "halo4-random", "t4"), ("GPS", "sequence4", "h100")]
@@ -172,7 +172,7 @@ def test_the_kernels_read_bfloat16_rows_as_they_are(name):
 
 @pytest.mark.parametrize(
     "layouts",
-    ["halo2 halo4", "grid2x1 grid4x1", slow("sequence2 sequence4"), slow("batch2 batch4")],
+    ["halo2 halo4", "grid2x1 grid4x1", "sequence2 sequence4", "batch2 batch4"],
 )
 def test_memory_falls_with_the_device_count(layouts):
     peaks = [peak_bytes(where) for where in ["single", *layouts.split()]]

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from jgraph.kernels import self_check
-from tests.support import ROOT, python, slow
+from tests.support import ROOT, python
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and GCC"
@@ -104,7 +104,7 @@ def test_every_kernel_agrees_with_the_portable_path(on_host, sanitizer):
     ("fault", "sanitizer", "complaint"),
     [
         ("no barrier after writing", "tsan", "ThreadSanitizer: data race"),
-        slow("no barrier after reading", "tsan", "ThreadSanitizer: data race"),
+        ("no barrier after reading", "tsan", "ThreadSanitizer: data race"),
         ("a row too many", "asan", "AddressSanitizer: heap-buffer-overflow"),
         ("a wrong mask", None, "a shuffle left its mask"),
     ],

@@ -9,7 +9,7 @@ import jgraph
 from jgraph.kernels import library
 from jgraph.kernels.operands import Factors
 from jgraph.kernels.products import peaks, product
-from tests.support import adjacency, assert_close, make_graph, normal, python, random_graph, slow
+from tests.support import adjacency, assert_close, make_graph, normal, python, random_graph
 
 cpu_only = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the native kernels")
 
@@ -35,7 +35,7 @@ def test_native_loops_at_any_width(width):
 
 
 @cpu_only
-@pytest.mark.parametrize("limit", [slow("plain"), "avx2"])
+@pytest.mark.parametrize("limit", ["plain", "avx2"])
 def test_narrower_instruction_sets(limit):
     if library.load("cpu").jgraph_instruction_set().decode() in ("plain", limit):
         pytest.skip("this CPU has nothing wider")

@@ -9,7 +9,7 @@ from flax import nnx
 from jgraph import InputError, models, shard
 from jgraph.layers.gcn import Scales
 from jgraph.sharding import bytes_sent
-from tests.support import adjacency, assert_close, layout, normal, random_graph, slow
+from tests.support import adjacency, assert_close, layout, normal, random_graph
 
 GRAPH = random_graph(40, 130)
 WEIGHTS, TRAINING = np.abs(normal(1, 130)), np.arange(40) < 3  # Some parts have no training node.
@@ -48,8 +48,8 @@ def logits_gradients_and_statistics(name, placement, precompute, **options):
         *((name, "halo4", True) for name in OPTIONS),
         ("GAT", "sequence3", False),
         ("GIN", "grid2x2", False),
-        *(slow(name, "sequence3", False) for name in OPTIONS if name != "GAT"),
-        *(slow(name, "grid2x2", False) for name in ("DAGNN", "JKNet")),
+        *((name, "sequence3", False) for name in OPTIONS if name != "GAT"),
+        *((name, "grid2x2", False) for name in ("DAGNN", "JKNet")),
     ],
 )
 def test_every_model_matches_one_device(name, placement, precompute):

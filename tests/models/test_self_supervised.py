@@ -14,7 +14,7 @@ from jgraph.sampling import subgraphs
 from jgraph.sharding.layout import PaddingBudget
 from jgraph.tasks.pretrain.model import EncoderSettings
 from jgraph.tasks.pretrain.model import make_model as pretrain_model
-from tests.support import assert_close, layout, normal, random_graph, slow
+from tests.support import assert_close, layout, normal, random_graph
 
 GRAPH = random_graph(40, 120)
 SYMMETRISED = subgraphs.Symmetrised(GRAPH)
@@ -146,9 +146,9 @@ def loss_and_gradients(objective, name, budget):
 @pytest.mark.parametrize(
     ("objective", "name"),
     [
-        slow("graphmae", "batch2"),
+        ("graphmae", "batch2"),
         ("graphmae2", "batch4"),
-        slow("grace", "batch4"),
+        ("grace", "batch4"),
         ("bgrl", "batch2"),
     ],
 )

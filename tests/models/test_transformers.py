@@ -20,7 +20,6 @@ from tests.support import (
     make_graph,
     normal,
     random_graphs,
-    slow,
 )
 
 SIZES = [1, 6, 0, 3]
@@ -59,16 +58,16 @@ def outputs_and_gradients(kind, level, attention, name):
     [
         (Graphormer, "graphs", "sparse", "sequence2 batch4 halo3-random"),
         (Graphormer, "graphs", "full", "sequence4 batch2"),
-        slow(Graphormer, "graphs", "flash", "batch4"),
-        slow(Graphormer, "nodes", "sparse", "sequence4"),
-        slow(Graphormer, "nodes", "full", "sequence1"),
+        (Graphormer, "graphs", "flash", "batch4"),
+        (Graphormer, "nodes", "sparse", "sequence4"),
+        (Graphormer, "nodes", "full", "sequence1"),
         (Graphormer, "nodes", "flash", "sequence2-reordered"),
         (GT, "graphs", "sparse", "sequence4 grid2x2"),
-        slow(GT, "graphs", "full", "batch4"),
-        slow(GT, "graphs", "flash", "sequence4"),
-        slow(GT, "nodes", "sparse", "sequence2"),
+        (GT, "graphs", "full", "batch4"),
+        (GT, "graphs", "flash", "sequence4"),
+        (GT, "nodes", "sparse", "sequence2"),
         (GT, "nodes", "full", "sequence4"),
-        slow(GT, "nodes", "flash", "sequence4"),
+        (GT, "nodes", "flash", "sequence4"),
     ],
 )
 def test_outputs_and_gradients_match_one_device(kind, level, attention, names):

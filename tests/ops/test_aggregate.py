@@ -9,9 +9,8 @@ import pytest
 import jgraph
 from jgraph import aggregate, shard
 from tests.support import (
-    COMMON_LAYOUTS,
+    ALL_LAYOUTS,
     KINDS,
-    RARE_LAYOUTS,
     adjacency,
     assert_close,
     layout,
@@ -19,7 +18,6 @@ from tests.support import (
     mesh,
     normal,
     random_graph,
-    slow,
 )
 
 GRAPH = random_graph()
@@ -59,8 +57,7 @@ def in_callers_order(graph, x, w, **options):
 @pytest.mark.parametrize(
     ("name", "kernels"),
     [
-        *((name, "native") for name in COMMON_LAYOUTS),
-        *(slow(name, "native") for name in RARE_LAYOUTS),
+        *((name, "native") for name in ALL_LAYOUTS),
         *((name, "portable") for name in KINDS),
     ],
     indirect=["kernels"],
@@ -110,7 +107,7 @@ def transformed(function, x, w):
     ("name", "reduce", "kernels"),
     [
         *((name, "sum", "native") for name in [*KINDS, "bare"]),
-        slow("halo4", "sum", "portable"),
+        ("halo4", "sum", "portable"),
         ("grid2x2", "max", "native"),
         ("single", "max", "portable"),
     ],
@@ -167,7 +164,7 @@ def test_bfloat16_is_summed_in_float32(name, kernels):
     assert_close(graph.get(dx)[0], np.full(3, 1000.0), 2**-7)
 
 
-@pytest.mark.parametrize("name", ["halo4", "bare", *map(slow, ["single", "grid3x2", "sequence4"])])
+@pytest.mark.parametrize("name", ["halo4", "bare", "single", "grid3x2", "sequence4"])
 def test_no_edges_give_zeros_and_zero_gradients(name, kernels):
     empty, x = make_graph("", 3), jnp.array([1.0, 10, 100])
     graph = empty if name == "bare" else shard(empty, layout(name))

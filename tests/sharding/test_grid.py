@@ -19,14 +19,13 @@ from tests.support import (
     mesh,
     normal,
     random_graph,
-    slow,
 )
 
 GRAPH = random_graph()
 
 
 @pytest.mark.parametrize("exchange", ["", "-sparserandom"])
-@pytest.mark.parametrize("shape", ["4x1", "3x2", "2x4", *map(slow, ["1x1", "2x2", "4x2", "1x2"])])
+@pytest.mark.parametrize("shape", ["4x1", "3x2", "2x4", "1x1", "2x2", "4x2", "1x2"])
 def test_both_orders_match_the_dense_product_and_its_gradients(shape, exchange):
     graph = shard(GRAPH, layout(f"grid{shape}{exchange}"))
     h, w, g, kernel = GRAPH.nodes, normal(1, 90), normal(2, 23, 3), normal(3, 5, 3)

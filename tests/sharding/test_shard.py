@@ -16,7 +16,6 @@ from tests.support import (
     mesh,
     normal,
     random_graph,
-    slow,
 )
 
 GRAPH = random_graph()
@@ -38,7 +37,7 @@ def test_each_node_and_edge_has_one_place(name):
     assert_close(degrees, (a.sum(1), a.sum(0), a.diagonal()), 0)
 
 
-@pytest.mark.parametrize("name", [slow("halo2"), "halo8", slow("grid4x1"), "grid4x2-sparse"])
+@pytest.mark.parametrize("name", ["halo2", "halo8", "grid4x1", "grid4x2-sparse"])
 @pytest.mark.parametrize(
     ("edges", "nodes"), [("0>1", 5), ("0>1 0>1 1>2 2>2", 4), ("0>1 2>0", 3), ("0>0", 1)]
 )

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 import jgraph
 from jgraph.__main__ import main
-from jgraph.config.model import MODELS
+from jgraph.config.model import UNTYPED
 from jgraph.data import transforms
 from jgraph.inference.saved_run import SavedRun
 from jgraph.sharding.partition.partitioners import metis_parts
@@ -18,7 +18,7 @@ from jgraph.tasks import federated
 from jgraph.tasks.federated.config import make_mesh
 from jgraph.tasks.federated.trainer import FederatedTrainer
 from jgraph.tasks.presets.federated import FEDERATED_PRESETS
-from tests.support import ROOT, assert_close, save_cifar, save_graphs, save_npz, slow
+from tests.support import ROOT, assert_close, save_cifar, save_graphs, save_npz
 
 SMALL = {"clients": 2, "hidden": 8, "slow_start": 0, "progress": False, "devices": 1}
 
@@ -95,7 +95,8 @@ def test_a_client_trains_on_its_subgraph_alone_and_the_whole_graph_is_scored(tmp
     assert trainer.scores("test")["test_score"] > 0.8
 
 
-@pytest.mark.parametrize("model", [one if one in ("gcn", "gt") else slow(one) for one in MODELS])
+@pytest.mark.parametrize("model", UNTYPED)
+@pytest.mark.filterwarnings("ignore:in federated training, .* does not read the edge features")
 def test_every_model_has_a_loss_on_both_kinds_of_client(tmp_path, model):
     settings = {"model": model, "split_factor": 2, "dtype": "float16", "hidden": 16, "rounds": 1}
     settings |= {"heads": 2, "attention": "full"} if model == "gt" else {}

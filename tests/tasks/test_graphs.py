@@ -9,14 +9,14 @@ from flax import nnx
 
 from jgraph import InputError, predict
 from jgraph.__main__ import main
-from jgraph.config.model import MODELS
+from jgraph.config.model import UNTYPED
 from jgraph.loaders.prefetch import prefetched
 from jgraph.loaders.torchgt import Sparsity
 from jgraph.tasks import graphs
 from jgraph.tasks.presets.graphs import GRAPH_PRESETS
 from jgraph.training.trainer import LoaderTrainer
 from tests import support
-from tests.support import collectives, first_batch, save_graphs, slow
+from tests.support import collectives, first_batch, save_graphs
 
 SMALL = {"hidden": 8, "layers": 2, "batch_size": 8, "progress": False, "devices": 1}
 DROPPING = {"layers": 1, "heads": 2, "embedding_dropout": 0.2, "lr": 0.01}
@@ -56,10 +56,10 @@ def losses_on_one_device(data, variant):
     ("variant", "settings"),
     [
         ("gin", {"devices": 4}),
-        slow("gin", {"devices": 2, "layout": "halo", "partitioner": "random"}),
-        slow("hybrid", {"devices": 3, "reorder": True}),
+        ("gin", {"devices": 2, "layout": "halo", "partitioner": "random"}),
+        ("hybrid", {"devices": 3, "reorder": True}),
         ("hybrid", {"devices": 4, "layout": "sequence"}),
-        slow("reformed", {"devices": 2}),
+        ("reformed", {"devices": 2}),
     ],
 )
 def test_one_seed_gives_one_curve_with_dropout_on(data, variant, settings):
@@ -245,5 +245,5 @@ def test_wrong_settings_are_refused_before_a_folder_is_made(data, tmp_path, caps
 
 @pytest.mark.parametrize("name", GRAPH_PRESETS)
 def test_every_preset_suits_every_model(data, name):
-    for model in MODELS:
+    for model in UNTYPED:
         assert graphs.checked(graphs.preset(name, data=data, model=model)).model == model

@@ -37,7 +37,6 @@ def test_one_curve_on_the_whole_graph_whatever_the_layout_and_order(data):
         )
 
 
-@pytest.mark.slow
 def test_one_curve_in_sequences_with_blocks(data):
     settings = {"model": "gt", "seq_len": 20, "reform": "densest", "clusters": 2, "block_size": 3}
     one, several = (make_trainer(data, **settings, devices=devices) for devices in (1, 4))

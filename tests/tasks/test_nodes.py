@@ -21,7 +21,7 @@ from jgraph.training.loop import DivergedError
 from jgraph.training.run_folder import Identity, RunFolder
 from jgraph.training.trainer import LoaderTrainer
 from tests import support
-from tests.support import collectives, first_batch, hlo_bytes, normal, save_npz, slow
+from tests.support import collectives, first_batch, hlo_bytes, normal, save_npz
 
 PLACEMENTS = {
     "single": {"layout": "single"},
@@ -70,9 +70,9 @@ def losses_on_one_device(data, **settings):
     ("placement", "kernels"),
     [
         *((name, "native") for name in ("single", "halo4", "grid2x2", "sequence3")),
-        *(slow(name, "native") for name in ("halo2", "halo3", "halo8", "grid3x1", "grid4x2")),
+        *((name, "native") for name in ("halo2", "halo3", "halo8", "grid3x1", "grid4x2")),
         ("halo3", "portable"),
-        slow("grid2x2", "portable"),
+        ("grid2x2", "portable"),
     ],
     indirect=["kernels"],
 )
@@ -212,9 +212,8 @@ def test_edge_weights_reach_the_model(data, tmp_path):
     assert first_loss(1) != pytest.approx(first_loss(0), rel=1e-3)
 
 
-@pytest.mark.parametrize("epochs", [200, slow(2000)])
-def test_many_epochs_on_eight_devices_end(data, tmp_path, epochs):
-    assert train(data, tmp_path, "halo8", epochs=epochs, checkpoint_every=1000).epochs == epochs
+def test_many_epochs_on_eight_devices_end(data, tmp_path):
+    assert train(data, tmp_path, "halo8", epochs=2000, checkpoint_every=1000).epochs == 2000
 
 
 @pytest.mark.parametrize(

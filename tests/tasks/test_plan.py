@@ -5,7 +5,7 @@ from jgraph.kernels.targets import peak_bytes
 from jgraph.planner import search
 from jgraph.sharding import bytes_sent
 from jgraph.tasks import nodes, plan
-from tests.support import first_batch, hlo_bytes, slow
+from tests.support import first_batch, hlo_bytes
 
 DATA = "synthetic:nodes=2000"
 
@@ -17,7 +17,7 @@ def problem_of(**model):
 
 
 @pytest.mark.parametrize(
-    ("model", "chosen"), [({"model": "gcn"}, [0, 1, 4]), slow({"model": "gat", "heads": 2}, [0, 2])]
+    ("model", "chosen"), [({"model": "gcn"}, [0, 1, 4]), ({"model": "gat", "heads": 2}, [0, 2])]
 )
 def test_bytes_and_memory_are_those_of_the_real_step(model, chosen):
     problem = problem_of(**model)

@@ -9,7 +9,7 @@ import jgraph
 from jgraph import InputError
 from jgraph.__main__ import main
 from jgraph.tasks import federated, graphs, nodes, pretrain
-from tests.support import assert_close, save_cifar, save_graphs, save_npz, slow
+from tests.support import assert_close, save_cifar, save_graphs, save_npz
 
 SMALL = {"hidden": 8, "progress": False, "devices": 1}
 NAMES = np.array(["=SUM(A1)", "None", "Zürich"])
@@ -136,7 +136,7 @@ def test_a_pretrained_encoder_gives_embeddings(tmp_path):
     assert_close(table.iloc[:, 1:].to_numpy(), saved["embeddings"])
 
 
-@pytest.mark.parametrize("level", ["nodes", slow("images")])
+@pytest.mark.parametrize("level", ["nodes", "images"])
 def test_a_federated_ensemble_predicts_as_it_scored(tmp_path, level):
     settings = {"clients": 2, "rounds": 1, "slow_start": 0, "out": tmp_path / "run"} | SMALL
     if level == "nodes":

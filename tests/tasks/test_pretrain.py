@@ -20,7 +20,7 @@ from jgraph.tasks.pretrain.config import make_embedder
 from jgraph.tasks.pretrain.corpus import align, load_corpus
 from jgraph.tasks.pretrain.evaluation import few_shot_scores
 from jgraph.training.trainer import LoaderTrainer
-from tests.support import assert_close, normal, save_npz, slow
+from tests.support import assert_close, normal, save_npz
 
 SMALL = {"hidden": 8, "layers": 1, "progress": False, "devices": 1, "lr": 0.02}
 QUICK = {"probe_epochs": 60, "probe_lr": 0.05, "probe_runs": 2, "episodes": 20, "few_shot_runs": 2}
@@ -52,9 +52,9 @@ def losses(data, **settings):
     ("objective", "model", "placement"),
     [
         ("graphmae", "gin", {"devices": 3}),
-        slow("graphmae2", "gat", {"devices": 2}),
+        ("graphmae2", "gat", {"devices": 2}),
         ("grace", "dotgat", {"devices": 2, "layout": "grid"}),
-        slow("bgrl", "gcn", {"devices": 4}),
+        ("bgrl", "gcn", {"devices": 4}),
     ],
 )
 def test_on_a_whole_graph_each_loss_falls_alike_on_every_layout(data, objective, model, placement):

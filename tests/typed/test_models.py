@@ -1,5 +1,6 @@
 """The typed models against dense NumPy formulas and PyG."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import jax
@@ -138,8 +139,8 @@ def sehgnn(p, _):
 
 
 def maker(kind, **options):
-    return lambda rngs, dropout=0.0: kind(
-        DATA.metadata, 4, 3, dropout=dropout, **options, rngs=rngs
+    return lambda rngs, dropout=0.0, data=DATA: kind(
+        data.metadata, 4, 3, dropout=dropout, **options, rngs=rngs
     )
 
 
@@ -271,14 +272,19 @@ def test_hgt_equals_pygs_with_the_same_weights():
 @pytest.mark.filterwarnings("ignore::jgraph.errors.TrainingWarning")
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "rgcn"])
 def test_one_loss_curve_on_every_layout_with_dropout(name):
+    # Each relation has an exchange of its own to compile, so only the awkward ones are kept.
+    kept = "writes", "reviews", "by", "cites", "has"
+    edges = {one: ends for one, ends in DATA.graph.edges.items() if one[1] in kept}
+    data = replace(DATA, graph=replace(DATA.graph, edges=edges))
+
     def make(rngs):
-        model = MODELS[name][0](rngs, dropout=0.3)
+        model = MODELS[name][0](rngs, dropout=0.3, data=data)
         for layer in model.layers if name == "simple-hgn" else ():
             layer.dropout.rate = 0.3
         return model
 
     alone, *others = (
-        jgraph.fit(make, DATA, layout=layout(own), epochs=6, progress=False).history.loss.to_numpy()
+        jgraph.fit(make, data, layout=layout(own), epochs=6, progress=False).history.loss.to_numpy()
         for own in ("single", "halo4", "grid2x2")
     )
     assert_close(others, [alone, alone], 2e-4)

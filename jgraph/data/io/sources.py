@@ -170,7 +170,7 @@ def is_typed(source: str | os.PathLike[str], options: TableOptions) -> bool:
 
 def is_a_database(source: str, options: DatabaseOptions) -> bool:
     path = Path(os.path.expanduser(source))
-    if not source or options.edges or not path.exists() or PartitionFolder.at(path):
+    if not source or options.edges or not os.path.exists(path) or PartitionFolder.at(path):
         return False
     path = archives.only_one_in(path) or path
     with contextlib.suppress(InputError, OSError):  # Reading it will say what is wrong.
@@ -185,7 +185,8 @@ def is_a_database(source: str, options: DatabaseOptions) -> bool:
 def are_molecules(source: str | os.PathLike[str]) -> bool:
     """For a set of graphs, one table can be nothing else."""
     path = Path(os.path.expanduser(source))
-    if not (files.is_table(path) or archives.plain_suffix(path) == ".smi") or not path.is_file():
+    is_table = files.is_table(path) or archives.plain_suffix(path) == ".smi"
+    if not (is_table and os.path.isfile(path)):
         return False
     return _reader(path, path.parent, TableOptions())[0] is None
 
