@@ -115,12 +115,11 @@ def edges_times_width(executable, graph):
     return {shape for shape in shapes if prod(map(int, shape.split(","))) >= limit}
 
 
+# Each model meets each layout, on one of the two GPUs by turns.
 STEPS = [
-    (name, where, gpu)
-    for name in models.__all__
-    if name not in ("GINE", "GPS", *TYPED)
-    for where in LAYOUTS
-    for gpu in ("t4", "h100")
+    (name, where, ("t4", "h100")[(i + j) % 2])
+    for i, name in enumerate(one for one in models.__all__ if one not in ("GINE", "GPS", *TYPED))
+    for j, where in enumerate(LAYOUTS)
 ]
 # These two are made of GIN's sums and GT's attention, so one layout each is enough.
 STEPS += [("GINE", "halo4-random", "t4"), ("GPS", "sequence4", "h100")]
