@@ -256,14 +256,14 @@ def test_a_scatter_add_is_an_atomic_add_or_else_that_is_said(imported, tmp_path)
 
 def test_plan_says_whether_a_job_fits_a_named_gpu():
     def planned(gpu, devices):
-        data = "synthetic:nodes=200000,edges=200000,features=4"
-        settings = {"hidden": 4096, "layers": 4, "partitioner": "random", "link_speed": 100.0}
+        data = "synthetic:nodes=400000,edges=200000,features=4"
+        settings = {"hidden": 2048, "layers": 4, "partitioner": "random", "link_speed": 100.0}
         return plan.run(
             plan.Config(data=data, gpu=gpu, devices=devices, progress=False, **settings)
         )
 
     (small,), (large,) = (planned(gpu, 1).layouts for gpu in ("t4", "h100"))
-    activations = 200_000 * 4096 * 4
+    activations = 400_000 * 2048 * 4
     assert 3 * activations < small["memory"] < 12 * activations
     assert (small["fits"], large["fits"]) == (False, True)
     assert planned("t4", 4).choice is not None

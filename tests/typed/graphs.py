@@ -1,5 +1,7 @@
 """Typed graphs that the tests share."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse
 
@@ -44,6 +46,13 @@ def awkward_dataset():
     rows = np.arange(COUNTS["paper"])
     splits = {"train": rows < 11, "val": (rows >= 11) & (rows < 14), "test": rows >= 14}
     return HeteroDataset("awkward", awkward_graph(), rows % 3, splits, node_type="paper")
+
+
+def with_few_relations(dataset):
+    """For training on several devices, where each relation has an exchange to compile."""
+    kept = "writes", "reviews", "by", "cites", "has"
+    edges = {one: ends for one, ends in dataset.graph.edges.items() if one[1] in kept}
+    return replace(dataset, graph=replace(dataset.graph, edges=edges))
 
 
 def counts(typed, relation):

@@ -1,6 +1,5 @@
 """The typed models against dense NumPy formulas and PyG."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 import jax
@@ -16,7 +15,7 @@ from jgraph.data import propagate_labels
 from jgraph.data.sparse import dense
 from jgraph.training.train_state import TrainState
 from tests.support import assert_close, layout, normal
-from tests.typed.graphs import awkward_dataset, counts
+from tests.typed.graphs import awkward_dataset, counts, with_few_relations
 from tests.typed.test_operations import copy_into
 
 DATA = awkward_dataset()
@@ -272,10 +271,7 @@ def test_hgt_equals_pygs_with_the_same_weights():
 @pytest.mark.filterwarnings("ignore::jgraph.errors.TrainingWarning")
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "rgcn"])
 def test_one_loss_curve_on_every_layout_with_dropout(name):
-    # Each relation has an exchange of its own to compile, so only the awkward ones are kept.
-    kept = "writes", "reviews", "by", "cites", "has"
-    edges = {one: ends for one, ends in DATA.graph.edges.items() if one[1] in kept}
-    data = replace(DATA, graph=replace(DATA.graph, edges=edges))
+    data = with_few_relations(DATA)
 
     def make(rngs):
         model = MODELS[name][0](rngs, dropout=0.3, data=data)

@@ -16,10 +16,10 @@ from jgraph.__main__ import main
 from jgraph.data import HeteroDataset
 from jgraph.tasks import nodes, plan
 from tests.support import ROOT, assert_close, endings, layout, save_npz, start_processes
-from tests.typed.graphs import awkward_dataset, write_shop
+from tests.typed.graphs import awkward_dataset, with_few_relations, write_shop
 
 pytestmark = pytest.mark.filterwarnings("ignore::jgraph.errors.TrainingWarning")
-DATA = awkward_dataset()
+DATA = with_few_relations(awkward_dataset())
 
 
 def rgcn(rngs, data=DATA):
@@ -171,7 +171,8 @@ def test_two_processes_train_a_partition_folder_as_one_does(shop, tmp_path, caps
 
 
 def test_the_plan_counts_the_bytes_that_training_sends(shop, tmp_path):
-    settings = {"data": str(shop), "model": "hgt", "hidden": 8, "devices": 2, "progress": False}
+    settings = {"data": str(shop), "model": "hgt", "hidden": 8, "layers": 1, "devices": 2}
+    settings |= {"progress": False}
     planned = {one["flags"]: one for one in plan.run(plan.preset("default", **settings)).layouts}
     assert len(planned) == 3
     for name, flags in ("halo", "--layout halo"), ("grid", "--layout grid --replication 1"):
