@@ -22,7 +22,7 @@ from jgraph.tasks.presets.graphs import GRAPH_PRESETS
 from jgraph.tasks.presets.links import LINK_PRESETS
 from jgraph.tasks.presets.nodes import PRESETS
 from jgraph.tasks.presets.pretrain import PRETRAIN_PRESETS
-from jgraph.training.compiled import after_cache_error
+from jgraph.training.compiled import after_cache_error, keep_no_compilations
 from jgraph.training.loop import DivergedError
 from jgraph.training.run_folder import to_json
 
@@ -146,6 +146,8 @@ def main(arguments: Sequence[str]) -> int:
         return tyro.cli(task.Config, prog=program, args=flags)
 
     if isinstance(config := parse(), ClusterSettings):
+        if config.coordinator or config.cluster:
+            keep_no_compilations()
         join_processes(config, check=False)
         if coordination.count() > 1:
             # The defaults depend on the run's folder, which only the first process may have.

@@ -69,7 +69,8 @@ class PairBatches:
             return
         tokens = tokenized_for(model, dataset, with_paths=True)
         self.graph = graph_of(tokens, layout)
-        ids = np.append(node_ids(tokens), -1)[to_host(self.graph.node_ids)]  # No global token.
+        ids = np.concatenate([node_ids(tokens), [-1]])  # The global token has none.
+        ids = ids[to_host(self.graph.node_ids)]
         self._selector = Selector(ids, self._nodes, self._sharding)
         self._ids: Any = neighbourhoods and to_host((self.graph.node_ids, self.graph.edge_ids))
         self.graph = self._as_seen(self.graph, neighbourhoods)

@@ -142,7 +142,7 @@ class SampleOnHost:
         held, tiling = self._tiled(key, key, chosen, *places)
         rows = self._node_sets[key[0]], self._node_sets[key[-1]]
         times = [None if sample.times is None else sample.times[own.ravel()] for own in places]
-        graph = edge_set.between(*rows, np.append(ids, -1)[held], tiling, times)
+        graph = edge_set.between(*rows, np.concatenate([ids, [-1]])[held], tiling, times)
         graph, gains = self._with_gain(graph, chosen, places[1])
         if isinstance(graph.edges, EdgeTypes):
             pairs = sample.drawn.receivers[chosen] * np.int64(len(whole.relations))

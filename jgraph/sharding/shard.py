@@ -120,7 +120,7 @@ def on_host(edges: Edges, layout: Layout) -> Graph:
     placed: Any = layout._place(edges)
 
     def lay_out(values: np.ndarray, padding: int = 0) -> Any:
-        return np.append(values, padding).astype(np.int32)[placed.node_ids]
+        return np.concatenate([values, [padding]]).astype(np.int32)[placed.node_ids]
 
     graph_mask: Any = np.arange(budget.graphs) < len(n_node)
     return Graph(

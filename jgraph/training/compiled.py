@@ -35,6 +35,16 @@ def keep_compilations() -> None:
             jax.config.update(name, value)
 
 
+def keep_no_compilations() -> None:
+    """For several processes, unless the user's variable names a folder.
+
+    Only the first writes JAX's cache. In JAX 0.12 on CPUs, its stored step and the others' fresh
+    ones then wait for each other for ever.
+    """
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", None)
+
+
 def after_cache_error(warning: str) -> str:
     """JAX never replaces a damaged entry, so if it warns of one, jgraph's own cache is emptied."""
     folder = jax.config.values["jax_compilation_cache_dir"]

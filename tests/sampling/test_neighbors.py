@@ -199,14 +199,17 @@ def edges_of(graph):
 def test_a_seed_reaches_all_that_is_no_later_than_it_and_nothing_else():
     rng, day = np.random.default_rng(0), np.datetime64("2020-01-01")
     data = labelled(random_graph(30, 300), 20)
-    node_time, edge_time = day + rng.integers(6, size=30), day + rng.integers(9, size=300)
-    times = {"node_time": node_time, "edge_time": edge_time, "seed_time": node_time + 2}
+    days = np.timedelta64(1, "D")
+    node_time = day + rng.integers(6, size=30) * days
+    edge_time = day + rng.integers(9, size=300) * days
+    times = {"node_time": node_time, "edge_time": edge_time, "seed_time": node_time + 2 * days}
     for batch in batches(NeighborLoader(data, (-1, -1), 7, **times)):
         senders, receivers, ids = edges_of(batch.graph)
         assert np.array_equal(batch.graph.node_ids[senders], data.graph.senders[ids])
         for row in np.flatnonzero(batch.mask):
             seed = int(batch.ids[row])
-            is_early = np.maximum(edge_time, node_time[data.graph.senders]) <= node_time[seed] + 2
+            latest = np.maximum(edge_time, node_time[data.graph.senders])
+            is_early = latest <= times["seed_time"][seed]
             near = [seed, *data.graph.senders[is_early & (data.graph.receivers == seed)]]
             expected = np.flatnonzero(is_early & np.isin(data.graph.receivers, near))
             assert set(ids[np.isin(receivers, [row, *senders[receivers == row]])]) == set(expected)

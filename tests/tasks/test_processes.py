@@ -111,14 +111,16 @@ def test_differing_settings_end_both_with_the_cause(data, tmp_path):
         assert "differ in --seed: process 0 has 0, and process 1 has 1" in errors
 
 
-def test_a_signal_saves_and_a_killed_worker_ends_the_other(data, tmp_path):
+def test_a_signal_saves_and_a_killed_worker_ends_the_other(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("JGRAPH_CACHE", str(cache := tmp_path / "cache"))
     command = f"nodes --data {data['nodes']} --layout halo --hidden 8 --no-progress --out".split()
     metrics = tmp_path / "run" / "metrics.csv"
 
     def ended_by(number, rows):
         started = start_processes(2, "-m", "jgraph", *command, metrics.parent, "--epochs", 10**6)
+        deadline = time.monotonic() + 300
         while not metrics.exists() or metrics.read_text().count("\n") < rows:
-            assert started[0].poll() is None, endings(started, 30)
+            assert started[0].poll() is None and time.monotonic() < deadline, endings(started, 30)
             time.sleep(0.05)
         started[1].send_signal(number)
         return endings(started, 30)
@@ -127,6 +129,7 @@ def test_a_signal_saves_and_a_killed_worker_ends_the_other(data, tmp_path):
     saved = len(curve(metrics.parent))
     assert (first[0], second[0]) == (143, 143)
     assert f"SIGTERM: saved after epoch {saved}." in first[2]
+    assert not list(cache.glob("compiled/*-cache"))  # In JAX 0.12, those would hang the next run.
     status, _, errors = ended_by(signal.SIGKILL, saved + 3)[0]
     assert status != 0
     assert "was killed" in errors or "unhealthy" in errors

@@ -41,7 +41,7 @@ def split_links(
 
 def _by_time(times: np.ndarray, groups: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Links of one time stay together, in the earlier split."""
-    firsts = np.append(-1, np.sort(_least(times, groups)))
+    firsts = np.concatenate([[-1], np.sort(_least(times, groups))])
     last_times = firsts[bounds]
     for split, wanted, has in zip(SPLITS[1:], np.diff(bounds), np.diff(last_times), strict=True):
         if wanted and not has:
