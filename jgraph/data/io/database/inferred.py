@@ -67,11 +67,11 @@ def event_columns(sheet: Sheet) -> list[str]:
 
 
 def date_columns(sheet: Sheet) -> list[str]:
-    return [
-        name
-        for name in sheet.names
-        if dates.are_dates(sheet.words(name)) or dates.are_counted(sheet, name)
-    ]
+    return [name for name in sheet.names if holds_dates(sheet, name)]
+
+
+def holds_dates(sheet: Sheet, name: str) -> bool:
+    return dates.are_dates(sheet.words(name)) or dates.are_counted(sheet, name)
 
 
 def _names_its_key(column: str, table: str) -> bool:

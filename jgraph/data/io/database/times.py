@@ -35,11 +35,10 @@ def check_none_missed(
     """A table whose time column went unnoticed would show every prediction its future."""
     for table in (name for name, own in keys.items() if not own.time):
         sheet = sheets[table]
-        readable = inferred.date_columns(sheet)
         for name in inferred.event_columns(sheet):
             if (table, name) in hidden or not is_filled(sheet, [name]).any():
                 continue
-            if name not in readable:
+            if not inferred.holds_dates(sheet, name):
                 raise sheet.error(
                     f"the column {name} seems to be its rows' time, but has no dates such as "
                     "2024-01-31 18:30. Write them so, or pass it to --ignore-columns"
