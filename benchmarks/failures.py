@@ -19,6 +19,7 @@ _TRAIN = shlex.split(
     "-m jgraph nodes --data synthetic:nodes=500 --layout halo --exchange int8 --pipeline"
     " --model gcn --checkpoint-every 5 --no-progress"
 )
+_OF_THE_MACHINE = ["seconds", "waiting", "memory"]
 
 
 def main(kills: int = 20, seed: int = 0) -> None:
@@ -70,9 +71,8 @@ def _break_and_compare(disk: Path, kills: int, rng: random.Random) -> None:
     print(f"{kills} kills, {in_saves} during a save; survivors took up to {max(waits):.1f} s")
 
     started, saved = training(), run.saved_epochs()
-    rival = subprocess.run(
-        [sys.executable, *_TRAIN, "--devices", "2", "--out", run.path], capture_output=True
-    )
+    flags = "--devices", "2", "--epochs", str(10**6), "--out", run.path
+    rival = subprocess.run([sys.executable, *_TRAIN, *flags], capture_output=True, timeout=60)
     print("a second run on the same --out:", rival.stderr.decode().strip())
     with (disk / "filler").open("wb", buffering=0) as filler:
         while started[0].poll() is None:
@@ -90,7 +90,9 @@ def _break_and_compare(disk: Path, kills: int, rng: random.Random) -> None:
     epochs = run.saved_epochs() + 10
     for out in run, unbroken:
         hosts.finish(start(out, epochs), log)
-    found, expected = (pd.read_csv(out.metrics).drop(columns="seconds") for out in (run, unbroken))
+    found, expected = (
+        pd.read_csv(out.metrics).drop(columns=_OF_THE_MACHINE) for out in (run, unbroken)
+    )
     pd.testing.assert_frame_equal(found, expected, check_exact=True)
     print(f"all {epochs} rows of metrics.csv equal the unbroken run's")
 
