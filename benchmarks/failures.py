@@ -19,7 +19,7 @@ _TRAIN = shlex.split(
     "-m jgraph nodes --data synthetic:nodes=500 --layout halo --exchange int8 --pipeline"
     " --model gcn --checkpoint-every 5 --no-progress"
 )
-_OF_THE_MACHINE = ["seconds", "waiting", "memory"]
+_TIMINGS = ["seconds", "waiting"]
 
 
 def main(kills: int = 20, seed: int = 0) -> None:
@@ -90,9 +90,7 @@ def _break_and_compare(disk: Path, kills: int, rng: random.Random) -> None:
     epochs = run.saved_epochs() + 10
     for out in run, unbroken:
         hosts.finish(start(out, epochs), log)
-    found, expected = (
-        pd.read_csv(out.metrics).drop(columns=_OF_THE_MACHINE) for out in (run, unbroken)
-    )
+    found, expected = (pd.read_csv(out.metrics).drop(columns=_TIMINGS) for out in (run, unbroken))
     pd.testing.assert_frame_equal(found, expected, check_exact=True)
     print(f"all {epochs} rows of metrics.csv equal the unbroken run's")
 
