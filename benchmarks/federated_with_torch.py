@@ -45,6 +45,7 @@ class Sequential:
     """One module serves all clients. Each slot has its own optimiser, for its momentum."""
 
     def __init__(self, examples: Examples) -> None:
+        torch.manual_seed(0)
         config: Any = examples.config
         dataset, self.federation, self.rate = (
             examples.dataset,

@@ -51,6 +51,7 @@ def in_blocks(layers: Any, batch: Any, dropout: float) -> Any:
 def main(path: str, dropout: float, workers: int, variant: str) -> None:
     if not torch_geometric.typing.WITH_PYG_LIB:
         sys.exit("PyG's compiled sampler, pyg-lib, is missing; see --peer-python")
+    torch.manual_seed(0)
     with np.load(path) as file:
         arrays = {
             name: torch.from_numpy(file[name]) for name in ("x", "y", "edge_index", "train_mask")

@@ -24,6 +24,7 @@ _TARGET = "author"
 
 
 def prepare(name: str, data: Path, variant: str = "") -> Prepared:
+    torch.manual_seed(0)
     nodes, edges, labels, train = pickle.loads(data.read_bytes())
     before, (depth, hidden, heads) = peak_mib(), TYPED_SIZES
     counts = {key: rows if isinstance(rows, int) else rows.shape[0] for key, rows in nodes.items()}

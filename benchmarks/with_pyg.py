@@ -113,6 +113,7 @@ def _network(case: Case, index: Any, shape: Any, classes: int, narrow: bool) -> 
 
 def _training(case: Case, data: Path, variants: Sequence[str]) -> tuple[Callable[[], float], Any]:
     """A step, and an evaluation that gives the accuracy of each split."""
+    torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cuda":
         torch.set_float32_matmul_precision("high")  # TF32, as JAX has it.

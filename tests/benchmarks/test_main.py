@@ -1,23 +1,51 @@
+import importlib
 import importlib.util
 import math
 import os
+import statistics
 import sys
 
 import pytest
 
+from benchmarks.cases import CASES
+from benchmarks.processes import save_graph
 from tests.support import python
+
+HAS_PYG = bool(importlib.util.find_spec("torch_geometric"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
-@pytest.mark.parametrize("case", ["graphsage-tiny", "gat-tiny"])
-def test_every_library_trains_the_same_problem(case):
-    peer = "pyg" if case == "gat-tiny" else "pyg-narrow"
-    libraries = ["jgraph", "jraph"] + [peer] * bool(importlib.util.find_spec("torch_geometric"))
-    flags = f"--cases {case} --steps 5 --libraries".split()
+def test_the_command_trains_the_same_problem_in_every_library():
+    libraries = ["jgraph", "jraph"] + ["pyg-narrow"] * HAS_PYG
+    flags = "--cases graphsage-tiny --steps 5 --libraries".split()
     done = python("-m", "benchmarks", *flags, *libraries, XLA_FLAGS=os.environ["XLA_FLAGS"])
     assert done.returncode == 0, done.stderr
     lines = [line.split() for line in done.stdout.partition("Seconds")[0].splitlines()]
     losses = {row[0]: float(row[4]) for row in lines if row and row[0] in libraries}
     assert list(losses) == libraries
-    assert max(losses.values()) < min(losses.values()) + (0.03 if case == "gat-tiny" else 0.15)
-    assert case == "gat-tiny" or max(losses.values()) < math.log(40)  # GAT starts more slowly.
+    assert max(losses.values()) < min(min(losses.values()) + 0.15, math.log(40))
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    save_graph("tiny", None, tmp_path / "graph.npz")
+    return tmp_path / "graph.npz"
+
+
+def losses_of_gat(library, path, steps):
+    prepare = importlib.import_module(f"benchmarks.with_{library}").prepare
+    step, _ = prepare(CASES["gat-tiny"], path)
+    return [step() for _ in range(steps)]
+
+
+def test_gat_learns_as_far_in_every_library(tiny):
+    libraries = ["jgraph", "jraph"] + ["pyg"] * HAS_PYG
+    late = [statistics.mean(losses_of_gat(one, tiny, 100)[-10:]) for one in libraries]
+    # Guessing gives 3.69, and PyG's seeds give 2.75 to 2.89.
+    assert late == pytest.approx([2.8] * len(libraries), abs=0.25)
+
+
+@pytest.mark.skipif(not HAS_PYG, reason="needs PyG")
+def test_pygs_losses_repeat(tiny):
+    first, second = (losses_of_gat("pyg", tiny, 2) for _ in range(2))
+    assert first == pytest.approx(second, rel=1e-5)

@@ -131,6 +131,7 @@ def test_gps():
 
 
 def test_the_benchmarks_attention_layer_is_transformer_conv():
+    torch.manual_seed(0)
     layer, theirs = AttentionLayer(5, 6, 2, nnx.Rngs(0)), pyg.TransformerConv(5, 3, 2)
     for name in "query", "key", "value", "skip":
         ours, linear = getattr(layer, name), getattr(theirs, f"lin_{name}")
