@@ -8,8 +8,7 @@ import sys
 import pytest
 
 from benchmarks.cases import CASES
-from benchmarks.processes import save_graph
-from tests.support import python
+from tests.support import python, save_npz
 
 HAS_PYG = bool(importlib.util.find_spec("torch_geometric"))
 
@@ -26,26 +25,22 @@ def test_the_command_trains_the_same_problem_in_every_library():
     assert max(losses.values()) < min(min(losses.values()) + 0.15, math.log(40))
 
 
-@pytest.fixture
-def tiny(tmp_path):
-    save_graph("tiny", None, tmp_path / "graph.npz")
-    return tmp_path / "graph.npz"
-
-
 def losses_of_gat(library, path, steps):
     prepare = importlib.import_module(f"benchmarks.with_{library}").prepare
     step, _ = prepare(CASES["gat-tiny"], path)
     return [step() for _ in range(steps)]
 
 
-def test_gat_learns_as_far_in_every_library(tiny):
+def test_gat_learns_as_far_in_every_library(tmp_path):
+    path = save_npz(tmp_path / "graph.npz")
     libraries = ["jgraph", "jraph"] + ["pyg"] * HAS_PYG
-    late = [statistics.mean(losses_of_gat(one, tiny, 100)[-10:]) for one in libraries]
-    # Guessing gives 3.69, and PyG's seeds give 2.75 to 2.89.
-    assert late == pytest.approx([2.8] * len(libraries), abs=0.25)
+    late = [statistics.mean(losses_of_gat(one, path, 100)[-20:]) for one in libraries]
+    # Guessing gives 1.10, and eight seeds of PyG give 0.20 to 0.31.
+    assert late == pytest.approx([0.25] * len(libraries), abs=0.15)
 
 
 @pytest.mark.skipif(not HAS_PYG, reason="needs PyG")
-def test_pygs_losses_repeat(tiny):
-    first, second = (losses_of_gat("pyg", tiny, 2) for _ in range(2))
+def test_pygs_losses_repeat(tmp_path):
+    path = save_npz(tmp_path / "graph.npz")
+    first, second = (losses_of_gat("pyg", path, 2) for _ in range(2))
     assert first == pytest.approx(second, rel=1e-5)
