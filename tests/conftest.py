@@ -21,6 +21,14 @@ import jgraph  # noqa: E402  It may add to XLA_FLAGS, which must be set by then.
 _ON_GPU = jax.default_backend() != "cpu"
 
 
+def pytest_collection_finish():
+    gc.freeze()  # The imported modules stay, so no collection need look at them again.
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest collects several times at its end, and xdist interrupts a slow worker.
+
+
 @pytest.fixture(params=["native", "portable"])
 def kernels(request):
     """Runs a test on each kind of kernel. The portable chunks are small, so there are several.

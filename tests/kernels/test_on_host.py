@@ -35,11 +35,12 @@ FAULTS = {
 
 
 @pytest.fixture
-def on_host(tmp_path):
+def on_host(tmp_path, tmp_path_factory):
     """Builds the stand-in driver, with a fault planted in a copy of the kernels, and runs it."""
 
     def run(*scenario, sanitizer=None, fault=None):
-        if not (driver := tmp_path / "libcuda.so.1").exists():
+        driver = tmp_path_factory.getbasetemp() / f"{sanitizer}, {fault}" / "libcuda.so.1"
+        if not driver.exists():
             build(driver, sanitizer, fault)
         environment = {
             "JAX_PLATFORMS": "cpu",

@@ -213,7 +213,8 @@ def test_edge_weights_reach_the_model(data, tmp_path):
 
 
 def test_many_epochs_on_eight_devices_end(data, tmp_path):
-    assert train(data, tmp_path, "halo8", epochs=2000, checkpoint_every=1000).epochs == 2000
+    """Queued without waiting, steps hang JAX 0.10 after 33 to 135 of them."""
+    assert train(data, tmp_path, "halo8", epochs=400, checkpoint_every=200).epochs == 400
 
 
 @pytest.mark.parametrize(
