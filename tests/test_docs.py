@@ -125,6 +125,7 @@ def test_a_loop_of_ones_own_resumes_from_its_checkpoint_on_other_devices(run):
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg")
 @pytest.mark.parametrize("notebook", sorted(path.name for path in ROOT.glob("notebooks/*.ipynb")))
+@pytest.mark.slow
 def test_a_notebook_runs(notebook, run):
     cells = json.loads((ROOT / "notebooks" / notebook).read_bytes())["cells"]
     run("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")

@@ -467,6 +467,7 @@ print(run.test_score, jgraph.predict(run, layout=layout).p_0.round(3).iloc[0])
 """
 
 
+@pytest.mark.slow
 def test_a_script_stops_on_sigterm_and_goes_on_in_two_processes(tmp_path):
     path, out = save_npz(tmp_path / "g.npz"), tmp_path / "run"
     command = [sys.executable, "-c", SCRIPT, str(path), str(out), str(10**9)]

@@ -184,6 +184,7 @@ def test_seeds_patience_weights_and_metrics_as_flags(tmp_path, capsys, task, fla
     assert json.loads(capsys.readouterr().out) == result
 
 
+@pytest.mark.slow
 def test_a_second_run_compiles_nothing_unless_the_cache_is_switched_off(tmp_path):
     data, cache = save_npz(tmp_path / "graph.npz"), tmp_path / "cache"
 

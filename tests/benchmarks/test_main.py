@@ -14,6 +14,7 @@ HAS_PYG = bool(importlib.util.find_spec("torch_geometric"))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+@pytest.mark.slow
 def test_the_command_trains_the_same_problem_in_every_library():
     libraries = ["jgraph", "jraph"] + ["pyg-narrow"] * HAS_PYG
     flags = "--cases graphsage-tiny --steps 5 --libraries".split()

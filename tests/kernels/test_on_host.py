@@ -15,9 +15,12 @@ import pytest
 from jgraph.kernels import self_check
 from tests.support import ROOT, python
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and GCC"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and GCC"
+    ),
+]
 
 SANITIZERS = {
     None: "",

@@ -36,6 +36,7 @@ def test_native_loops_at_any_width(width):
 
 @cpu_only
 @pytest.mark.parametrize("limit", ["plain", "avx2"])
+@pytest.mark.slow
 def test_narrower_instruction_sets(limit):
     if library.load("cpu").jgraph_instruction_set().decode() in ("plain", limit):
         pytest.skip("this CPU has nothing wider")

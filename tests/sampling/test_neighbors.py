@@ -295,6 +295,7 @@ def test_a_stopped_or_killed_run_resumes_at_its_step(tmp_path, monkeypatch, caps
     assert_close(curves(resumed), curves(fit(make_model=make_model)), 1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_curve_of_one(tmp_path, capsys):
     train = f"nodes --data {save_npz(tmp_path / 'a.npz')} --fanout 3 2 --batch-size 8 --hidden 8"
     commands = [f"{train} --epochs 2 --out {tmp_path}/two"]

@@ -14,6 +14,7 @@ from jgraph.tasks import nodes
 from jgraph.training.checkpoints import Checkpoints
 from tests.support import assert_close, endings, save_graphs, save_npz, start_processes
 
+pytestmark = pytest.mark.slow
 _OF_ONE_GRAPH = ["halo", "grid --replication 2", "sequence"]
 _PRETRAIN = "pretrain --data {nodes} --layers 1 --epochs 3 --no-few-shot --probe-epochs 2"
 _LINKS = "links --data {nodes} --epochs 2 --hits-at 2"

@@ -159,6 +159,7 @@ def test_a_stored_typed_folder_and_run_predict_and_resume(tmp_path, monkeypatch,
     assert_close(curve(tmp_path / "stored" / "run"), pd.read_csv("continued.csv").loss, 1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_train_a_partition_folder_as_one_does(shop, tmp_path, capsys):
     run(capsys, f"partition --data {shop} --devices 2 --partitioner random --out {tmp_path}/parts")
     train = f"nodes --data {tmp_path}/parts --model rgcn --hidden 4 --layers 1 --pipeline --epochs"
