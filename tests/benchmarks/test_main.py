@@ -27,7 +27,8 @@ def test_the_command_trains_the_same_problem_in_every_library():
     lines = [line.split() for line in done.stdout.partition("Seconds")[0].splitlines()]
     losses = {row[0]: float(row[4]) for row in lines if row and row[0] in libraries}
     assert list(losses) == libraries
-    assert max(losses.values()) < min(min(losses.values()) + 0.15, math.log(40))
+    assert max(losses.values()) < min(losses.values()) + 0.15
+    assert max(losses.values()) < math.log(40)
 
 
 def test_the_jraph_peers_attention_is_that_of_gat_layer():

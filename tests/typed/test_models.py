@@ -138,8 +138,8 @@ def sehgnn(p, _):
 
 
 def maker(kind, **options):
-    return lambda rngs, dropout=0.0, data=DATA, **changes: kind(
-        data.metadata, 4, 3, dropout=dropout, **options | changes, rngs=rngs
+    return lambda rngs, dropout=0.0, data=DATA: kind(
+        data.metadata, 4, 3, dropout=dropout, **options, rngs=rngs
     )
 
 
@@ -271,10 +271,10 @@ def test_hgt_equals_pygs_with_the_same_weights():
 @pytest.mark.filterwarnings("ignore::jgraph.errors.TrainingWarning")
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "rgcn"])
 def test_one_loss_curve_on_every_layout_with_dropout(name):
-    data, changes = with_few_relations(DATA), {"layers": 2} if name == "simple-hgn" else {}
+    data = with_few_relations(DATA)
 
     def make(rngs):
-        model = MODELS[name][0](rngs, dropout=0.3, data=data, **changes)
+        model = MODELS[name][0](rngs, dropout=0.3, data=data)
         for layer in model.layers if name == "simple-hgn" else ():
             layer.dropout.rate = 0.3
         return model
